@@ -1,0 +1,1 @@
+"""Is this commit, on this device, faster, and is it still right?"""

@@ -1,0 +1,1 @@
+"""Which engine functions and peers each suite judges by default."""

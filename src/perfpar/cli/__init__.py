@@ -1,0 +1,1 @@
+"""One small file a command: each parses and prints."""

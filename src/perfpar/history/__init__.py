@@ -1,0 +1,1 @@
+"""asv results in, pandas tables out."""

@@ -1,0 +1,1 @@
+"""Devices, timing and the bridge to asv."""

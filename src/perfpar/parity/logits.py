@@ -1,0 +1,93 @@
+"""Judging logits: as numbers, and as the distributions that they stand for."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from perfpar.parity.arrays import Array, Precision, as_array
+from perfpar.parity.exact import describe, mismatch_at, wrong_structure
+from perfpar.parity.tensors import compare_finite
+from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors, as_rows, distance, row_blocks
+from perfpar.parity.verdict import Status, Verdict
+
+_TOP = 5
+_TYPICAL_LOGIT = 8.0  # turns a relative rounding into a shift of the logits
+_MOST_POSITIONS_KEPT = 4096
+
+
+def _log_softmax(rows: Array) -> Array:
+    shifted = np.nan_to_num(rows.astype(np.float64), nan=-1e300, posinf=1e300, neginf=-1e300)
+    shifted -= shifted.max(axis=1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return shifted
+
+
+def _divergences(want: Array, *others: Array) -> Array:
+    """KL(want ‖ other) in nats, as [other, row]."""
+    result = np.zeros((len(others), len(want)))
+    for rows in row_blocks(want):
+        log_want = _log_softmax(want[rows])
+        weights = np.exp(log_want)
+        for number, other in enumerate(others):
+            result[number, rows] = (weights * (log_want - _log_softmax(other[rows]))).sum(axis=1)
+    return np.maximum(result, 0.0)
+
+
+def _top_agreement(got: Array, want: Array) -> dict[str, float]:
+    """The share of our likeliest tokens that are the reference's too; its ties count as equal."""
+    top = min(_TOP, want.shape[1])
+    first = among_top = 0.0
+    for rows in row_blocks(want):
+        ours, theirs = got[rows].astype(np.float64), want[rows].astype(np.float64)
+        best = np.take_along_axis(theirs, ours.argmax(axis=1, keepdims=True), axis=1)
+        first += np.count_nonzero(best == theirs.max(axis=1, keepdims=True))
+        chosen = np.take_along_axis(theirs, np.argpartition(ours, -top)[:, -top:], axis=1)
+        among_top += np.count_nonzero(chosen >= np.partition(theirs, -top)[:, [-top]]) / top
+    return {"top1": float(first / len(want)), "top5": float(among_top / len(want))}
+
+
+def agreement(got: Any, want: Any) -> dict[str, float]:
+    """Mean KL divergence and top-1 and top-5 agreement, with no verdict."""
+    ours, theirs = as_rows(as_array(got)), as_rows(as_array(want))
+    return {"kl": float(_divergences(theirs, ours).mean()), **_top_agreement(ours, theirs)}
+
+
+def judge_logits(
+    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+) -> Verdict:
+    """Judge `[..., vocab]` logits. A failure's mismatch lies in the first bad position."""
+    got, want = as_array(got), as_array(want)
+    if verdict := wrong_structure(got, want):
+        return verdict
+    rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
+    plain = None if baseline is None else as_array(baseline)
+    comparison = compare_finite(got, want, plain, rounding)
+    ours, theirs = as_rows(got), as_rows(want)
+
+    # A large offset common to a row widens the tolerance above, but cancels in the divergence.
+    yardstick = rounding.round(theirs) if plain is None else as_rows(plain)
+    by_row, of_yardstick = _divergences(theirs, ours, yardstick)
+    floor = Errors.assumed(rounding).whole if plain is None else rounding.rounding
+    # The root of twice the divergence is the spread of the logits' errors. Below 1e-7 it is
+    # lost in float64's own rounding.
+    spread = math.sqrt(2 * by_row.mean())
+    allowed = BASELINE_MULTIPLE * (math.sqrt(2 * of_yardstick.mean()) + _TYPICAL_LOGIT * floor)
+    ratio = spread / max(allowed, 1e-6)
+
+    verdict = comparison.verdict
+    if verdict.passed and ratio > 1:
+        row = int(by_row.argmax())
+        column = int(distance(ours[row], theirs[row].astype(np.float64)).argmax())
+        first = mismatch_at(row * theirs.shape[1] + column, got, want)
+        message = f"the KL divergence of {by_row.mean():.2g} is past its tolerance; {describe(first)}"
+        verdict = Verdict(Status.FAIL, message, ratio, first, verdict.metrics)
+    return replace(
+        verdict,
+        error_ratio=verdict.error_ratio and max(verdict.error_ratio, ratio),
+        metrics={**verdict.metrics, "kl": float(by_row.mean()), **_top_agreement(ours, theirs)},
+        evidence={
+            "by_position": [float(f"{r:.3g}") for r in comparison.row_ratios[:_MOST_POSITIONS_KEPT]]
+        },
+    )

@@ -1,0 +1,108 @@
+"""Judging arrays of real numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from perfpar.parity.arrays import Array, Precision, as_array, is_floating
+from perfpar.parity.exact import judge_ids, mismatch_at, wrong_structure
+from perfpar.parity.tolerance import Errors, as_rows, check_baseline, conclude, distance, row_blocks
+from perfpar.parity.verdict import Verdict
+
+_SAMPLED_COLUMNS = 257
+_SAMPLED_ELEMENTS = 65_537
+_FEWEST_MAGNITUDES = 8
+
+
+def _median_magnitudes(rows: Array, most: int) -> tuple[Array, Array]:
+    """Each row's median over its distinct, finite, non-zero magnitudes, and their number.
+
+    Distinct, so that a mask value which fills most of a row does not set its scale. The lower
+    median, so that of two magnitudes the mask is never the one chosen.
+    """
+    columns = np.linspace(0, rows.shape[1] - 1, min(most, rows.shape[1])).astype(np.intp)
+    sizes = np.sort(np.abs(rows[:, columns].astype(np.float64)), axis=1)
+    counts = (sizes > 0) & np.isfinite(sizes)
+    counts[:, 1:] &= sizes[:, 1:] != sizes[:, :-1]
+    rank = counts.cumsum(axis=1)
+    number = rank[:, -1]
+    middle = (2 * rank >= number[:, None]).argmax(axis=1)
+    return np.where(number > 0, sizes[np.arange(len(sizes)), middle], 0.0), number
+
+
+def _typical_magnitudes(rows: Array) -> Array:
+    by_row, number = _median_magnitudes(rows, _SAMPLED_COLUMNS)
+    overall, _ = _median_magnitudes(rows.reshape(1, -1), _SAMPLED_ELEMENTS)
+    return np.where(number >= _FEWEST_MAGNITUDES, by_row, overall)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    row_ratios: Array  # the worst error ÷ tolerance along the last axis
+
+
+def compare_finite(
+    got: Array, want: Array, baseline: Array | None, precision: Precision
+) -> Comparison:
+    """Errors count relative to an element's size plus the typical size in its row.
+
+    A value near zero by cancellation carries the rounding of its larger terms, and one loud row
+    or element must not excuse errors in the quiet ones.
+    """
+    check_baseline(baseline, want)
+    wanted = as_rows(want)
+    least_scale = _typical_magnitudes(wanted) + precision.underflow / precision.rounding
+    sides = [as_rows(got)] if baseline is None else [as_rows(got), as_rows(baseline)]
+    row_worst = np.zeros((len(sides), len(wanted)))
+    squares = np.zeros(len(sides))
+    largest_gap = 0.0
+
+    def scale(rows: slice) -> Array:
+        size = np.abs(wanted[rows].astype(np.float64))
+        size[~np.isfinite(size)] = 0.0
+        return np.asarray(size + least_scale[rows, None])
+
+    with np.errstate(over="ignore"):
+        for rows in row_blocks(wanted):
+            exact, size = wanted[rows].astype(np.float64), scale(rows)
+            for side, values in enumerate(sides):
+                gap = distance(values[rows], exact)
+                if side == 0:
+                    largest_gap = max(largest_gap, float(gap.max()))
+                gap /= size
+                row_worst[side, rows] = gap.max(axis=1)
+                squares[side] += np.square(gap).sum()
+
+        compared = max(1, np.count_nonzero(np.isfinite(want)))
+        errors, *of_baseline = (
+            Errors(float(worst.max()), float(np.sqrt(total / compared)))
+            for worst, total in zip(row_worst, squares, strict=True)
+        )
+        allowed = (of_baseline[0] if of_baseline else Errors.assumed(precision)).allowance(precision)
+
+        limit = min(allowed.worst, errors.worst)
+        row = int((row_worst[0] >= limit).argmax())
+        one = slice(row, row + 1)
+        relative = distance(sides[0][one], wanted[one].astype(np.float64)) / scale(one)
+        first = mismatch_at(row * wanted.shape[1] + int((relative >= limit).argmax()), got, want)
+        metrics = {"max_abs_error": largest_gap, "max_rel_error": errors.worst}
+        verdict = conclude(errors, allowed, first, metrics, "overall relative error")
+        return Comparison(verdict, row_worst[0] / allowed.worst)
+
+
+def judge_tensor(
+    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+) -> Verdict:
+    """Judge `got` against the reference `want`.
+
+    `baseline` is the output of plain code at the same precision, and sets the tolerance.
+    `precision` is the declared one; by default it is the coarser of the two arrays' types.
+    """
+    got, want = as_array(got), as_array(want)
+    if not (is_floating(want) or is_floating(got)) or want.dtype.kind in "OSUT":
+        return judge_ids(got, want)
+    rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
+    plain = None if baseline is None else as_array(baseline)
+    return wrong_structure(got, want) or compare_finite(got, want, plain, rounding).verdict

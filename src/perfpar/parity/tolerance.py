@@ -1,0 +1,81 @@
+"""From a baseline's error to a tolerance, and from errors to a verdict."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfpar.parity.arrays import Array, Precision
+from perfpar.parity.exact import describe
+from perfpar.parity.verdict import Mismatch, Status, Verdict
+
+# Right code that sums in another order lands within about three times a plain baseline's error.
+BASELINE_MULTIPLE = 5.0
+WORST_FLOOR_ROUNDINGS = 4.0
+WHOLE_FLOOR_ROUNDINGS = 2.0
+# A baseline this far off would let an output of zeros through.
+_USELESS_TOLERANCE = 0.4
+_BLOCK_ELEMENTS = 1 << 16  # float64 temporaries of this size stay in the CPU's cache
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A relative error: of the worst element, and of the output as a whole."""
+
+    worst: float
+    whole: float
+
+    @classmethod
+    def assumed(cls, precision: Precision) -> "Errors":
+        """What stands in for a missing baseline: the error of a network some 30 layers deep."""
+        stored, summed = precision.rounding, precision.accumulator_rounding
+        return cls(6 * stored + 400 * summed, 1.5 * stored + 40 * summed)
+
+    def allowance(self, precision: Precision) -> "Errors":
+        """The tolerance that follows from this error of a baseline."""
+        return Errors(
+            BASELINE_MULTIPLE * self.worst + WORST_FLOOR_ROUNDINGS * precision.rounding,
+            BASELINE_MULTIPLE * self.whole + WHOLE_FLOOR_ROUNDINGS * precision.rounding,
+        )
+
+
+def as_rows(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1] if array.ndim else 1)
+
+
+def row_blocks(rows: Array) -> Iterator[slice]:
+    step = max(1, _BLOCK_ELEMENTS // rows.shape[1])
+    return (slice(start, start + step) for start in range(0, len(rows), step))
+
+
+def distance(values: Array, want: Array) -> Array:
+    """|values - want| in float64, and 0 where either is not finite."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap: Array = np.abs(values.astype(np.float64) - want)
+    if not np.isfinite(gap).all():
+        gap[~(np.isfinite(values) & np.isfinite(want))] = 0.0
+    return gap
+
+
+def check_baseline(baseline: Array | None, want: Array) -> None:
+    if baseline is not None and baseline.shape != want.shape:
+        shapes = f"{list(baseline.shape)}, the reference {list(want.shape)}"
+        raise ValueError(f"the baseline has the shape {shapes}")
+
+
+def conclude(
+    errors: Errors, allowed: Errors, first: Mismatch, metrics: Mapping[str, float], whole_name: str
+) -> Verdict:
+    """`first` is the first element past the tolerance or, with none, the worst element."""
+    if allowed.whole > _USELESS_TOLERANCE:
+        message = f"the baseline is too far off to judge by: it would allow {allowed.whole:.0%}"
+        return Verdict(Status.ERROR, message, metrics=metrics)
+    worst_ratio, whole_ratio = errors.worst / allowed.worst, errors.whole / allowed.whole
+    ratio = max(worst_ratio, whole_ratio)
+    if ratio <= 1:
+        return Verdict(Status.PASS, error_ratio=ratio, metrics=metrics)
+    if worst_ratio > 1:
+        what = f"a relative error of {errors.worst:.2g} is {worst_ratio:.3g}× the tolerance"
+    else:
+        what = f"the {whole_name} of {errors.whole:.2g} is {whole_ratio:.3g}× the tolerance"
+    return Verdict(Status.FAIL, f"{what}; {describe(first)}", ratio, first, metrics)

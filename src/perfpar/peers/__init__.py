@@ -1,0 +1,1 @@
+"""Other libraries behind our contracts, to time and judge beside the engine."""

@@ -1,0 +1,1 @@
+"""Per family: the cases, the reference and the contract."""
