@@ -1,0 +1,148 @@
+"""The parsed content of a results folder, kept in the user's cache and brought up to date."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from perfpar.files import cache_folder, write_atomically
+from perfpar.history.result_file import Unreadable, read_result_file
+from perfpar.history.sources import COMPANION_SUFFIX, Stamp
+from perfpar.history.verdict_columns import canonical, read_companion, with_verdicts
+
+Progress = Callable[[int, int], None]  # files read so far, files to read
+
+_LAYOUT = 1  # raise it when a file would be parsed differently
+_ROWS_A_BATCH = 20_000
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_SCHEMA = pa.schema(
+    [
+        ("file", pa.int32()),
+        *((name, _TEXT) for name in ("name", "params", "version")),
+        *((name, pa.float64()) for name in ("value", "ci_low", "ci_high", "q25", "q75")),
+        *((name, _TEXT) for name in ("unit", "status", "known_failure")),
+        ("error_ratio", pa.float64()),
+        *((name, _TEXT) for name in ("message", "environment")),
+    ]
+)
+
+
+class FileEntry(NamedTuple):
+    path: str
+    stamp: list[int]
+    problems: list[str]
+    commit: str = ""  # empty for a file that cannot be read
+    date_ms: int = 0
+    started_ms: int = 0
+    machine: str = ""
+    env: str = ""
+    environment: str = "{}"
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    files: list[FileEntry]
+    rows: Any  # an Arrow table, whose column "file" is a place in `files`
+
+
+def parse_folder(folder: Path, stamps: dict[str, Stamp], progress: Progress | None) -> Parsed:
+    """Parse the files that are new or changed since the last time, and reuse the rest."""
+    cached = _read_cache(folder)
+    # A file that could not be read is tried again: the cause may have been outside it.
+    keep = [bool(f.commit) and tuple(f.stamp) == stamps.get(f.path) for f in cached.files]
+    kept = _select(cached, keep)
+    files, tables = list(kept.files), [kept.rows]
+    known = {entry.path for entry in files}
+    fresh = [path for path in stamps if path not in known]
+    batch: list[tuple[Any, ...]] = []
+    for done, path in enumerate(fresh, 1):
+        files.append(_parse_file(path, stamps[path], len(files), batch))
+        if len(batch) >= _ROWS_A_BATCH or (batch and done == len(fresh)):
+            tables.append(_as_table(batch))
+            batch = []
+        if progress and (done % 100 == 0 or done == len(fresh)):
+            progress(done, len(fresh))
+    parsed = Parsed(files, join_rows(tables))
+    if files != cached.files:
+        _write_cache(folder, parsed)
+    return parsed
+
+
+def join_rows(tables: list[Any]) -> Any:
+    return pa.concat_tables([_SCHEMA.empty_table(), *tables]).combine_chunks()
+
+
+def renumber(rows: Any, file_numbers: Any) -> Any:
+    return rows.set_column(0, "file", pa.array(file_numbers, pa.int32()))
+
+
+def _select(parsed: Parsed, keep: list[bool]) -> Parsed:
+    if all(keep):
+        return parsed
+    wanted = np.array(keep)
+    rows = parsed.rows.filter(wanted[parsed.rows["file"].to_numpy()])
+    places = (np.cumsum(wanted) - 1)[rows["file"].to_numpy()]
+    files = [entry for entry, kept in zip(parsed.files, keep, strict=True) if kept]
+    return Parsed(files, renumber(rows, places))
+
+
+def _parse_file(path: str, stamp: Stamp, number: int, batch: list[tuple[Any, ...]]) -> FileEntry:
+    try:
+        file = read_result_file(Path(path))
+        companion = None
+        if stamp.companion_modified_ns:
+            companion = read_companion(Path(path).with_suffix(COMPANION_SUFFIX), file.problems)
+        rows, extras = with_verdicts(file, companion)
+    except (Unreadable, TypeError, AttributeError) as error:
+        return FileEntry(path, list(stamp), [f"not loaded: {error}"])
+    batch += [(number, *row, *extra) for row, extra in zip(rows, extras, strict=True)]
+    header = file.header
+    return FileEntry(
+        path,
+        list(stamp),
+        file.problems,
+        header.commit,
+        header.date_ms,
+        header.started_ms,
+        header.machine,
+        header.env,
+        canonical(header.environment),
+        str(companion.subject) if companion else "",
+    )
+
+
+def _as_table(batch: list[tuple[Any, ...]]) -> Any:
+    columns = zip(*batch, strict=True)
+    arrays = [pa.array(values, field.type) for values, field in zip(columns, _SCHEMA, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=_SCHEMA)
+
+
+def _cache_path(folder: Path) -> Path:
+    return cache_folder("history") / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}.{_LAYOUT}"
+
+
+def _read_cache(folder: Path) -> Parsed:
+    try:
+        rows = pa.ipc.open_file(pa.py_buffer(_cache_path(folder).read_bytes())).read_all()
+        files = [FileEntry(*entry) for entry in orjson.loads(rows.schema.metadata[b"files"])]
+        return Parsed(files, rows.replace_schema_metadata())
+    except (OSError, ValueError, TypeError, KeyError):
+        return Parsed([], _SCHEMA.empty_table())
+
+
+def _write_cache(folder: Path, parsed: Parsed) -> None:
+    # Without a cache that can be written, loading is slower and otherwise the same.
+    with suppress(OSError, orjson.JSONEncodeError):
+        listing = orjson.dumps([tuple(entry) for entry in parsed.files])
+        rows = parsed.rows.replace_schema_metadata({"files": listing})
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, rows.schema) as writer:
+            writer.write_table(rows)
+        write_atomically(_cache_path(folder), sink.getvalue())

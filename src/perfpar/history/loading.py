@@ -1,0 +1,108 @@
+"""Opening one or more asv histories. Nothing is ever written into a results folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from perfpar.errors import UsageError
+from perfpar.history.commits import git_subjects, in_order
+from perfpar.history.folder_cache import (
+    FileEntry,
+    Parsed,
+    Progress,
+    join_rows,
+    parse_folder,
+    renumber,
+)
+from perfpar.history.result_file import read_json
+from perfpar.history.sources import COMPANION_SUFFIX, Source, find_sources, list_result_files
+from perfpar.history.table import build_table
+
+if TYPE_CHECKING:
+    from perfpar.records import Companion, Record
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """A table of measurements, and where they came from. Its text columns are categorical."""
+
+    table: pd.DataFrame
+    warnings: list[str]
+    results_folders: list[Path]
+    repo: Path | None
+    commit_url: str | None = None
+
+    def record(self, row: "Mapping[str, Any] | pd.Series[Any]") -> "Record | None":
+        """The evidence behind a row's status, if it was kept and agrees with that status."""
+        path = Path(row["file"]).with_suffix(COMPANION_SUFFIX)
+        try:
+            record = _companion(path, path.stat().st_ctime_ns).records.get(row["variant"])
+        except (OSError, UsageError):
+            return None
+        return record if record and record.verdict.status == row["status"] else None
+
+
+@lru_cache(maxsize=16)
+def _companion(path: Path, changed_ns: int) -> "Companion":
+    from perfpar.records import Companion
+
+    return Companion.read(path)
+
+
+def open_history(*paths: str | PathLike[str], progress: Progress | None = None) -> History:
+    """Read projects or results folders; with no path, the current folder."""
+    sources = find_sources(paths)
+    parsed = _parse(sources, progress)
+    warnings = sorted(f"{f.path}: {problem}" for f in parsed.files for problem in f.problems)
+    units = {name: unit for source in sources for name, unit in _units(source, warnings).items()}
+    repo = next((source.repo for source in sources if source.repo), None)
+    files = sorted((f for f in parsed.files if f.commit), key=lambda f: (f.started_ms, f.path))
+    commits = in_order({entry.commit: entry.date_ms for entry in files}, repo)
+    subjects = {entry.commit: entry.subject for entry in files if entry.subject}
+    if repo:
+        subjects |= git_subjects(repo, commits)
+    patterns = [pattern for source in sources for pattern in source.higher_is_better]
+    return History(
+        build_table(parsed, commits, subjects, units, patterns),
+        warnings,
+        [source.results for source in sources],
+        repo,
+        next((source.commit_url for source in sources if source.commit_url), None),
+    )
+
+
+def fingerprint(*paths: str | PathLike[str]) -> int:
+    """A number that changes when results are added, changed or removed. It reads no result."""
+    return hash(tuple((s, *list_result_files(s).items()) for s in find_sources(paths)))
+
+
+def _parse(sources: list[Source], progress: Progress | None) -> Parsed:
+    files: list[FileEntry] = []
+    tables = []
+    seen: set[str] = set()
+    for source in sources:
+        # One of the given folders may lie inside another.
+        stamps = {path: s for path, s in list_result_files(source).items() if path not in seen}
+        seen.update(stamps)
+        part = parse_folder(source.results, stamps, progress)
+        tables.append(renumber(part.rows, part.rows["file"].to_numpy() + len(files)))
+        files += part.files
+    return Parsed(files, join_rows(tables))
+
+
+def _units(source: Source, warnings: list[str]) -> dict[str, str]:
+    one_machine = (source.results / "machine.json").exists()
+    path = (source.results.parent if one_machine else source.results) / "benchmarks.json"
+    try:
+        listed = read_json(path).items()
+        return {n: str(b["unit"]) for n, b in listed if isinstance(b, dict) and b.get("unit")}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, AttributeError) as error:
+        warnings.append(f"{path}: units are taken from names, since it cannot be read: {error}")
+        return {}

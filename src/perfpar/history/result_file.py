@@ -1,0 +1,166 @@
+"""One of asv's result files, in format 1 or 2, as plain rows."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+_COLUMNS = (
+    "result",
+    "params",
+    "version",
+    "stats_ci_99_a",
+    "stats_ci_99_b",
+    "stats_q_25",
+    "stats_q_75",
+)
+_LAST_DATE_MS = 9e12  # the year 2255, near the end of what pandas holds
+_MOST_COMBINATIONS = 1_000_000
+
+
+class Header(NamedTuple):
+    """What a file says once, for all its rows."""
+
+    commit: str
+    date_ms: int
+    started_ms: int
+    machine: str
+    env: str
+    environment: dict[str, str]
+
+
+# name, params, version, value (None if the run failed), ci_low, ci_high, q25, q75
+Row = tuple[str, str, str, float | None, float | None, float | None, float | None, float | None]
+
+
+class ResultFile(NamedTuple):
+    header: Header
+    rows: list[Row]
+    problems: list[str]
+
+
+class Unreadable(Exception):
+    """The file is not an asv result that can be used."""
+
+
+def read_json(path: Path) -> Any:
+    content = path.read_bytes()
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError:  # asv writes bare NaN and Infinity, which orjson refuses
+        return json.loads(content)
+
+
+def read_result_file(path: Path) -> ResultFile:
+    try:
+        data = read_json(path)
+        if not isinstance(data, dict) or not {"commit_hash", "results"} <= data.keys():
+            raise Unreadable("it is not an asv result file")
+        if data.get("version", 1) not in (1, 2):
+            raise Unreadable(f"it has format {data['version']}, and perfpar reads 1 and 2")
+        entries = _format_2_entries(data) if "result_columns" in data else _format_1_entries(data)
+        rows: list[Row] = []
+        problems: list[str] = []
+        for name, entry in entries:
+            _unroll(name, entry, rows, problems)
+        if not rows:
+            problems.append("it holds no results")
+        return ResultFile(_header(data), rows, problems)
+    except KeyError as error:
+        raise Unreadable(f"it lacks {error}") from error
+    except (OSError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise Unreadable(str(error)) from error
+
+
+def _header(data: dict[str, Any]) -> Header:
+    commit, date = data["commit_hash"], data["date"]
+    if not (commit and isinstance(commit, str)):
+        raise Unreadable("it names no commit")
+    if not (isinstance(date, int | float) and abs(date) < _LAST_DATE_MS):
+        raise Unreadable(f"its date is {date!r}, not a number of milliseconds")
+    params = dict(data.get("params") or {})
+    machine = str(params.pop("machine", None) or "")
+    variables = data.get("env_vars") or {}
+    facts = {**(data.get("requirements") or {}), **params, **variables}
+    # A virtual machine's memory differs by a few pages from boot to boot.
+    environment = {key: str(value) for key, value in facts.items() if value and key != "ram"}
+    env = str(data.get("env_name") or _format_1_env(data))
+    return Header(commit, int(date), _started_ms(data), machine, env, environment)
+
+
+def _format_1_env(data: dict[str, Any]) -> str:
+    pinned = sorted((data.get("requirements") or {}).items())
+    return "-".join([f"py{data.get('python', '')}", *(f"{name}{v or ''}" for name, v in pinned)])
+
+
+def _started_ms(data: dict[str, Any]) -> int:
+    if "started_at" in data.get("result_columns", ()):
+        at = data["result_columns"].index("started_at")
+        starts = [entry[at] for entry in data["results"].values() if entry and len(entry) > at]
+    else:
+        starts = list((data.get("started_at") or {}).values())
+    return max((t for t in starts if type(t) is int and 0 < t < _LAST_DATE_MS), default=0)
+
+
+def _format_2_entries(data: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    stored = data["result_columns"]
+    places = [stored.index(name) if name in stored else len(stored) for name in _COLUMNS]
+    dropped_nulls = [None] * (len(stored) + 1)
+    for name, entry in data["results"].items():
+        whole = (entry or []) + dropped_nulls
+        yield name, [whole[place] for place in places]
+
+
+def _format_1_entries(data: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    versions = data.get("benchmark_version") or {}
+    for name, entry in data["results"].items():
+        fields = entry if isinstance(entry, dict) else {"result": entry}
+        stats = [item or {} for item in _as_list(fields.get("stats"))]
+        intervals = [item.get("ci_99") or (None, None) for item in stats]
+        spread = [
+            [low for low, _ in intervals],
+            [high for _, high in intervals],
+            [item.get("q_25") for item in stats],
+            [item.get("q_75") for item in stats],
+        ]
+        yield name, [fields.get("result"), fields.get("params"), versions.get(name), *spread]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if type(value) is list else [] if value is None else [value]
+
+
+def _unroll(name: str, entry: list[Any], rows: list[Row], problems: list[str]) -> None:
+    """Add a row for each combination of parameters."""
+    result, params, version, *spread = entry
+    version = str(version or "")
+    labels = _labels(params) if params else [""]
+    values = _as_list(result) or [None] * len(labels)
+    if len(values) != len(labels):
+        problems.append(f"{name} has {len(values)} values for {len(labels)} sets of parameters")
+        labels = [f"#{number}" for number in range(len(values))]
+    columns = [_as_list(column) for column in spread]
+    for number, (label, value) in enumerate(zip(labels, values, strict=True)):
+        if type(value) is not float and value is not None:
+            if isinstance(value, int):
+                value = float(value)
+            else:
+                problems.append(f"{name} is {value!r:.40}, not a number, and counts as failed")
+                value = None
+        low, high, q25, q75 = [
+            float(column[number])
+            if number < len(column) and type(column[number]) in (float, int)
+            else None
+            for column in columns
+        ]
+        rows.append((name, label, version, value, low, high, q25, q75))
+
+
+def _labels(params: list[list[Any]]) -> list[str]:
+    if math.prod(map(len, params)) > _MOST_COMBINATIONS:
+        raise Unreadable(f"a benchmark has more than {_MOST_COMBINATIONS:,} sets of parameters")
+    return [", ".join(map(str, combination)) for combination in itertools.product(*params)]

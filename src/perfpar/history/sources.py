@@ -1,0 +1,147 @@
+"""From a path that the user gave to the results folders, files and settings behind it."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perfpar.errors import UsageError
+
+COMPANION_SUFFIX = ".perfpar"  # as in perfpar.records, which would import NumPy and SciPy
+_CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+_CONFIG_HOMES = (".", "benchmarks", "asv_bench")
+_RESULTS_HOMES = ("results", ".asv/results")
+_NOT_RESULTS = {"benchmarks.json", "machine.json", *_CONFIG_NAMES}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One results folder, with what its project says about it."""
+
+    results: Path
+    repo: Path | None = None
+    commit_url: str | None = None  # a commit's hash is appended to it
+    higher_is_better: tuple[str, ...] = ()
+    is_results_folder: bool = True  # False where nothing says so: then the search stays shallow
+
+
+class Stamp(NamedTuple):
+    """What changes when a result file or its companion is written."""
+
+    modified_ns: int
+    size: int
+    companion_modified_ns: int
+    companion_size: int
+
+
+def find_sources(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
+    found: dict[Path, Source] = {}
+    for path in [Path(path).expanduser().resolve() for path in paths] or [Path.cwd()]:
+        for source in _sources_at(path):
+            found.setdefault(source.results, source)
+    return list(found.values())
+
+
+def _sources_at(path: Path) -> list[Source]:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
+    if path.is_file():
+        if not path.name.endswith(_CONFIG_NAMES):
+            raise UsageError(f"{path} is a file: give an asv project or a results folder")
+        return [_from_config(path)]
+    if config := _config_in(path):
+        return [_from_config(config)]
+    if (path / "benchmarks.json").exists() or (path / "machine.json").exists():
+        return [_from_results(path)]
+    if homes := [path / home for home in _RESULTS_HOMES if (path / home).is_dir()]:
+        return [_from_results(home) for home in homes]
+    nested = [
+        listing.parent
+        for home in (".", *_RESULTS_HOMES)
+        for listing in sorted(path.glob(f"*/{home}/benchmarks.json"))
+    ]
+    # Machine folders may lie beside the nested results folders.
+    return [*map(_from_results, nested), _from_results(path, is_results_folder=False)]
+
+
+def _config_in(folder: Path) -> Path | None:
+    candidates = (folder / home / name for home in _CONFIG_HOMES for name in _CONFIG_NAMES)
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def _from_results(folder: Path, is_results_folder: bool = True) -> Source:
+    """The project's settings apply however its results folder is named."""
+    for parent in folder.parents[:3]:
+        if config := _config_in(parent):
+            project = _from_config(config)
+            if folder.is_relative_to(project.results):
+                return Source(folder, project.repo, project.commit_url, project.higher_is_better)
+    return Source(folder, is_results_folder=is_results_folder)
+
+
+def _from_config(path: Path) -> Source:
+    try:
+        config = _parse_config(path.read_text(encoding="utf-8-sig"))
+        patterns = config.get("perfpar", {}).get("higher_is_better", [])
+        if not isinstance(patterns, list):
+            raise TypeError('"higher_is_better" must be a list of regular expressions')
+        for pattern in patterns:
+            re.compile(pattern)
+        # asv keeps its mirror of a remote repo in a folder named after the project.
+        places = [path.parent / str(config[key]) for key in ("repo", "project") if key in config]
+        return Source(
+            (path.parent / config.get("results_dir", "results")).resolve(),
+            next((place.resolve() for place in places if _is_repo(place)), None),
+            str(config.get("show_commit_url") or "") or None,
+            tuple(patterns),
+        )
+    except (OSError, ValueError, TypeError, AttributeError, re.error) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from error
+
+
+@lru_cache(maxsize=16)  # the parser is slow, and the dashboard looks again every few seconds
+def _parse_config(text: str) -> Any:
+    import json5  # asv's own parser for this file, which may hold comments
+
+    return json5.loads(text)
+
+
+def _is_repo(place: Path) -> bool:
+    return (place / ".git").exists() or ((place / "HEAD").is_file() and (place / "refs").is_dir())
+
+
+def list_result_files(source: Source) -> dict[str, Stamp]:
+    """Every file that should hold results, by its path."""
+    stamps: dict[str, Stamp] = {}
+    if source.results.is_dir():
+        _list_into(stamps, str(source.results), 8 if source.is_results_folder else 1)
+    return stamps
+
+
+def _list_into(stamps: dict[str, Stamp], folder: str, levels_below: int) -> None:
+    try:
+        with os.scandir(folder) as listing:
+            entries = {entry.name: entry for entry in listing if not entry.name.startswith(".")}
+    except OSError:
+        stamps[folder] = Stamp(0, 0, 0, 0)  # reading it fails too, and that is reported
+        return
+    for name, entry in sorted(entries.items()):
+        if name.endswith(".json") and name not in _NOT_RESULTS:
+            companion = entries.get(name.removesuffix(".json") + COMPANION_SUFFIX)
+            stamps[entry.path] = Stamp(*_time_and_size(entry), *_time_and_size(companion))
+        elif levels_below and entry.is_dir():
+            _list_into(stamps, entry.path, levels_below - 1)
+
+
+def _time_and_size(entry: os.DirEntry[str] | None) -> tuple[int, int]:
+    if entry is None:
+        return 0, 0
+    try:
+        status = entry.stat()
+    except OSError:
+        return 0, 0
+    # Copying tools keep the time of modification, but cannot keep that of the last change.
+    return max(status.st_mtime_ns, status.st_ctime_ns), status.st_size
