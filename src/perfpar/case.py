@@ -68,7 +68,9 @@ class Context:
         """Call a `load(model)` target, with `dtype` and `device` if it takes them."""
         offered = {"dtype": self.dtype, "device": self.device}
         try:
-            self.loaded = self.target(model, **{k: v for k, v in offered.items() if self.accepts(k)})
+            self.loaded = self.target(
+                model, **{k: v for k, v in offered.items() if self.accepts(k)}
+            )
         except NotImplementedError as refusal:
             raise Skip(f"refused to load {model}: {refusal}") from refusal
         return self.loaded

@@ -29,6 +29,7 @@ class Record:
     environment: Mapping[str, str] = field(default_factory=dict)  # library versions, threads
     rate: float | None = None
     rate_unit: str | None = None
+    judge: str | None = None  # a digest of the suites and benchmarks that gave the verdict
 
     @property
     def fails_gate(self) -> bool:

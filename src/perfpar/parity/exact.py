@@ -59,7 +59,9 @@ def judge_ids(got: Any, want: Any) -> Verdict:
     if got.ndim == want.ndim == 1 and len(got) != len(want):
         shared = min(len(got), len(want))
         position = int(np.append(got[:shared] != want[:shared], True).argmax())
-        expected, found = (str(a[position]) if position < len(a) else "the end" for a in (want, got))
+        expected, found = (
+            str(a[position]) if position < len(a) else "the end" for a in (want, got)
+        )
         first = Mismatch((position,), expected, found)
         message = f"{len(got):,} ids, expected {len(want):,}; {describe(first)}"
         return Verdict(Status.FAIL, message, mismatch=first)

@@ -81,7 +81,9 @@ def judge_logits(
         row = int(by_row.argmax())
         column = int(distance(ours[row], theirs[row].astype(np.float64)).argmax())
         first = mismatch_at(row * theirs.shape[1] + column, got, want)
-        message = f"the KL divergence of {by_row.mean():.2g} is past its tolerance; {describe(first)}"
+        message = (
+            f"the KL divergence of {by_row.mean():.2g} is past its tolerance; {describe(first)}"
+        )
         verdict = Verdict(Status.FAIL, message, ratio, first, verdict.metrics)
     return replace(
         verdict,

@@ -80,7 +80,9 @@ def compare_finite(
             Errors(float(worst.max()), float(np.sqrt(total / compared)))
             for worst, total in zip(row_worst, squares, strict=True)
         )
-        allowed = (of_baseline[0] if of_baseline else Errors.assumed(precision)).allowance(precision)
+        allowed = (of_baseline[0] if of_baseline else Errors.assumed(precision)).allowance(
+            precision
+        )
 
         limit = min(allowed.worst, errors.worst)
         row = int((row_worst[0] >= limit).argmax())

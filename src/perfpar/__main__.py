@@ -1,0 +1,4 @@
+from perfpar.cli.main import main
+
+if __name__ == "__main__":
+    main()

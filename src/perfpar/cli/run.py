@@ -1,0 +1,129 @@
+"""perfpar run"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from perfpar.cli.options import AsJson, checked_device, checked_pattern
+from perfpar.cli.output import err, out, print_json, progress, text
+
+if TYPE_CHECKING:
+    from perfpar.measure.project import Project
+    from perfpar.measure.running import CommitOutcome
+
+_LONGEST_TABLE = 40
+
+
+def measure(project: "Project", commits: list[str], **settings: Any) -> "list[CommitOutcome]":
+    from perfpar.measure.running import run_commits
+
+    with progress("building, and finding the benchmarks") as update:
+        return run_commits(
+            project,
+            commits,
+            lambda commit, name, share: update(f"{commit[:8]} {name}", share),
+            **settings,
+        )
+
+
+def print_totals(outcome: "CommitOutcome") -> None:
+    from perfpar.cli import verdicts
+
+    counts = [verdicts.totals(outcome.records.values())] if outcome.records else []
+    if outcome.plain_measured or outcome.plain_failures:
+        failed = len(outcome.plain_failures)
+        counts.append(f"{outcome.plain_measured} measured with no parity check, {failed} failed")
+    subject = text(outcome.subject, "dim")
+    out.print(text(outcome.commit[:8], "bold"), "; ".join(counts), "", subject, soft_wrap=True)
+
+
+def _print(outcomes: "list[CommitOutcome]") -> None:
+    from perfpar.cli import verdicts
+
+    for outcome in outcomes:
+        newest = outcome.commit == outcomes[-1].commit
+        listed = [pair for pair in outcome.records.items() if newest or pair[1].fails_gate]
+        if not listed and not outcome.plain_failures:
+            continue
+        out.print(text(f"{outcome.commit[:8]} {outcome.subject} ({outcome.environment})", "bold"))
+        timed = [pair for pair in listed if pair[0] in outcome.seconds]
+        if newest and 0 < len(timed) <= _LONGEST_TABLE:
+            verdicts.print_table(timed, outcome.seconds)
+        verdicts.print_remarks(listed)
+        for name, reason in outcome.plain_failures.items():
+            out.print(text("\nERROR", "bold red"), text(f"{name}\n{reason}"), soft_wrap=True)
+        out.print()
+    for outcome in outcomes:
+        print_totals(outcome)
+
+
+def _as_json(outcome: "CommitOutcome") -> dict[str, Any]:
+    from perfpar.cli import verdicts
+
+    return {
+        "commit": outcome.commit,
+        "subject": outcome.subject,
+        "env": outcome.environment,
+        "results": [
+            {**verdicts.as_json(name, record), "seconds": outcome.seconds.get(name)}
+            for name, record in outcome.records.items()
+        ],
+        "other_measured": outcome.plain_measured,
+        "other_failures": outcome.plain_failures,
+    }
+
+
+def _exit_code(outcomes: "list[CommitOutcome]") -> int:
+    from perfpar.cli import verdicts
+
+    code = verdicts.exit_code(r for outcome in outcomes for r in outcome.records.values())
+    if any(outcome.plain_failures for outcome in outcomes):
+        return 1
+    return 0 if code == 2 and any(outcome.plain_measured for outcome in outcomes) else code
+
+
+def command(
+    commits: Annotated[
+        str, typer.Argument(metavar="[RANGE]", help="A commit, or a git range such as main..HEAD.")
+    ] = "HEAD",
+    last: Annotated[
+        int | None, typer.Option(min=1, help="That many commits, ending with RANGE's newest.")
+    ] = None,
+    profile: Annotated[
+        Literal["smoke", "default", "full"], typer.Option(help="How many cases to run.")
+    ] = "default",
+    bench: Annotated[
+        list[str] | None, typer.Option("--bench", "-b", metavar="RE", help="Only these benchmarks.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
+    machine: Annotated[str | None, typer.Option(help="Store the results under this name.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Also measure what is stored.")] = False,
+    config: Annotated[
+        Path, typer.Option(exists=True, help="asv.conf.json or its folder.")
+    ] = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Time and judge commits through asv, carrying on from what is stored."""
+    from perfpar.measure.project import Project
+
+    project = Project.load(config)
+    chosen = project.commits(commits, last)
+    if project.resolve("HEAD") in chosen and project.git("status", "--porcelain", "-uno"):
+        err.print("note: uncommitted changes are not measured; `perfpar compare --run` does that")
+    outcomes = measure(
+        project,
+        chosen,
+        profile=profile,
+        bench=[checked_pattern(pattern) for pattern in bench or []],
+        device=device and checked_device(device),
+        machine=machine,
+        again=again,
+    )
+    if as_json:
+        print_json({"commits": [_as_json(outcome) for outcome in outcomes]})
+    else:
+        _print(outcomes)
+    if (code := _exit_code(outcomes)) == 2:
+        err.print("error: nothing was measured")
+    raise typer.Exit(code)

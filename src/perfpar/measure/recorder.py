@@ -1,0 +1,103 @@
+"""Collecting, inside asv's process, what belongs in the companion of a result file."""
+
+import hashlib
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from asv import util
+
+from perfpar import naming
+from perfpar.errors import UsageError
+from perfpar.measure import handover
+from perfpar.measure.lifetime import describe_exit
+from perfpar.measure.trial import Measurement
+from perfpar.parity import Status, Verdict
+from perfpar.records import SUFFIX, Companion, Record
+
+_SAVE_EVERY_SECONDS = 5.0
+_KEPT_CHARACTERS = 2000
+_JUDGING_PACKAGES = ("bundled", "parity", "peers", "suites")
+
+
+def companion_path(results: Any, folder: Path) -> Path:
+    return (folder / str(results._filename)).with_suffix(SUFFIX)
+
+
+def _judge_digest(benchmark_folder: Path) -> str:
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for folder in [benchmark_folder, *(package / name for name in _JUDGING_PACKAGES)]:
+        for path in sorted(folder.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@dataclass
+class _Pending:
+    companion: Companion = field(default_factory=Companion)
+    folder: Path | None = None  # None in a dry run
+    saved_at: float = field(default_factory=time.monotonic)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.judge = ""
+        self.listener: Callable[[str, str], None] = lambda commit, benchmark: None
+        self._repo = "."
+        self._build_failures: dict[str, str] = {}
+        self._pending: WeakKeyDictionary[Any, _Pending] = WeakKeyDictionary()
+
+    def start(self, benchmark_folder: Path, repo: str) -> None:
+        self.judge, self._repo = _judge_digest(benchmark_folder), repo
+        self._build_failures.clear()
+
+    def build_failed(self, commit: str, output: str) -> None:
+        self._build_failures[commit] = "the build failed: " + output.strip()[-_KEPT_CHARACTERS:]
+
+    def will_save(self, results: Any, folder: Path) -> None:
+        """Start from what is stored, as asv does, so that a partial run drops nothing."""
+        path = companion_path(results, folder)
+        try:
+            companion = Companion.read(path) if path.exists() else Companion()
+        except UsageError as error:
+            raise util.UserError(f"{error}. Move it away to measure this commit again.") from error
+        subject = ["git", "-C", self._repo, "log", "-1", "--format=%s", results.commit_hash, "--"]
+        found = subprocess.run(subject, capture_output=True, encoding="utf-8", errors="replace")
+        companion.subject = found.stdout.strip() or companion.subject
+        self._pending[results] = _Pending(companion, folder)
+
+    def _why_failed(self, results: Any, result: Any) -> str:
+        if results.commit_hash in self._build_failures:
+            return self._build_failures[results.commit_hash]
+        timed_out = result.errcode == util.TIMEOUT_RETCODE
+        cause = "timed out" if timed_out else f"the process {describe_exit(result.errcode)}"
+        return f"{cause}\n{(result.stderr or '')[-_KEPT_CHARACTERS:]}".strip()
+
+    def add(self, results: Any, benchmark: Any, result: Any) -> None:
+        pending = self._pending.setdefault(results, _Pending())
+        companion, name = pending.companion, benchmark["name"]
+        companion.units[name] = benchmark.get("unit", "")
+        companion.failures.pop(name, None)
+        failure = self._why_failed(results, result) if result.errcode else None
+        if parsed := naming.parse(name):
+            measurement = handover.get(parsed[0])
+            if measurement is None:
+                verdict = Verdict(Status.ERROR, failure or "the benchmark handed over no verdict")
+                measurement = Measurement(Record(verdict))
+                handover.put(parsed[0], measurement)  # or each figure would crash or hang again
+            companion.records[str(parsed[0])] = replace(measurement.record, judge=self.judge)
+            if pending.folder and time.monotonic() > pending.saved_at + _SAVE_EVERY_SECONDS:
+                results.save(str(pending.folder))
+        elif failure:
+            companion.failures[name] = failure
+        self.listener(results.commit_hash, name)
+
+    def save(self, results: Any, folder: Path) -> None:
+        if (pending := self._pending.get(results)) and pending.folder:
+            pending.companion.write(companion_path(results, folder))
+            pending.saved_at = time.monotonic()

@@ -1,0 +1,126 @@
+"""`asv run`, in this process, with perfpar's settings."""
+
+import io
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from asv.commands import run as run_command
+from asv.console import log
+from asv.results import iter_results_for_machine_and_hash
+
+from perfpar import naming
+from perfpar.case import Profile
+from perfpar.errors import UsageError
+from perfpar.measure.asv_plugin import recorder
+from perfpar.measure.bridge import DEVICE_VARIABLE, PROFILE_VARIABLE
+from perfpar.measure.project import Project
+from perfpar.measure.recorder import companion_path
+from perfpar.parity import Status
+from perfpar.records import Companion, Record
+
+Listener = Callable[[str, str, float], None]  # commit, benchmark, the share of all that is done
+
+
+@dataclass
+class CommitOutcome:
+    """What is stored for one commit and environment, of the benchmarks that were asked for."""
+
+    commit: str
+    subject: str
+    environment: str
+    records: dict[naming.VariantName, Record] = field(default_factory=dict)
+    seconds: dict[naming.VariantName, float] = field(default_factory=dict)
+    plain_measured: int = 0  # results of benchmarks that are not perfpar's
+    plain_failures: dict[str, str] = field(default_factory=dict)
+
+
+def _companion(results: Any, folder: Path) -> Companion:
+    path = companion_path(results, folder)
+    return Companion.read(path) if path.exists() else Companion()
+
+
+def _settled_results(folder: str, machine: str, commit: str) -> Iterator[Any]:
+    """The stored results that need no new run: not a SKIP or ERROR, nor an older judge's verdict."""
+    for results in iter_results_for_machine_and_hash(folder, machine, commit):
+        records = _companion(results, Path(folder)).records
+        for name in list(results.get_all_result_keys()):
+            if parsed := naming.parse(name):
+                record = records.get(str(parsed[0]))
+                judged = record and record.verdict.status in (Status.PASS, Status.FAIL)
+                if not (record and judged and record.judge == recorder.judge):
+                    results.remove_result(name)
+        yield results
+
+
+def _outcome(results: Any, folder: Path, benchmarks: Any) -> CommitOutcome:
+    companion = _companion(results, folder)
+    outcome = CommitOutcome(results.commit_hash, companion.subject, results.env_name)
+    for name in sorted(results.get_result_keys(benchmarks)):
+        values = results.get_result_value(name, benchmarks[name]["params"])
+        if (selected := benchmarks.benchmark_selection.get(name)) is not None:
+            values = [values[index] for index in selected]
+        numbers = [value for value in values if value is not None and not math.isnan(value)]
+        if (parsed := naming.parse(name)) and str(parsed[0]) in companion.records:
+            outcome.records[parsed[0]] = companion.records[str(parsed[0])]
+            if parsed[1] == naming.TIME and numbers:
+                outcome.seconds[parsed[0]] = numbers[0]
+            continue
+        outcome.plain_measured += len(numbers)
+        if None in values:
+            outcome.plain_failures[name] = companion.failures.get(name, "failed")
+    return outcome
+
+
+def run_commits(
+    project: Project,
+    commits: list[str],
+    listener: Listener,
+    *,
+    profile: Profile = "default",
+    bench: list[str] | None = None,
+    device: str | None = None,
+    machine: str | None = None,
+    again: bool = False,
+) -> list[CommitOutcome]:
+    """Measure what is not stored yet or, with `again`, everything."""
+    variables = {PROFILE_VARIABLE: profile, **({DEVICE_VARIABLE: device} if device else {})}
+    found: dict[str, Any] = {}
+    asv_output = io.StringIO()
+    recorder.listener = lambda commit, name: listener(commit, name, log._count / max(log._total, 1))
+    try:
+        with (
+            project.active(),
+            patch.dict(os.environ, variables),
+            patch.object(run_command, "iter_results_for_machine_and_hash", _settled_results),
+            redirect_stdout(asv_output),
+        ):
+            log.enable()
+            run_command.Run.run(
+                project.conf,
+                range_spec=commits,
+                bench=bench,
+                machine=machine,
+                skip_successful=not again,
+                launch_method=project.conf.launch_method if hasattr(os, "fork") else "spawn",
+                _returns=found,
+            )
+    except UsageError as error:
+        raise UsageError(f"{error}\n{asv_output.getvalue()[-3000:].strip()}") from error
+    if not found:
+        last_words = asv_output.getvalue().strip().rpartition("\n")[2].lstrip("· ")
+        raise UsageError(f"nothing was measured on the {profile} profile: {last_words}")
+
+    folder, environments = project.results_folder, {env.name for env in found["environments"]}
+    name = found["machine_params"]["machine"]
+    return [
+        _outcome(results, folder, found["benchmarks"])
+        for commit in commits
+        for results in iter_results_for_machine_and_hash(str(folder), name, commit)
+        if results.env_name in environments
+    ]
