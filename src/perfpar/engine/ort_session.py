@@ -1,0 +1,215 @@
+"""ONNX Runtime sessions that provably compute on the device that was asked for."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# ONNX Runtime reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort
+
+_CPU_PROVIDER = "CPUExecutionProvider"
+_WEBGPU_PROVIDER = "WebGpuExecutionProvider"
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_MOST_NODES_NAMED = 5
+
+
+class PlacementError(RuntimeError):
+    """The session would compute on another device than the one asked for."""
+
+
+def _webgpu_devices() -> list[Any]:
+    return [device for device in ort.get_ep_devices() if device.ep_name == _WEBGPU_PROVIDER]
+
+
+@cache
+def _register_webgpu() -> None:
+    if not _webgpu_devices():  # registering the plugin twice crashes it
+        import onnxruntime_ep_webgpu as plugin
+
+        ort.set_default_logger_severity(_ERRORS_ONLY)
+        ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+
+
+def _select_cuda(options: Any) -> list[Any]:
+    if _DEVICES["cuda"].provider in ort.get_available_providers():
+        ort.preload_dlls()  # finds CUDA and cuDNN where pip installed them
+    return [(_DEVICES["cuda"].provider, {"use_tf32": "0"})]
+
+
+def _select_vulkan(options: Any) -> None:
+    _register_webgpu()
+    if not _webgpu_devices():
+        raise PlacementError("vulkan was asked for, but the WebGPU provider found no device")
+    options.add_provider_for_devices(_webgpu_devices()[:1], {"dawnBackendType": "Vulkan"})
+
+
+@dataclass(frozen=True)
+class _Device:
+    provider: str
+    memory: str  # what ONNX Runtime calls the memory that the provider computes in
+    select: Callable[[Any], list[Any] | None]  # returns `providers`, or sets the options
+
+
+_DEVICES = {
+    "cpu": _Device(_CPU_PROVIDER, "cpu", lambda options: [_CPU_PROVIDER]),
+    "cuda": _Device("CUDAExecutionProvider", "cuda", _select_cuda),
+    "vulkan": _Device(_WEBGPU_PROVIDER, "webgpu", _select_vulkan),
+}
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A tensor that stays on its device until `np.asarray` copies it back."""
+
+    value: Any  # an OrtValue
+    host: NDArray[Any] | None = None  # of an input, for the nodes that read it on the CPU
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.value.shape())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.value.numpy(), dtype=dtype)
+
+
+def to_device(array: NDArray[Any], device: str) -> NDArray[Any] | DeviceArray:
+    """Copy an input to the device ahead of `Session.run`. On vulkan, open a session first."""
+    if device == "cpu" or array.dtype.kind in "OU":
+        return array
+    host = np.asarray(array, order="C")
+    return DeviceArray(ort.OrtValue.ortvalue_from_numpy(host, _DEVICES[device].memory), host)
+
+
+class Session:
+    """An open model. `ran_on` is proven: `open_session` makes no session that computes elsewhere.
+
+    `run` takes arrays, `to_device`'s results or the outputs of earlier runs (a KV cache, say). It
+    returns when the device has finished, and leaves the outputs there.
+    """
+
+    to_device = staticmethod(to_device)
+
+    def __init__(self, inner: Any, device: str) -> None:
+        self.inner = inner
+        self.ran_on = device
+        self.input_names: list[str] = [value.name for value in inner.get_inputs()]
+        self.output_names: list[str] = [value.name for value in inner.get_outputs()]
+        values = [*inner.get_inputs(), *inner.get_outputs()]
+        self._binds = device != "cpu" and all(
+            value.type.startswith("tensor") and "string" not in value.type for value in values
+        )
+        if self._binds:
+            places = [*inner.get_input_memory_infos(), *inner.get_output_memory_infos()]
+            self._on_host = {
+                value.name
+                for value, place in zip(values, places, strict=True)
+                if place is None or place.name == "Cpu"
+            }
+        self._fence = to_device(np.zeros(1, np.float32), device) if device == "vulkan" else None
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Every output by name: NumPy arrays on cpu, else whatever `np.asarray` copies back."""
+        if not self._binds:
+            feed = {name: _on_host(value) for name, value in inputs.items()}
+            return dict(zip(self.output_names, self.inner.run(None, feed), strict=True))
+
+        binding = self.inner.io_binding()
+        for name, value in inputs.items():
+            if isinstance(value, DeviceArray) and (value.host is None or name not in self._on_host):
+                binding.bind_ortvalue_input(name, value.value)
+            else:
+                binding.bind_cpu_input(name, np.asarray(_on_host(value), order="C"))
+        memory = _DEVICES[self.ran_on].memory
+        for name in self.output_names:
+            binding.bind_output(name, "cpu" if name in self._on_host else memory)
+        self.inner.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        if self._fence is not None:
+            # WebGPU ignores synchronize_outputs, but a read waits for all work queued before it.
+            np.asarray(self._fence)
+        return dict(zip(self.output_names, map(DeviceArray, binding.get_outputs()), strict=True))
+
+
+def _on_host(value: Any) -> Any:
+    if not isinstance(value, DeviceArray):
+        return value
+    return np.asarray(value) if value.host is None else value.host
+
+
+def _prove_placement(inner: Any, graph: Any, device: str) -> None:
+    from .onnx_placement import compute_among
+
+    provider = _DEVICES[device].provider
+    if provider not in inner.get_providers():
+        raise PlacementError(f"{device} was asked for, but {provider} did not start: the CPU ran")
+    parts = inner.get_provider_graph_assignment_info()
+    elsewhere = [
+        (node.name, node.op_type)
+        for part in parts
+        if part.ep_name != provider
+        for node in part.get_nodes()
+    ]
+    if any(part.ep_name == provider for part in parts):
+        strays = compute_among(graph, elsewhere) if elsewhere else []
+    else:
+        strays = [f"{name} ({operator})" for name, operator in elsewhere]
+    if strays:
+        more = len(strays) - _MOST_NODES_NAMED
+        named = ", ".join(strays[:_MOST_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        raise PlacementError(f"{device} was asked for, but these nodes fell to the CPU: {named}")
+
+
+def open_session(
+    model: str | Path | bytes,
+    device: str = "cpu",
+    *,
+    optimise: bool = True,
+    config: Mapping[str, str] | None = None,
+) -> Session:
+    """Open a model file or a serialised model. `config` holds session configuration entries.
+
+    Raises PlacementError if anything but shape and index arithmetic would run on the CPU.
+    """
+    if device not in _DEVICES:
+        raise NotImplementedError(f"ONNX Runtime runs here on {', '.join(_DEVICES)}, not {device}")
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
+    # ONNX Runtime has its own thread pool, which ignores the variable that limits everyone else's.
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    entries = dict(config or {})
+
+    graph = None
+    if device != "cpu":
+        import onnx
+
+        from .onnx_placement import name_nodes
+
+        entries["session.record_ep_graph_assignment_info"] = "1"
+        if isinstance(model, bytes):
+            graph = onnx.load_model_from_string(model)
+        else:
+            graph = onnx.load_model(model, format="protobuf", load_external_data=False)
+        if name_nodes(graph):  # the record of placement knows nodes only by name
+            if not isinstance(model, bytes):
+                folder = str(Path(model).absolute().parent)
+                entries["session.model_external_initializers_file_folder_path"] = folder
+            model = graph.SerializeToString()
+
+    for key, value in entries.items():
+        options.add_session_config_entry(key, value)
+    providers = _DEVICES[device].select(options)
+    inner = ort.InferenceSession(model, options, providers, enable_fallback=False)
+    if graph is not None:
+        _prove_placement(inner, graph, device)
+    return Session(inner, device)
