@@ -20,6 +20,7 @@ Progress = Callable[[int, int], None]  # files read so far, files to read
 
 _LAYOUT = 1  # raise it when a file would be parsed differently
 _ROWS_A_BATCH = 20_000
+_BYTES_WORTH_A_CACHE = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _SCHEMA = pa.schema(
     [
@@ -70,7 +71,8 @@ def parse_folder(folder: Path, stamps: dict[str, Stamp], progress: Progress | No
         if progress and (done % 100 == 0 or done == len(fresh)):
             progress(done, len(fresh))
     parsed = Parsed(files, join_rows(tables))
-    if files != cached.files:
+    size = sum(stamp.size + stamp.companion_size for stamp in stamps.values())
+    if size >= _BYTES_WORTH_A_CACHE and files != cached.files:
         _write_cache(folder, parsed)
     return parsed
 

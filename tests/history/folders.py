@@ -1,0 +1,63 @@
+"""Small results folders, written the way asv and perfpar write them."""
+
+import hashlib
+import json
+import tarfile
+
+from perfpar.parity import Status, Verdict
+from perfpar.records import Companion, Record
+
+COLUMNS = [
+    *("result", "params", "version", "started_at", "duration"),
+    *("stats_ci_99_a", "stats_ci_99_b", "stats_q_25", "stats_q_75"),
+]
+DAY_MS = 86_400_000
+
+
+def commit_hash(number):
+    return hashlib.sha1(str(number).encode()).hexdigest()
+
+
+def write_result(folder, number, results, *, machine="box", env="py3", name=None, **changed):
+    """`results` maps a benchmark's name to a value, or to a whole row of format 2."""
+    data = {
+        "commit_hash": commit_hash(number),
+        "env_name": env,
+        "date": (19_000 + number) * DAY_MS,
+        "params": {"machine": machine, "python": "3.11"},
+        "python": "3.11",
+        "requirements": {},
+        "result_columns": COLUMNS,
+        "results": {
+            key: value if isinstance(value, list) else [[value], [], "v1"]
+            for key, value in results.items()
+        },
+        "version": 2,
+        **changed,
+    }
+    path = folder / machine / (name or f"{data['commit_hash'][:8]}-{env}.json")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(data))
+    return path
+
+
+def write_judged(folder, number, variants, *, subject="", **options):
+    """`variants` maps a variant's name to its time and its `Record` or status."""
+    results, records = {}, {}
+    for variant, (seconds, judged) in variants.items():
+        record = judged if isinstance(judged, Record) else Record(Verdict(Status(judged)))
+        tracked = {"PASS": 0, "SKIP": float("nan")}.get(record.verdict.status, 1)
+        results |= {f"{variant}.track_time": seconds, f"{variant}.track_parity": tracked}
+        records[variant] = record
+    path = write_result(folder, number, results, **options)
+    Companion(subject, records).write(path.with_suffix(".perfpar"))
+    return path
+
+
+def unpack(outside_data, tmp_path_factory, name):
+    """The results folder of a public project's history, unpacked once for each test process."""
+    folder = tmp_path_factory.getbasetemp() / "real-histories"
+    if not (folder / name).exists():
+        with tarfile.open(outside_data / "asv-results" / f"{name}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    return folder / name / "results"
