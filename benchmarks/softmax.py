@@ -1,0 +1,5 @@
+import perfpar
+from perfpar.bundled.softmax import KERNELS
+from perfpar.suites.softmax import cases
+
+perfpar.bind(globals(), cases(), KERNELS)

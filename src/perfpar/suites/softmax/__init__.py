@@ -1,0 +1,109 @@
+"""The softmax suite: temperature, bias, masks, probabilities and entropy over slots and beams."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from perfpar.case import Case, Context, Profile, Request, Trial
+from perfpar.errors import UsageError
+from perfpar.parity import Verdict, worst
+from perfpar.suites.softmax import inputs as hard
+from perfpar.suites.softmax.inputs import Recipe
+from perfpar.suites.softmax.judge import arguments_for, as_call, judge_recipe
+
+DTYPES = ("float32", "float16")
+_USUAL_EPSILON = {"float32": 1e-6, "float16": 1e-3}
+
+_BEAMS = Recipe(batch=6, beams=3, bias=False, temperature=False)
+_LOGITS = replace(_BEAMS, normalize=False)
+_ROWS = replace(_BEAMS, row_buffers=True)
+_HARD = Recipe(batch=8, beams=2, vocab=5003, padding=117, finished=0.2, shuffled_slots=True)
+_BARE = replace(_HARD, bias=False, temperature=False)
+
+# A case times its first recipe and judges all of them.
+_RECIPES: Mapping[str, Sequence[Recipe]] = {
+    "main": [Recipe()],
+    "unfinished": [Recipe(finished=0)],
+    "logits_bias": [replace(_LOGITS, bias=True)],
+    "logits_temperature": [replace(_LOGITS, temperature=True), replace(_HARD, normalize=False)],
+    "logits_plain": [_LOGITS],
+    "probs_bias": [replace(_BEAMS, bias=True)],
+    "probs_plain": [_BEAMS],
+    "rows_plain": [replace(_ROWS, normalize=False)],
+    "rows_entropy": [_ROWS],
+    "rows_temperature_entropy": [replace(_ROWS, temperature=True)],
+    "rows_16_beams": [replace(_ROWS, temperature=True, batch=3, beams=16)],
+    "rows_2_beams": [replace(_ROWS, temperature=True, beams=2)],
+    "large_logits": [
+        replace(_BARE, twist=hard.in_the_hundreds),
+        replace(_HARD, twist=hard.at_temperature_1e_4),
+        replace(_HARD, twist=hard.widely_spread),
+        replace(_HARD, twist=hard.with_one_forced_token),
+        replace(_HARD, twist=hard.with_high_padding),
+        replace(_BARE, twist=hard.in_the_hundreds, normalize=False),
+    ],
+    "masked_blocks": [
+        replace(_HARD, twist=hard.with_infinite_blocks, vocab=51_000, beams=1),
+        replace(_HARD, twist=hard.after_top_k),
+        replace(_HARD, twist=hard.masked_with_the_lowest_value),
+        replace(_HARD, twist=hard.with_banned_tokens),
+        replace(_HARD, twist=hard.with_infinite_blocks, normalize=False),
+    ],
+    "odd_sizes": [
+        replace(_HARD, vocab=50_257, padding=0, batch=5, beams=1),
+        *(replace(_HARD, vocab=n, padding=0, batch=33) for n in (1, 2, 7, 33, 257)),
+        *(replace(_HARD, vocab=n, padding=p) for n, p in ((127, 1), (1024, 0), (1025, 1023))),
+        replace(_HARD, vocab=1021, padding=0, normalize=False),
+        replace(_HARD, vocab=7, padding=2, batch=259, beams=1),
+        replace(_HARD, batch=1, beams=1, finished=0),
+        replace(_HARD, vocab=67, finished=1),
+    ],
+    "large_vocabulary": [
+        replace(_BARE, twist=hard.nearly_flat, vocab=151_936, padding=128, batch=4, beams=1)
+    ],
+    "one_live_token": [
+        replace(_HARD, twist=hard.with_one_live_token),
+        replace(_BARE, twist=hard.with_one_live_token, padding=0),
+    ],
+}
+
+
+def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) -> Case:
+    timed = recipes[0]
+
+    def prepare(context: Context) -> Trial:
+        def verdicts() -> Iterator[Verdict]:
+            for done, recipe in enumerate(recipes):
+                context.progress(done, len(recipes))
+                yield judge_recipe(context, recipe, epsilon.get(context.dtype, 0.0))
+
+        inputs = timed.make(context.dtype)
+        call = as_call(context, arguments_for(context, timed, inputs))
+        return Trial(call, lambda: worst(verdicts()), work=inputs.logits.nbytes)
+
+    profile: Profile = "smoke" if name == "main" else "default"
+    return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s")
+
+
+def cases(epsilon: Mapping[str, float] | None = None) -> list[Case]:
+    """`epsilon` gives, by precision, the guard constant of a kernel that has one."""
+    return [_case(name, recipes, epsilon or {}) for name, recipes in _RECIPES.items()]
+
+
+def _epsilon(text: str) -> Mapping[str, float]:
+    if text == "auto":
+        return _USUAL_EPSILON
+    try:
+        value = float(text)
+    except ValueError:
+        value = -1.0
+    if not 0 <= value <= 0.1:
+        raise UsageError(f"epsilon must be a number from 0 to 0.1, or auto; got {text!r}")
+    return dict.fromkeys(DTYPES, value)
+
+
+def check_cases(request: Request) -> list[Case]:
+    if unknown := sorted(set(request.options) - {"epsilon"}):
+        raise UsageError(f"the softmax suite has no option {unknown[0]!r}; it has only epsilon")
+    if request.model:
+        raise UsageError("the softmax suite takes no model")
+    return cases(_epsilon(request.options.get("epsilon", "0")))

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from perfpar.bundled.softmax import KERNELS
+from perfpar.case import Request
+from perfpar.errors import UsageError
+from perfpar.measure.trial import judge_all
+from perfpar.parity import Status
+from perfpar.suites.softmax import cases, check_cases
+from perfpar.suites.softmax.inputs import Recipe
+from perfpar.suites.softmax.reference import reference
+from tests.suites.softmax import kernels
+
+
+def verdict_on(key, kernel, suite=None):
+    name, dtype = key.split("/")
+    return judge_all([case for case in suite or cases() if case.name == name], kernel, dtype)[key]
+
+
+def failures(verdicts):
+    assert verdicts
+    return {key: verdict.message for key, verdict in verdicts.items() if not verdict.passed}
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_bundled_kernels_pass(kernel):
+    assert failures(judge_all(cases(), kernel)) == {}
+
+
+@pytest.mark.parametrize("name", kernels.RIGHT)
+def test_differently_written_kernels_pass(name):
+    # The other row cases reach these kernels as inputs that the remaining cases cover.
+    suite = [case for case in cases() if "rows" not in case.name or "2" in case.name]
+    assert failures(judge_all(suite, kernels.RIGHT[name])) == {}
+
+
+@pytest.mark.parametrize("fault", kernels.WRONG)
+def test_a_fault_fails_its_case(fault):
+    key, kernel = kernels.WRONG[fault]
+    verdict = verdict_on(key, kernel)
+    assert verdict.status is Status.FAIL, verdict
+
+
+def test_a_failure_comes_with_a_row_short_enough_to_read():
+    message = verdict_on(*kernels.WRONG["bias before temperature"]).message
+    small = message.partition("Smaller: ")[2]
+    assert small.startswith("on 1 × 1 × 5 + 3 padding")
+    assert all(
+        fact in small for fact in ("logits [", "temperature ", "bias [", "expected [", "got [")
+    )
+
+
+def test_a_modified_argument_is_named():
+    assert "`temperature`" in verdict_on(*kernels.WRONG["writes into the temperatures"]).message
+
+
+def test_only_a_kernel_that_says_so_gets_separate_rows():
+    seen = []
+
+    def kernel(logits, **given):
+        seen.append(type(logits))
+        return kernels.right(np.stack(logits), **given)
+
+    assert verdict_on("rows_2_beams/float32", kernel).passed
+    assert set(seen) == {np.ndarray}
+    seen.clear()
+    kernel.accepts_row_buffers = True
+    assert verdict_on("rows_2_beams/float32", kernel).passed
+    assert set(seen) == {list}
+
+
+@pytest.mark.parametrize(("dtype", "epsilon"), [("float32", 1e-6), ("float16", 1e-3)])
+def test_epsilon_judges_a_guarded_kernel_on_its_own_terms(dtype, epsilon):
+    kernel, key = kernels.guarded(epsilon), f"main/{dtype}"
+    suite = check_cases(Request("softmax", options={"epsilon": str(epsilon)}))
+    assert failures(judge_all(suite, kernel, dtype)) == {}
+    assert verdict_on(
+        key, kernel, check_cases(Request("softmax", options={"epsilon": "auto"}))
+    ).passed
+    assert verdict_on(key, kernel).status is Status.FAIL
+    assert verdict_on(key, kernels.right, suite).status is Status.FAIL
+
+
+def test_the_guard_moves_the_entropy_as_far_as_it_is_known_to():
+    inputs = Recipe(batch=1, bias=False, temperature=False, finished=0).make("float32")
+    entropies = [reference(inputs, epsilon).entropy[0, 0] for epsilon in (0, 1e-6, 1e-3)]
+    assert entropies == pytest.approx([10.03, 9.99, 6.85], abs=0.01)
+
+
+def test_the_main_case_is_as_documented():
+    inputs = Recipe().make("float32")
+    assert inputs.logits.shape == (16, 1, 51_200)
+    assert inputs.batch_slots.tolist() == list(range(0, 32, 2))
+    assert inputs.finished[inputs.batch_slots].sum() == 5
+    assert 0.8 <= inputs.temperature.min() < inputs.temperature.max() <= 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"epsilon": "x"}, {"epsilon": "-1"}, {"epsilon": "nan"}, {"epsilom": "0"}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(UsageError, match="epsilon"):
+        check_cases(Request("softmax", options=options))
