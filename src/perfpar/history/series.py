@@ -1,0 +1,31 @@
+"""Which results may be joined into one series, and which count in it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+SERIES_COLUMNS = ("benchmark", "machine", "env", "version")
+
+
+def numbered_series(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], NDArray[np.intp]]]:
+    """Each series' key and the positions of its rows: oldest first, a commit's last run only."""
+    if table.empty:
+        return
+    codes, labels = zip(*(pd.factorize(table[name]) for name in SERIES_COLUMNS), strict=True)
+    names = [[*found.tolist(), ""] for found in labels]  # a missing label has the code -1
+    series = np.ravel_multi_index(codes, [len(known) for known in names], mode="wrap")
+    order = table["order"].to_numpy()
+    rows = np.lexsort((order, series))
+    ends_series = np.append(np.diff(series[rows]) != 0, True)
+    last_run = ends_series | np.append(np.diff(order[rows]) != 0, True)
+    for part in np.split(rows[last_run], np.flatnonzero(ends_series[last_run])[:-1] + 1):
+        yield tuple(known[code[part[0]]] for known, code in zip(names, codes, strict=True)), part
+
+
+def trusted(table: pd.DataFrame) -> NDArray[np.bool_]:
+    """The rows that hold a figure of code that is not known to be wrong."""
+    is_figure = ~table["kind"].isin(["parity", "rate"]) & ~table["status"].isin(["FAIL", "ERROR"])
+    mask: NDArray[np.bool_] = is_figure.to_numpy() & np.isfinite(table["value"].to_numpy())
+    return mask
