@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+import traceback
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Annotated
@@ -71,7 +72,7 @@ def main() -> None:
         reason = missing_extra(error.name) or str(error)
     except Exception:
         # A bug of ours. Python would exit 1, which says that the user's code is wrong.
-        err.print_exception()
+        traceback.print_exc()
         reason = "perfpar itself failed; please report the traceback above"
     err.print(text(f"error: {reason}"), soft_wrap=True)
     sys.exit(2)

@@ -46,7 +46,7 @@ def _companion(results: Any, folder: Path) -> Companion:
 
 
 def _settled_results(folder: str, machine: str, commit: str) -> Iterator[Any]:
-    """The stored results that need no new run: not a SKIP or ERROR, nor an older judge's verdict."""
+    """Stored results that need no new run: no SKIP, no ERROR, no verdict of an older judge."""
     for results in iter_results_for_machine_and_hash(folder, machine, commit):
         records = _companion(results, Path(folder)).records
         for name in list(results.get_all_result_keys()):

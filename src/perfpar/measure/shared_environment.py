@@ -26,6 +26,7 @@ class SharedEnvironment(Environment):  # type: ignore[misc]
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         if python != _PYTHON:
             raise EnvironmentUnavailable(f"a shared environment has Python {_PYTHON}, not {python}")
+        self._requirements = requirements  # asv's constructor reads it before setting it
         super().__init__(conf, python, requirements, tagged_env_vars)
 
     @classmethod

@@ -1,0 +1,64 @@
+"""Scratch git repos, and the real commands to run in them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+_IDENTITY = {
+    f"GIT_{who}_{field}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for field, value in {"NAME": "perfpar tests", "EMAIL": "tests@example.invalid"}.items()
+}
+
+
+def git(folder, *arguments):
+    variables = {**os.environ, **_IDENTITY, "GIT_CONFIG_GLOBAL": os.devnull}
+    done = subprocess.run(
+        ["git", *arguments], cwd=folder, env=variables, check=True, capture_output=True, text=True
+    )
+    return done.stdout.strip()
+
+
+def commit(folder, subject, files=None):
+    """Write `files` (None deletes one), commit everything and return the hash."""
+    if not (folder / ".git").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        git(folder, "init", "--initial-branch=main")
+    for name, content in (files or {}).items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink() if content is None else path.write_text(content, encoding="utf-8")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--allow-empty", "-m", subject)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def run_module(module, folder, *arguments, **variables):
+    return subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+    )
+
+
+def perfpar(folder, *arguments, **variables):
+    done = run_module("perfpar", folder, *arguments, **variables)
+    assert "perfpar itself failed" not in done.stderr, done.stderr
+    return done
+
+
+def perfpar_json(folder, *arguments):
+    """The exit code and the document, which must be strict JSON."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    done = perfpar(folder, *arguments, "--json")
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout, parse_constant=refuse)
