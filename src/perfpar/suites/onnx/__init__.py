@@ -1,0 +1,108 @@
+"""Any ONNX model, on any device.
+
+The contract: `load(model)` takes the path of a model, and returns an object whose
+`.run(inputs)` takes arrays by name and gives the outputs by name, or in the graph's order.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from perfpar.case import Case, Context, Profile, Request, Trial
+from perfpar.errors import UsageError, require
+from perfpar.suites.onnx.copies import COPIES
+from perfpar.suites.onnx.entries import Entry, entries, is_manifest
+from perfpar.suites.onnx.sides import Side, blame
+
+if TYPE_CHECKING:
+    from perfpar.suites.onnx.reference import Reference
+
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+_RUNTIME_MEMORY = 256 * 2**20
+_COPIES_OF_THE_WEIGHTS = 4  # each of two sessions holds the parsed file and its packed weights
+_USER_MODEL_SECONDS = 600.0
+_SMOKE_COPIES = ("qkv_gather_5d", "transpose_5d")
+
+
+def _models() -> Any:
+    """Imported late: listing the cases must not need the onnx extra."""
+    from perfpar.suites.onnx import models
+
+    return models
+
+
+def _prepare(reference_for: "Callable[[], Reference]", context: Context) -> Trial:
+    from perfpar.suites.onnx.trial import trial_for
+
+    with blame(Side.FILES):
+        reference = reference_for()
+    return trial_for(context, reference)
+
+
+def _case(
+    name: str,
+    reference_for: "Callable[[], Reference]",
+    workload: str,
+    profile: Profile = "default",
+    weight_bytes: int = 0,
+) -> Case:
+    memory = _RUNTIME_MEMORY + _COPIES_OF_THE_WEIGHTS * weight_bytes
+    return Case(name, partial(_prepare, reference_for), workload, profile=profile, memory=memory)
+
+
+def _copy_case(name: str) -> Case:
+    copy = COPIES[name]
+    profile: Profile = "smoke" if name in _SMOKE_COPIES else "default" if "5d" in name else "full"
+    return _case(name, lambda: _models().built(copy), f"{list(copy.shape)}: {copy.nodes}", profile)
+
+
+def cases() -> list[Case]:
+    """The models that need no download by hand."""
+    return [
+        _case(
+            "minilm",
+            lambda: _models().downloaded(_MINILM, (1, 16)),
+            f"{_MINILM}, 16 tokens",
+            weight_bytes=90 * 2**20,
+        ),
+        _case(
+            "small_cnn",
+            lambda: _models().exported("small_cnn", "torch"),
+            "a residual CNN of 5 convolutions, one image of 96 × 96",
+        ),
+        _case(
+            "gpt_neox",
+            lambda: _models().exported("gpt_neox", "torch", "transformers"),
+            "GPT-NeoX of 2 layers, 128 wide, 32 tokens",
+        ),
+        *map(_copy_case, COPIES),
+    ]
+
+
+def _listed_case(entry: Entry) -> Case:
+    from perfpar.suites.onnx import graphs
+
+    try:
+        model = graphs.read_model(entry.file)
+        files = {entry.file, *graphs.external_files(model, entry.file.parent)}
+        dtype, size = graphs.precision_of(model), sum(file.stat().st_size for file in files)
+    except (UsageError, OSError):  # the case meets it again, and gives it a row
+        dtype, size = "float32", 0
+    return Case(
+        entry.case,
+        partial(_prepare, lambda: _models().listed(entry)),
+        dtypes=(dtype,),
+        memory=entry.memory or _RUNTIME_MEMORY + _COPIES_OF_THE_WEIGHTS * size,
+        timeout=_USER_MODEL_SECONDS,
+    )
+
+
+def check_cases(request: Request) -> list[Case]:
+    require("onnx", "onnxruntime")
+    listed = entries(request)
+    if request.model is None:
+        return cases()
+    if not is_manifest(request.model):
+        for entry in listed:  # one unreadable model is a job that cannot be done, not a verdict
+            _models().listed(entry)
+    return [_listed_case(entry) for entry in listed]

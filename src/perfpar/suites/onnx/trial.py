@@ -1,0 +1,77 @@
+"""Running a model through the implementation under test."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from perfpar.case import Context, Trial
+from perfpar.errors import Skip
+from perfpar.parity import Status, Verdict
+from perfpar.suites.onnx import graphs
+from perfpar.suites.onnx.layers import with_layers
+from perfpar.suites.onnx.reference import Reference, leaves, run_unoptimised
+from perfpar.tensor_files import Tensors
+
+
+@contextmanager
+def _reference_blamed_first(reference: Reference) -> Iterator[None]:
+    """An error that the reference meets too says nothing about the code under test."""
+    try:
+        yield
+    except Skip:
+        raise
+    except Exception:
+        run_unoptimised(reference.model, reference.inputs)
+        raise
+
+
+def _fetched(context: Context, outputs: Any, names: list[str]) -> Tensors:
+    if isinstance(outputs, list | tuple):
+        outputs = dict(zip(names, outputs, strict=False))
+    elif not isinstance(outputs, Mapping):
+        raise TypeError(f"run must return a dict or a list, not {type(outputs).__name__}")
+    return {
+        name: context.fetch(leaf)
+        for output in names
+        if output in outputs
+        for name, leaf in leaves(output, outputs[output])
+    }
+
+
+def _placed(context: Context, inputs: Tensors) -> dict[str, Any]:
+    return {name: context.place(array.copy()) for name, array in inputs.items()}
+
+
+def trial_for(context: Context, reference: Reference) -> Trial:
+    with _reference_blamed_first(reference):
+        session = context.load(str(reference.model))
+        placed = _placed(context, reference.inputs)
+
+    def call() -> Any:
+        return session.run(dict(placed))
+
+    def run_afresh(model: Path, inputs: Tensors) -> Tensors:
+        second = replace(context, output_devices=set())
+        outputs = second.load(str(model)).run(_placed(second, inputs))
+        return _fetched(second, outputs, [v.name for v in graphs.read_model(model).graph.output])
+
+    def judge() -> Verdict:
+        with _reference_blamed_first(reference):
+            outputs = call()
+        got = _fetched(context, outputs, reference.output_names)
+        for name, given in placed.items():
+            original = reference.inputs[name]
+            if isinstance(given, np.ndarray) and given.tobytes() != original.tobytes():
+                return Verdict(Status.FAIL, f"the input {name!r} was modified")
+        context.progress(1, 3)
+        verdict = reference.judge(got)
+        context.progress(2, 3)
+        if verdict.status is Status.FAIL:
+            return with_layers(verdict, reference, run_afresh)
+        return verdict
+
+    return Trial(call, judge)
