@@ -1,0 +1,88 @@
+"""The decoders that come with perfpar, and `transformers` as their peer."""
+
+from dataclasses import replace
+
+from perfpar.case import Implementation, Profile, Request
+
+_BOTH = ("cpu", "cuda")
+_FLOATS = ("float32", "float16", "bfloat16")
+
+TORCH = Implementation(
+    "torch",
+    "perfpar.engine.llama_torch:load",
+    (*_FLOATS, "int4", "int4_bf16"),
+    _BOTH,
+    ("torch", "safetensors"),
+)
+ONNXRUNTIME = Implementation(
+    "onnxruntime",
+    "perfpar.engine.llama_onnx:load",
+    ("float32", "float16", "int4", "int4_int8"),
+    _BOTH,
+    ("onnxruntime", "onnx", "safetensors"),
+)
+TRANSFORMERS = Implementation(
+    "transformers", "perfpar.peers.decoder:load", _FLOATS, _BOTH, ("torch", "transformers")
+)
+KERNELS = [
+    Implementation(
+        "torch",
+        "perfpar.engine.int4_torch:int4_matmul",
+        ("int4", "int4_bf16"),
+        requires=("torch",),
+        cases="^int4_matmul$",
+    ),
+    Implementation(
+        "onnxruntime",
+        "perfpar.engine.llama_onnx:int4_matmul",
+        ("int4", "int4_int8"),
+        requires=ONNXRUNTIME.requires,
+        cases="^int4_matmul$",
+    ),
+    Implementation(
+        "torch",
+        "perfpar.engine.llama_torch:attention",
+        requires=TORCH.requires,
+        cases="^attention$",
+    ),
+]
+
+# Each precision has its kernel on one device only.
+_ONLY_ON_CPU = {("torch", "int4"), ("onnxruntime", "int4_int8")}
+
+
+def _tracked(
+    decoder: Implementation, cases: str, profile: Profile, *dtypes: str
+) -> list[Implementation]:
+    return [
+        replace(
+            decoder,
+            dtypes=(dtype,),
+            devices=("cpu",) if (decoder.name, dtype) in _ONLY_ON_CPU else _BOTH,
+            cases=cases,
+            profile=profile,
+        )
+        for dtype in dtypes or decoder.dtypes or ()
+    ]
+
+
+# The small models try every precision at each commit; the real one, those that fit in the time.
+TRACKED = [
+    *_tracked(TORCH, "^small_", "default"),
+    *_tracked(ONNXRUNTIME, "^small_", "default"),
+    *_tracked(TORCH, "^smollm2_", "smoke", "float32"),
+    *_tracked(TORCH, "^smollm2_", "default", "int4"),
+    *_tracked(TORCH, "^smollm2_", "full", "float16", "bfloat16", "int4_bf16"),
+    *_tracked(ONNXRUNTIME, "^smollm2_", "default", "float32", "int4", "int4_int8"),
+    *_tracked(ONNXRUNTIME, "^smollm2_", "full", "float16"),
+    *_tracked(TRANSFORMERS, "^smollm2_(prefill|decode)$", "default", "float32"),
+    *_tracked(TRANSFORMERS, "^smollm2_(prefill|decode)$", "full", "float16", "bfloat16"),
+    *KERNELS,
+]
+
+
+def implementations(request: Request) -> list[Implementation]:
+    """The adapter joins in for a model of the user's choice, which the others may refuse."""
+    if "kernel" in request.options:
+        return KERNELS
+    return [TORCH, ONNXRUNTIME, TRANSFORMERS] if request.model else [TORCH, ONNXRUNTIME]

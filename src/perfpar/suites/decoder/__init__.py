@@ -1,0 +1,34 @@
+"""Decoders: `load(model)` returns an object whose `forward(ids, position)` gives logits."""
+
+from perfpar.case import Case, Request
+from perfpar.errors import UsageError, require
+from perfpar.suites.decoder.cases import decoder_cases, thorough_cases
+from perfpar.suites.decoder.kernels import kernel_cases
+from perfpar.suites.decoder.models import SMOLLM2
+from perfpar.suites.decoder.precisions import SCHEMES
+
+__all__ = ["cases", "check_cases", "checked_dtype"]
+
+
+def cases() -> list[Case]:
+    """What asv tracks."""
+    return [*decoder_cases(), *kernel_cases()]
+
+
+def checked_dtype(dtype: str | None) -> str:
+    if dtype and dtype not in SCHEMES:
+        raise UsageError(f"a decoder's --dtype is one of {', '.join(SCHEMES)}, not {dtype!r}")
+    return dtype or "float32"
+
+
+def check_cases(request: Request) -> list[Case]:
+    dtype = checked_dtype(request.dtype)
+    if unknown := sorted(set(request.options) - {"kernel"}):
+        raise UsageError(f"the decoder suite has no option {unknown[0]!r}; it has 'kernel'")
+    if "kernel" in request.options:
+        kernels = {case.name: case for case in kernel_cases()}
+        if request.options["kernel"] not in kernels:
+            raise UsageError(f"the option 'kernel' is {' or '.join(kernels)}")
+        return [kernels[request.options["kernel"]]]
+    require("torch", "transformers", "safetensors", "tokenizers")
+    return thorough_cases(request.model or SMOLLM2, dtype)

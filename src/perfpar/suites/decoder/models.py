@@ -1,0 +1,129 @@
+"""A model as the judge sees it: its files, its size and its token ids."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfpar.errors import Skip
+from perfpar.suites.decoder import small, texts
+from perfpar.suites.hub import model_file
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTEXT = 512
+OTHER_LENGTH = 64
+
+Ids = NDArray[np.int64]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise Skip(f"{path} is not a JSON object: {error}") from error
+
+
+def _weight_files(name: str) -> tuple[Path, ...]:
+    try:
+        return (model_file(name, "model.safetensors"),)
+    except Skip as missing:
+        try:
+            index = model_file(name, "model.safetensors.index.json")
+        except Skip:
+            raise missing from None
+    shards = sorted(set(_read_json(index)["weight_map"].values()))
+    return (index, *(model_file(name, shard) for shard in shards))
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str  # what `load` is given
+    config_file: Path
+    weight_files: tuple[Path, ...]
+
+    @classmethod
+    def find(cls, name: str) -> Self:
+        """Download the model if need be, and Skip if it cannot be had."""
+        if name in small.NAMES and not Path(name).exists():
+            name = str(small.small_model(name))
+        return cls(name, model_file(name, "config.json"), _weight_files(name))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        whole = _read_json(self.config_file)
+        return {**whole, **(whole.get("text_config") or {})}
+
+    def _setting(self, *spellings: str) -> int | None:
+        return next((int(self.config[key]) for key in spellings if self.config.get(key)), None)
+
+    @property
+    def layers(self) -> int | None:
+        return self._setting("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+
+    @property
+    def context(self) -> int:
+        """512, or as many positions as the model has."""
+        limit = self._setting("max_position_embeddings", "n_positions", "max_seq_len")
+        return min(CONTEXT, limit or CONTEXT)
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for path in (self.config_file, *self.weight_files):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    @cached_property
+    def parameters(self) -> int:
+        from safetensors import SafetensorError, safe_open
+
+        count = 0
+        for path in self.weight_files:
+            if path.suffix == ".safetensors":
+                try:
+                    with safe_open(path, "numpy") as file:
+                        shapes = (file.get_slice(key).get_shape() for key in file.keys())  # noqa: SIM118
+                        count += sum(int(np.prod(shape)) for shape in shapes)
+                except SafetensorError as error:
+                    raise Skip(f"{path} cannot be read: {error}") from error
+        return count
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """None for a model with no tokenizer.json."""
+        from tokenizers import Tokenizer
+
+        with suppress(Skip):
+            tokenizer = Tokenizer.from_file(str(model_file(self.name, "tokenizer.json")))
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            return tokenizer
+        return None
+
+    def encode(self, text: str) -> Ids:
+        """Without a tokenizer, the text's bytes serve as ids."""
+        if self.tokenizer:
+            ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        else:
+            ids = list(text.encode())
+        vocab = self._setting("vocab_size")
+        return np.array([id % vocab for id in ids] if vocab else ids, dtype=np.int64)
+
+    def piece(self, id: int) -> str:
+        """A token as the vocabulary spells it."""
+        return str(self.tokenizer.id_to_token(id)) if self.tokenizer else f"<0x{id:02X}>"
+
+    @cached_property
+    def texts(self) -> tuple[Ids, Ids]:
+        """The ids of the main text, which fill the context, and those of the other one."""
+        return (
+            np.resize(self.encode(texts.MAIN), self.context),
+            np.resize(self.encode(texts.OTHER), min(OTHER_LENGTH, self.context)),
+        )
