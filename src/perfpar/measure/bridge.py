@@ -42,6 +42,7 @@ def _figure_value(measurement: Measurement, figure: str) -> Any:
 
 def _tracker(variant: Variant, figure: str, unit: str) -> Callable[[object], Any]:
     def track(self: object) -> Any:
+        die_with_parent()
         measurement = handover.get(variant.name) or measure(variant)
         handover.put(variant.name, measurement)
         return _figure_value(measurement, figure)

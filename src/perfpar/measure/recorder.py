@@ -29,7 +29,9 @@ def companion_path(results: Any, folder: Path) -> Path:
 
 
 def _judge_digest(benchmark_folder: Path) -> str:
-    package = Path(__file__).parents[1]
+    # In perfpar's own repo the judge is the working tree's, whichever copy runs asv.
+    own = benchmark_folder.resolve().parent / "src" / "perfpar"
+    package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
     digest = hashlib.sha256()
     for folder in [benchmark_folder, *(package / name for name in _JUDGING_PACKAGES)]:
         for path in sorted(folder.rglob("*.py")):
@@ -91,7 +93,8 @@ class Recorder:
                 measurement = Measurement(Record(verdict))
                 handover.put(parsed[0], measurement)  # or each figure would crash or hang again
             companion.records[str(parsed[0])] = replace(measurement.record, judge=self.judge)
-            if pending.folder and time.monotonic() > pending.saved_at + _SAVE_EVERY_SECONDS:
+            due = time.monotonic() > pending.saved_at + _SAVE_EVERY_SECONDS
+            if pending.folder and due and parsed[1] == naming.TIME:  # which follows its parity
                 results.save(str(pending.folder))
         elif failure:
             companion.failures[name] = failure
