@@ -1,0 +1,162 @@
+"""Turning differences into a verdict that a person can act on."""
+
+import time
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, zip_longest
+from typing import Any
+
+from perfpar.parity import Mismatch, Status, Verdict
+from perfpar.suites.tokenizer.compare import ENOUGH, Difference, Pair
+from perfpar.suites.tokenizer.originals import Ids, Original
+from perfpar.suites.tokenizer.shrink import shrink
+
+_SHRINKING_SECONDS = 4.0
+_EXAMPLES = 8
+_SHOWN_CHARACTERS = 60
+_SHOWN_TOKENS = 40
+_NAMES = {"\t": "TAB", "\n": "LF", "\r": "CR", "\0": "NUL", "\x85": "NEXT LINE"}
+
+
+def spell(text: str) -> str:
+    """`text` in quotes, shortened if long, with what cannot be seen written as `<U+XXXX NAME>`."""
+    if len(text) > _SHOWN_CHARACTERS:
+        half = _SHOWN_CHARACTERS // 2
+        return f"{spell(text[:half])} … {spell(text[-half:])} ({len(text):,} characters)"
+    return '"' + "".join(_spell_character(text, index) for index in range(len(text))) + '"'
+
+
+def _spell_character(text: str, index: int) -> str:
+    character = text[index]
+    name = _NAMES.get(character) or unicodedata.name(character, "")
+    if character == " ":  # plain only where its neighbours show it
+        visible = 0 < index < len(text) - 1 and " " not in text[index - 1] + text[index + 1]
+    else:
+        # Marks and conjoining jamo would fuse with their neighbours and pass for another text.
+        visible = unicodedata.category(character)[0] not in "CMZ" and not any(
+            word in name for word in ("SEONG", "FILLER", "PATTERN BLANK")
+        )
+    return character if visible else f"<U+{ord(character):04X} {name}".rstrip() + ">"
+
+
+def _spell_input(text: str) -> str:
+    """Look-alike letters are told apart by their code points, if the text is short."""
+    spelled = spell(text)
+    if len(text) <= 4 and len(composed := unicodedata.normalize("NFC", text)) < len(text):
+        return f"{spelled} ({spell(composed)} taken apart)"
+    if len(text) > 4 or spelled.isascii():
+        return spelled
+    return f"{spelled} ({' '.join(f'U+{ord(character):04X}' for character in text)})"
+
+
+def conclude(pair: Pair, differences: Sequence[Difference], compared: int) -> Verdict:
+    """PASS, or the first difference shrunk, with examples of the other kinds."""
+    if not differences:
+        return Verdict(Status.PASS, metrics={"texts": compared})
+    deadline = time.monotonic() + _SHRINKING_SECONDS
+    first = smallest(pair, differences[0], deadline)
+    verdict = describe(first or differences[0], pair.original)
+    notes = [verdict.message]
+    if first is None:
+        notes.append("It is right when asked again alone: threads or calls share some state")
+    counts = {step: sum(d.step == step for d in differences) for step in ("encode", "decode")}
+    tallies = [
+        f"{f'at least {ENOUGH:,}' if count >= ENOUGH else f'{count:,}'} in {step}"
+        for step, count in counts.items()
+        if count
+    ]
+    notes.append(f"Differences on {compared:,} texts: {', '.join(tallies)}")
+    if first and (others := _other_examples(pair, differences, first, deadline)):
+        notes.append(f"Also on {', '.join(others)}")
+    metrics = {"texts": compared} | {f"wrong_{step}": count for step, count in counts.items()}
+    return replace(verdict, message=". ".join(notes), metrics=metrics)
+
+
+def smallest(pair: Pair, found: Difference, deadline: float | None = None) -> Difference | None:
+    """The same fault on a shorter text; None if it does not happen again."""
+    if found.text is None:
+        return next(iter(pair.on_ids([found.ids])), None)
+    end = deadline or time.monotonic() + _SHRINKING_SECONDS
+    seen = {}
+
+    def fails(text: str) -> bool:
+        for again in pair.on_texts([text], [found.step]):
+            if isinstance(again.got, Exception) == isinstance(found.got, Exception):
+                seen[text] = again
+        return text in seen
+
+    if not fails(found.text):
+        return None
+    return seen[shrink(found.text, fails, lambda: time.monotonic() > end)]
+
+
+def _other_examples(
+    pair: Pair, differences: Sequence[Difference], first: Difference, deadline: float
+) -> list[str]:
+    """Short failing texts of different kinds, so that one common fault hides no other."""
+    by_script = defaultdict(list)
+    for difference in differences:
+        if difference.text and difference.step == first.step:
+            script = unicodedata.name(max(difference.text), "").partition(" ")[0]
+            by_script[script].append(difference)
+    # One from each script in turn, the commonest first.
+    groups = sorted(by_script.values(), key=len, reverse=True)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*(g[:_EXAMPLES] for g in groups))))
+    examples = {first.text: None}
+    for difference in in_turn:
+        if len(examples) > _EXAMPLES or time.monotonic() > deadline:
+            break
+        examples[(smallest(pair, difference, deadline) or first).text] = None
+    return [_spell_input(text) for text in examples if text and text != first.text]
+
+
+def describe(difference: Difference, original: Original | None) -> Verdict:
+    """One difference in words, with `tokens` evidence where ids differ."""
+    text, expected, got = difference.text, difference.expected, difference.got
+    if difference.step == "encode":
+        subject = f"encoding {_spell_input(text or '')}"
+    else:
+        ids = difference.ids
+        subject = f"decoding {ids}" if len(ids) <= 8 else f"decoding {len(ids):,} ids"
+        subject += f", from {_spell_input(text)}" if text is not None else ""
+    if isinstance(got, Exception):
+        return Verdict(Status.ERROR, f"{subject}: {type(got).__name__}: {got}")
+
+    position = next(
+        (n for n, (a, b) in enumerate(zip(expected, got, strict=False)) if a != b),
+        min(len(expected), len(got)),
+    )
+    wanted, found = (_name_at(side, position, original) for side in (expected, got))
+    message = f"{subject}: at position {position:,} expected {wanted}, got {found}"
+    if len(got) != len(expected):
+        unit = "characters" if isinstance(got, str) else "ids"
+        message += f"; {len(got):,} {unit}, expected {len(expected):,}"
+    evidence = {}
+    if isinstance(expected, list) and isinstance(got, list):
+        start = max(position - _SHOWN_TOKENS // 2, 0)
+        evidence["tokens"] = {
+            "text": (text or "")[-2000:],
+            "expected": _tokens(expected[start : start + _SHOWN_TOKENS], original),
+            "got": _tokens(got[start : start + _SHOWN_TOKENS], original),
+        }
+    mismatch = Mismatch((position,), wanted, found)
+    return Verdict(Status.FAIL, message, mismatch=mismatch, evidence=evidence)
+
+
+def _name_at(side: Ids | str, position: int, original: Original | None) -> str:
+    if position >= len(side):
+        return "the end"
+    if isinstance(side, str):
+        return spell(side[position : position + 4])
+    piece = _piece(side[position], original)
+    return f"{side[position]} {spell(piece)}" if piece else str(side[position])
+
+
+def _tokens(ids: Ids, original: Original | None) -> list[dict[str, Any]]:
+    return [{"id": id_, "piece": _piece(id_, original)} for id_ in ids]
+
+
+def _piece(id_: int, original: Original | None) -> str:
+    return original.piece(id_) if original and id_ in original.ids else ""

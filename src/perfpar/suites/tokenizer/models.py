@@ -1,0 +1,64 @@
+"""The models that the benchmarks use. Two small ones are made here, so that no licence or
+download stands between a fresh clone and the SentencePiece and character cases."""
+
+import hashlib
+import io
+from collections.abc import Callable
+from itertools import islice
+
+from perfpar.errors import Skip, missing_extra
+from perfpar.files import cache_folder, write_atomically
+from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
+from perfpar.suites.tokenizer.prompts import MARKS
+from perfpar.suites.tokenizer.unseen import unseen_lines
+
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+T5 = "google-t5/t5-small"
+XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
+
+_LLAMA_SETTINGS = {
+    "model_type": "bpe",
+    "vocab_size": 3000,
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+    "split_digits": True,
+}
+
+
+def sample_sentencepiece() -> str:
+    """A BPE model with the settings of Llama 2 and Mistral, trained on the suite's own text."""
+    if reason := missing_extra("sentencepiece"):
+        raise Skip(reason)
+    import sentencepiece
+
+    lines = [line.rstrip("\n") for line in islice(unseen_lines("mixed", seed=2), 3000)]
+
+    def train() -> bytes:
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            num_threads=1,
+            minloglevel=2,
+            **_LLAMA_SETTINGS,
+        )
+        return model.getvalue()
+
+    return _cached(repr((sentencepiece.__version__, _LLAMA_SETTINGS, lines)), ".model", train)
+
+
+def sample_characters() -> str:
+    """A character list that starts with a space and holds the dialect marks."""
+    characters = sorted({*PROSE, *CODE, *SCRIPTS, *MARKS, "\u3008", "\u3009"} - {*" \t\n"})
+    content = "".join(f"{entry}\n" for entry in [" ", *characters])
+    return _cached(content, ".txt", content.encode)
+
+
+def _cached(key: str, suffix: str, make: Callable[[], bytes]) -> str:
+    path = cache_folder("tokenizers") / (hashlib.sha256(key.encode()).hexdigest()[:16] + suffix)
+    if not path.exists():
+        write_atomically(path, make())
+    return str(path)
