@@ -39,7 +39,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if full not in _SHORT_NAMES.values():
         known = ", ".join(dict.fromkeys(_SHORT_NAMES.values()))
         raise ValueError(f"the type {name!r} is not one of {known}")
-    return np.dtype(full)
+    dtype: np.dtype[Any] = np.dtype(full)
+    return dtype
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,11 @@ def _npy_array(stream: IO[bytes], size: int, raw: RawLayout) -> NDArray[Any]:
     array = npy.read_array(stream, allow_pickle=False)
     if dtype.kind != "V":
         return array
-    # NumPy saves bfloat16 as two bytes of no type.
-    if raw.dtype is None or raw.dtype.itemsize != dtype.itemsize or dtype.names:
-        raise ValueError(f"its type {dtype} holds no numbers; for bfloat16 give --dtype bf16")
-    return array.view(raw.dtype)
+    # NumPy saves the types of ml_dtypes as untyped bytes. Only bfloat16 has two.
+    meant = np.dtype(ml_dtypes.bfloat16) if dtype.itemsize == 2 else raw.dtype
+    if meant is None or meant.itemsize != dtype.itemsize or dtype.names:
+        raise ValueError(f"its type {dtype} holds no numbers; if they are float8, give --dtype")
+    return array.view(meant)
 
 
 def _read_npy(path: Path, raw: RawLayout) -> Tensors:
@@ -148,11 +150,11 @@ def _read_raw(path: Path, raw: RawLayout) -> Tensors:
     with path.open("rb") as stream:
         if stream.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
             return _read_npy(path, raw)
-    if raw.dtype is None:
+    if raw.dtype is None or raw.shape is None:
         raise ValueError(
             f"it is not {', '.join(_READERS)}; for a raw dump give --dtype and --shape"
         )
-    size, shape = path.stat().st_size, raw.shape or (-1,)
+    size, shape = path.stat().st_size, raw.shape
     step = abs(math.prod(shape)) * raw.dtype.itemsize
     shape = tuple(math.ceil(size / step) if length == -1 else length for length in shape)
     _check_length(size, shape, raw.dtype)
@@ -168,6 +170,7 @@ _READERS: dict[str, Callable[[Path, RawLayout], Tensors]] = {
 # What NumPy's header parser, json and zipfile raise on damaged bytes.
 _DAMAGE = (
     EOFError,
+    MemoryError,
     OverflowError,
     RuntimeError,
     SyntaxError,

@@ -34,7 +34,7 @@ def command(as_json: AsJson = False) -> None:
     """Show which devices can run here, and why the others cannot."""
     from perfpar.measure.devices import DEVICES
 
-    found = []
+    found: list[dict[str, Any]] = []
     with progress("looking for devices") as update:
         for device in DEVICES:
             update(device, len(found) / len(DEVICES))

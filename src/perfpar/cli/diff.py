@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["tensor", "probs", "logits", "ids"]
 
+_BYTES_TO_JUDGE_AN_ELEMENT = 64  # a row is judged whole, in several float64 copies
 _METRICS = {
     "max_abs_error": ("largest absolute", ".2g"),
     "max_rel_error": ("largest relative", ".2g"),
@@ -41,7 +42,19 @@ def _layout(dtype: str | None, shape: str | None) -> "RawLayout":
     try:
         return RawLayout(dtype_named(dtype) if dtype else None, lengths)
     except ValueError as error:
-        raise UsageError(f"--dtype: {error}") from error
+        raise UsageError(str(error)) from error
+
+
+def _floating_type(name: str) -> str:
+    from perfpar.tensor_files import dtype_named
+
+    try:
+        full = dtype_named(name).name
+    except ValueError as error:
+        raise UsageError(f"--precision: {error}") from error
+    if "float" not in full:
+        raise UsageError(f"--precision takes a floating-point type, not {name!r}")
+    return full
 
 
 def _read(path: Path, layout: "RawLayout") -> "Tensors":
@@ -76,9 +89,15 @@ def _judge(kind: Kind, got: Any, want: Any, baseline: Any, precision: str | None
 
 
 def _check_comparable(path: Path, tensors: "Tensors", kind: Kind) -> None:
+    from perfpar.measure.host import free_memory
+
+    longest_row = free_memory() // _BYTES_TO_JUDGE_AN_ELEMENT
     for name, tensor in tensors.items():
+        subject = f"{path}: {name or 'it'}"
+        if tensor.ndim and tensor.shape[-1] > longest_row:
+            limit = f"the free memory allows a last axis of {longest_row:,}"
+            raise UsageError(f"{subject} is too large: {list(tensor.shape)}, and {limit}")
         if tensor.dtype.kind in ("cmM" if kind in ("tensor", "ids") else "cmMOSU"):
-            subject = f"{path}: {name or 'it'}"
             raise UsageError(f"{subject} holds {tensor.dtype.name}, which is not judged as {kind}")
 
 
@@ -128,6 +147,9 @@ def command(
         typer.Option(help="Plain code's output at GOT's precision; sets the tolerance."),
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="The type in raw dumps, such as bf16.")] = None,
+    want_dtype: Annotated[
+        str | None, typer.Option(help="The type in WANT, if it is a raw dump of another type.")
+    ] = None,
     shape: Annotated[
         str | None, typer.Option(help="The shape of raw dumps, such as 4,128 or -1,128.")
     ] = None,
@@ -142,9 +164,9 @@ def command(
     layout = _layout(dtype, shape)
     if precision is not None:
         precision = _floating_type(precision)
-    verdicts = {}
+    verdicts: dict[str, Verdict] = {}
     with progress("reading") as update:
-        wanted = _read(want, layout)
+        wanted = _read(want, _layout(want_dtype or dtype, shape))
         found = _renamed(_read(got, layout), wanted)
         plain = _renamed(_read(baseline, layout), wanted) if baseline else {}
         _check_comparable(want, wanted, kind)
@@ -170,15 +192,3 @@ def command(
         _print(verdicts, unjudged, got)
     # No code runs here, so an ERROR means that the files gave nothing to judge by.
     raise typer.Exit({Status.PASS: 0, Status.FAIL: 1, Status.ERROR: 2}[status])
-
-
-def _floating_type(name: str) -> str:
-    from perfpar.tensor_files import dtype_named
-
-    try:
-        full = dtype_named(name).name
-    except ValueError as error:
-        raise UsageError(f"--precision: {error}") from error
-    if "float" not in full:
-        raise UsageError(f"--precision takes a floating-point type, not {name!r}")
-    return full

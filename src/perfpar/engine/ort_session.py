@@ -95,8 +95,6 @@ class Session:
     returns when the device has finished, and leaves the outputs there.
     """
 
-    to_device = staticmethod(to_device)
-
     def __init__(self, inner: Any, device: str) -> None:
         self.inner = inner
         self.ran_on = device
@@ -114,6 +112,10 @@ class Session:
                 if place is None or place.name == "Cpu"
             }
         self._fence = to_device(np.zeros(1, np.float32), device) if device == "vulkan" else None
+
+    def to_device(self, array: NDArray[Any], device: str = "") -> NDArray[Any] | DeviceArray:
+        """Copy an input to this session's device, whichever one the caller believes that is."""
+        return to_device(array, self.ran_on)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Every output by name: NumPy arrays on cpu, else whatever `np.asarray` copies back."""

@@ -71,7 +71,7 @@ class _Budget(ctypes.Structure):
 class Adapter:
     name: str
     kind: int
-    handle: int
+    handle: int | None
 
     @property
     def is_software(self) -> bool:

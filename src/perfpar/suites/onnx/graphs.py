@@ -13,7 +13,7 @@ from perfpar.errors import UsageError
 
 _PROTOBUF_LIMIT = 2**31
 _LFS_POINTER = b"version https://git-lfs"
-_FLOATS = {  # the coarsest first
+_FLOATS: dict[int, str] = {  # the coarsest first
     TensorProto.BFLOAT16: "bfloat16",
     TensorProto.FLOAT16: "float16",
     TensorProto.FLOAT: "float32",
@@ -29,7 +29,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         content = path.read_bytes()
         if content.startswith(_LFS_POINTER):
             raise UsageError(f"{path} is a Git LFS pointer: fetch the model with `git lfs pull`")
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.load_model_from_string(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from error
     except DecodeError as error:
