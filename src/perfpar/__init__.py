@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from perfpar.api import assert_parity, bind, checkout, define_case, pytest_cases
     from perfpar.case import Implementation
+    from perfpar.measure.child import Command
 
-__all__ = ["Implementation", "assert_parity", "bind", "checkout", "define_case", "pytest_cases"]
+__all__ = [
+    "Command",
+    "Implementation",
+    "assert_parity",
+    "bind",
+    "checkout",
+    "define_case",
+    "pytest_cases",
+]
 
 
 def __getattr__(name: str) -> Any:

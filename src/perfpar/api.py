@@ -12,13 +12,22 @@ from perfpar import parity
 from perfpar.case import Case, Context, Implementation, Profile, Request, Trial
 from perfpar.measure import bridge
 from perfpar.measure.checking import SUITES
+from perfpar.measure.child import Command
 from perfpar.measure.targets import checkout
 from perfpar.measure.trial import judge
 from perfpar.measure.variant import variants
 from perfpar.parity import Status, Verdict
 from perfpar.parity.arrays import is_floating
 
-__all__ = ["Implementation", "assert_parity", "bind", "checkout", "define_case", "pytest_cases"]
+__all__ = [
+    "Command",
+    "Implementation",
+    "assert_parity",
+    "bind",
+    "checkout",
+    "define_case",
+    "pytest_cases",
+]
 
 Kind = Literal["tensor", "probs", "logits", "ids"]
 Cases = str | Case | Iterable[Case]

@@ -1,13 +1,14 @@
 """perfpar check"""
 
 import importlib
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from perfpar.cli.options import AsJson, checked_device, checked_pattern
+from perfpar.cli.options import AsJson, checked_device, checked_implementation, checked_pattern
 from perfpar.cli.output import err, out, print_json, progress
 from perfpar.errors import UsageError
 
@@ -17,21 +18,22 @@ if TYPE_CHECKING:
 _DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
-def _given(request: "Request", impl: str | None, cmd: str | None) -> "Implementation | None":
+def _given(
+    request: "Request", impl: str | None, cmd: str | None, timeout: float | None
+) -> "Implementation | None":
     from perfpar.case import Implementation
+    from perfpar.measure.child import Command
     from perfpar.naming import as_word
 
-    if impl is not None and cmd is not None:
-        raise UsageError("give --impl or --cmd, not both")
+    checked_implementation(request.suite, impl, cmd)
     if cmd is not None:
-        from perfpar.child import child_target
-
-        return Implementation("cmd", child_target(request.suite, cmd), devices=[request.device])
+        child = Command(request.suite, cmd, timeout)
+        if not shutil.which(child.arguments[0]):
+            raise UsageError(f"--cmd: {child.arguments[0]} is not a program that can be run")
+        return Implementation("cmd", child, devices=[request.device])
     if impl is None:
         return None
     source, _, name = impl.rpartition(":")
-    if not source or not name:
-        raise UsageError(f"--impl takes FILE.py:NAME or MODULE:NAME, not {impl!r}")
     if source.endswith(".py") and not Path(source).expanduser().is_file():
         raise UsageError(f"{source} does not exist")
     return Implementation(as_word(name), impl, devices=[request.device])
@@ -84,7 +86,9 @@ def command(
     options = _options(option or [], epsilon=epsilon, goldens=goldens, write_goldens=write_goldens)
     dtype = dtype and _DTYPE_SPELLINGS.get(dtype, dtype)
     request = Request(suite, model, dtype, checked_device(device), options)
-    given = _given(request, impl, cmd)
+    given = _given(request, impl, cmd, timeout)
+    if cmd and timeout:
+        timeout += 5  # the child's own limit comes first, since it knows the standard error
     plan = CheckPlan(request, given, checked_pattern(case), checked_pattern(backend))
     with progress(f"setting up {suite}") as update:
         outcomes = judge_supervised(plan, lambda name, share: update(str(name), share), timeout)

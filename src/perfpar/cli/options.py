@@ -24,3 +24,14 @@ def checked_device(device: str) -> str:
     if device not in DEVICES:
         raise UsageError(f"unknown device {device!r}; there is: {', '.join(DEVICES)}")
     return device
+
+
+def checked_implementation(suite: str, impl: str | None, cmd: str | None) -> None:
+    from perfpar.measure.child import Command
+
+    if impl is not None and cmd is not None:
+        raise UsageError("give --impl or --cmd, not both")
+    if impl is not None and not re.fullmatch(r".+:[\w.]+", impl):
+        raise UsageError(f"--impl takes FILE.py:NAME or MODULE:NAME, not {impl!r}")
+    if cmd is not None:
+        Command(suite, cmd)

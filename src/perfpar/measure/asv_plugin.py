@@ -2,7 +2,8 @@
 
 asv has no hooks for these, so the plugin wraps a few of its functions. It
 
-- adds the "shared" environment type, and describes a new machine without asking;
+- adds the "shared" environment type, and puts perfpar into the other types;
+- describes a new machine without asking;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
 - writes atomically, saves as it goes, and lets one run at a time into a results folder.
 """
@@ -22,10 +23,12 @@ from asv.environment import Environment
 from asv.results import Results
 
 from perfpar.files import write_atomically
-from perfpar.measure import handover, shared_environment  # noqa: F401 (asv finds the subclass)
+from perfpar.measure import handover
 from perfpar.measure.bridge import SELECTION_VARIABLE
 from perfpar.measure.locking import results_lock
+from perfpar.measure.provisioning import provide_perfpar, uses_perfpar
 from perfpar.measure.recorder import Recorder
+from perfpar.measure.shared_environment import SharedEnvironment
 
 recorder = Recorder()
 
@@ -90,6 +93,9 @@ def setup() -> None:
         except util.ProcessError as error:
             recorder.build_failed(commit, f"{error}\n{error.stdout}{error.stderr}")
             raise
+        shared = isinstance(environment, SharedEnvironment)
+        if not shared and uses_perfpar(Path(conf.benchmark_dir)):
+            provide_perfpar(environment)
 
     @_wrap(Results, "load_data")
     def _(load_data: Any, results: Any, folder: str) -> None:

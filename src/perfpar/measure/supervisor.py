@@ -22,6 +22,8 @@ Outcome = tuple[VariantName, Record]
 Listener = Callable[[VariantName, float], None]  # what is running; the share of all that is done
 
 _PLANNING_SECONDS = 600.0
+_TIMED_OUT = "timed out"
+_MOST_HANGS = 3
 
 
 class _WorkerLost(Exception):
@@ -57,7 +59,7 @@ def _worker(plan: Plan, first: int) -> Iterator[Callable[[float], Any]]:
 
     def receive(seconds: float) -> Any:
         if not ours.poll(seconds):
-            raise _WorkerLost(f"timed out: no progress for {seconds:g} s")
+            raise _WorkerLost(f"{_TIMED_OUT}: no progress for {seconds:g} s")
         try:
             return ours.recv()
         except EOFError:
@@ -71,6 +73,11 @@ def _worker(plan: Plan, first: int) -> Iterator[Callable[[float], Any]]:
         if process.is_alive() and process.pid:
             kill_tree(process.pid)
         process.join()
+
+
+def _only_hangs(outcomes: list[Outcome]) -> bool:
+    hung = (record.verdict.message.startswith(_TIMED_OUT) for _, record in outcomes)
+    return len(outcomes) == _MOST_HANGS and all(hung)
 
 
 def judge_supervised(plan: Plan, listener: Listener, timeout: float | None = None) -> list[Outcome]:
@@ -95,4 +102,7 @@ def judge_supervised(plan: Plan, listener: Listener, timeout: float | None = Non
             if name is None:
                 raise UsageError(f"the cases could not be set up: {loss}") from None
             outcomes.append((name, Record(Verdict(Status.ERROR, str(loss)))))
+            if _only_hangs(outcomes) and len({name.backend for name, _ in planned}) == 1:
+                given_up = Verdict(Status.ERROR, f"not tried: the first {_MOST_HANGS} cases hung")
+                outcomes += [(name, Record(given_up)) for name, _ in planned[len(outcomes) :]]
     return outcomes

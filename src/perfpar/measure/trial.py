@@ -18,7 +18,8 @@ import psutil
 from perfpar.case import Case, Context, Implementation
 from perfpar.errors import Skip, UsageError, missing_extra
 from perfpar.measure import devices
-from perfpar.measure.targets import resolve
+from perfpar.measure.child import ChildError, Command, stop_children
+from perfpar.measure.targets import checkout, resolve
 from perfpar.measure.timing import Timer
 from perfpar.measure.variant import Variant, variants
 from perfpar.naming import PEAK_MEMORY
@@ -39,7 +40,7 @@ def verdict_for(error: BaseException) -> Verdict:
         return Verdict(Status.SKIP, str(error))
     if isinstance(error, ModuleNotFoundError) and (reason := missing_extra(error.name)):
         return Verdict(Status.SKIP, reason)
-    if isinstance(error, UsageError):
+    if isinstance(error, UsageError | ChildError):
         return Verdict(Status.ERROR, str(error))
     frames = traceback.extract_tb(error.__traceback__)
     # The last line of the user's code says more than the library line that raised.
@@ -100,6 +101,8 @@ class OpenTrial:
     def of(cls, variant: Variant, progress: Progress = no_progress) -> "OpenTrial":
         _skip_unless_runnable(variant)
         target = resolve(variant.implementation.target)
+        if isinstance(target, Command):
+            target = target(variant.dtype, variant.device, checkout())
         synchronize = devices.prepare(variant.device, _runtime(variant))
         context = Context(target, variant.dtype, variant.device, progress)
         trial = variant.case.prepare(context)
@@ -129,6 +132,8 @@ def judge(variant: Variant, progress: Progress = no_progress) -> Record:
         return OpenTrial.of(variant, progress).judge()
     except (Exception, SystemExit) as error:
         return Record(verdict_for(error), variant.known_failure)
+    finally:
+        stop_children()
 
 
 def judge_all(
@@ -172,6 +177,8 @@ def measure(variant: Variant) -> Measurement:
         record = opened.judge()
     except (Exception, SystemExit) as error:
         return Measurement(Record(verdict_for(error), variant.known_failure))
+    finally:
+        stop_children()
     if record.verdict.status in (Status.SKIP, Status.ERROR):
         return Measurement(record)
     if case.rate_unit and (seconds := statistics.median(samples)) > 0:

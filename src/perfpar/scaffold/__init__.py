@@ -1,9 +1,37 @@
 """Setting perfpar up in another repo."""
 
+import json
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata, resources
+from pathlib import Path
 from typing import Any
 
+from perfpar.measure.project import CONFIG_NAMES, Project
+from perfpar.naming import as_word
+
 PLUGIN = ".perfpar.measure.asv_plugin"
+WORKFLOW = Path(".github/workflows/perfpar.yml")
+
+_BUILDS = {
+    "CMakeLists.txt": ["cmake -S . -B build -DCMAKE_BUILD_TYPE=Release", "cmake --build build"],
+    "Makefile": ["make"],
+    "Cargo.toml": ["cargo build --release"],
+    "Package.swift": ["swift build -c release"],
+}
+# Its dependencies are those of the Python that runs perfpar, so no commit fetches them again.
+_PYTHON_PACKAGE = {
+    "build_command": ["python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"],
+    "install_command": [
+        "in-dir={env_dir} python -m pip install --no-deps --force-reinstall {wheel_file}"
+    ],
+}
+_GUARD = """\
+# Plain `asv run` puts perfpar into its environments only if asv.conf.json names the plugin.
+# Without that, leave the project's other benchmarks to run as before.
+if find_spec("perfpar"):
+"""
 
 
 def asv_config(project: str, build_commands: Sequence[str] = ()) -> dict[str, Any]:
@@ -24,3 +52,94 @@ def asv_config(project: str, build_commands: Sequence[str] = ()) -> dict[str, An
         "results_dir": "results",
         "html_dir": ".asv/html",
     }
+
+
+@dataclass(frozen=True)
+class Wishes:
+    suite: str = "softmax"
+    impl: str | None = None
+    cmd: str | None = None
+    model: str | None = None
+    build: Sequence[str] = ()
+    github: bool = False
+
+
+def _template(name: str) -> str:
+    return (resources.files(__name__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def _is_python_package(folder: Path) -> bool:
+    pyproject = folder / "pyproject.toml"
+    declared = pyproject.is_file() and b"[build-system]" in pyproject.read_bytes()
+    return declared or (folder / "setup.py").is_file()
+
+
+def _config_for(folder: Path, wishes: Wishes) -> dict[str, Any]:
+    if not wishes.build and _is_python_package(folder):
+        return asv_config(as_word(folder.name)) | _PYTHON_PACKAGE
+    usual = next((steps for name, steps in _BUILDS.items() if (folder / name).is_file()), [])
+    # asv fills in {names}, so a user's own braces are doubled.
+    given = [re.sub("[{}]", r"\g<0>\g<0>", step) for step in wishes.build]
+    return asv_config(as_word(folder.name), given or usual)
+
+
+def _binding(wishes: Wishes) -> tuple[str, str]:
+    """The benchmark module's name and text."""
+    if wishes.cmd:
+        target = f"perfpar.Command({wishes.suite!r}, {wishes.cmd!r})"
+    elif wishes.impl:
+        target = repr(wishes.impl)
+    else:
+        return "example", _template("example.py.txt")
+    model = f", model={wishes.model!r}" if wishes.model else ""
+    return wishes.suite, (
+        "import perfpar\n\n"
+        f"mine = perfpar.Implementation('mine', {target})\n"
+        f"perfpar.bind(globals(), {wishes.suite!r}, mine{model})\n"
+    )
+
+
+def _own_source() -> str:
+    """Where a CI runner can get this very perfpar, if it was installed from a public git URL."""
+    origin = json.loads(metadata.distribution("perfpar").read_text("direct_url.json") or "{}")
+    # No user name or token may end up in a committed file.
+    if "vcs_info" in origin and re.fullmatch(r"https://[\w./-]+", origin["url"]):
+        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return ""
+
+
+def planned_files(folder: Path, wishes: Wishes) -> tuple[dict[Path, str], list[str]]:
+    """What to write where it does not exist yet, and what the user should know."""
+    files, notes = {}, []
+    module, binding = _binding(wishes)
+    if any((folder / name).exists() for name in CONFIG_NAMES):
+        conf = Project.load(folder).conf
+        benchmarks, results = folder / conf.benchmark_dir, conf.results_dir
+        if PLUGIN not in conf.plugins:
+            indented = re.sub(r"(?m)^(?=.)", "    ", binding)
+            module = f"perfpar_{module}"
+            binding = f"from importlib.util import find_spec\n\n{_GUARD}{indented}"
+            notes.append(f'For plain `asv run` to judge too, add "{PLUGIN}" to asv\'s "plugins".')
+        if wishes.build:
+            notes.append("--build was not used: the configuration has its own build_command.")
+    else:
+        config = _config_for(folder, wishes)
+        # asv imports every module in its folder, so it cannot share one with other scripts.
+        if any(path.name != "__init__.py" for path in (folder / "benchmarks").glob("*.py")):
+            config["benchmark_dir"] = "perfpar_benchmarks"
+        if (folder / "results").exists():
+            config["results_dir"] = "perfpar_results"
+        benchmarks, results = folder / config["benchmark_dir"], config["results_dir"]
+        files[folder / "asv.conf.json"] = json.dumps(config, indent=4) + "\n"
+        files[folder / ".asv/.gitignore"] = "*\n"
+        if steps := config["build_command"]:
+            notes.append(f"Each commit is built with: {' && '.join(steps)}")
+    files[benchmarks / "__init__.py"] = ""
+    files[benchmarks / f"{module}.py"] = binding
+    if wishes.github:
+        source = _own_source()
+        workflow = _template("workflow.yml").replace('"@RESULTS@"', json.dumps(results))
+        files[folder / WORKFLOW] = workflow.replace("@SOURCE@", source)
+        if not source:
+            notes.append("Set the repository variable PERFPAR_SOURCE to perfpar's git+https URL.")
+    return files, notes

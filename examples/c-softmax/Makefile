@@ -1,0 +1,2 @@
+softmax: softmax.c perfpar.h
+	$(CC) -O2 -Wall -o $@ softmax.c -lm

@@ -1,0 +1,122 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from perfpar.history import load
+from perfpar.scaffold import WORKFLOW
+from tests.scratch import commit, git, perfpar, perfpar_json, run_module
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and ".git" not in p.parts}
+
+
+def follow_kernel(folder, target):
+    """Point the example at code in the repo, as its comment says."""
+    (example,) = folder.glob("*/*example.py")
+    example.write_text(example.read_text().replace('"mine", rms_norm', f'"mine", "{target}"'))
+
+
+def norm_source(epsilon):
+    return (
+        f"def rms_norm(x):\n    return x / ((x * x).mean(-1, keepdims=True) + {epsilon}) ** 0.5\n"
+    )
+
+
+def test_init_needs_a_repo_and_overwrites_nothing(tmp_path):
+    assert "git init" in perfpar(tmp_path, "init").stderr
+    commit(tmp_path, "Start", {"benchmarks/plot.py": "raise SystemExit", "results/mine.json": "1"})
+    assert perfpar(tmp_path, "init", "--github").returncode == 0
+    assert perfpar(tmp_path, "run").returncode == 0
+    assert list((tmp_path / "results").iterdir()) == [tmp_path / "results/mine.json"]
+
+    follow_kernel(tmp_path, "edited.py:by_the_user")
+    before = contents(tmp_path)
+    assert "wrote" not in perfpar(tmp_path, "init", "--github").stdout
+    assert contents(tmp_path) == before
+
+
+def test_a_python_package_is_installed_from_each_commit(tmp_path):
+    pyproject = (
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+        '[project]\nname = "norms"\nversion = "1"\n'
+    )
+    commit(tmp_path, "Right", {"pyproject.toml": pyproject, "norms/__init__.py": norm_source(1e-5)})
+    commit(tmp_path, "Wrong", {"norms/__init__.py": norm_source(1e-3)})
+    perfpar(tmp_path, "init")
+    follow_kernel(tmp_path, "norms:rms_norm")
+    # pip reads this variable backwards: 0 builds with the hatchling that is here.
+    done = perfpar(tmp_path, "run", "--last", 2, "--json", PIP_NO_BUILD_ISOLATION="0")
+    commits = json.loads(done.stdout)["commits"]
+    assert [entry["results"][0]["status"] for entry in commits] == ["PASS", "FAIL"]
+
+
+def test_init_fits_into_an_asv_project_with_environments_of_its_own(tmp_path):
+    config = {"version": 1, "project": "theirs", "repo": ".", "branches": ["main"]}
+    config |= {"environment_type": "virtualenv", "benchmark_dir": "bench"}
+    config |= {f"{step}_command": [] for step in ("build", "install", "uninstall")}
+    files = {
+        "asv.conf.json": "// ours\n" + json.dumps(config),
+        "bench/__init__.py": "",
+        "bench/theirs.py": "def track_answer():\n    return 42\n",
+    }
+    commit(tmp_path, "Start", files)
+    assert perfpar(tmp_path, "init").returncode == 0
+    assert git(tmp_path, "status", "--porcelain") == "?? bench/perfpar_example.py"
+
+    assert perfpar(tmp_path, "run", "--bench", "theirs").returncode == 0
+    code, document = perfpar_json(tmp_path, "run")
+    (outcome,) = document["commits"]
+    assert (code, outcome["other_measured"], outcome["results"][0]["status"]) == (0, 1, "PASS")
+
+    (copy,) = tmp_path.glob("env/*/lib/*/site-packages/perfpar")
+    shutil.rmtree(copy)
+    plain = run_module("asv", tmp_path, "run")
+    assert (plain.returncode, "track_answer" in plain.stdout) == (0, True)
+
+
+@pytest.fixture
+def workflow_repo(tmp_path):
+    repo = tmp_path / "repo"
+    commit(repo, "Right", {"norm.py": norm_source(1e-5), ".gitignore": "results\n__pycache__"})
+    perfpar(repo, "init", "--github")
+    follow_kernel(repo, "norm.py:rms_norm")
+    commit(repo, "Set up perfpar")
+    return repo
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_actionlint_accepts_the_workflow(workflow_repo):
+    subprocess.run(["actionlint", WORKFLOW], cwd=workflow_repo, check=True)
+
+
+def test_the_workflows_shell_steps_run(workflow_repo, tmp_path):
+    jobs = yaml.safe_load((workflow_repo / WORKFLOW).read_text())["jobs"]
+    scripts = {s["name"]: s["run"] for job in jobs.values() for s in job["steps"] if "run" in s}
+
+    def step(name, folder, **variables):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        variables = {**os.environ, "PATH": path, "HOME": str(tmp_path), **variables}
+        command = ["bash", "-eo", "pipefail", "-c", scripts[name]]
+        return subprocess.run(command, cwd=folder, env=variables).returncode
+
+    assert step("Install perfpar", tmp_path, PERFPAR_SOURCE="") != 0  # never from an index
+    (tmp_path / "handed-in").mkdir()
+    for runner in ("linux", "mac"):
+        assert step("Measure", workflow_repo, MACHINE=runner) == 0
+        shutil.move(workflow_repo / "results", tmp_path / f"handed-in/results-{runner}")
+    assert step("Merge", tmp_path) == 0
+    merged = load(tmp_path / "history")
+    assert (set(merged.machine), set(merged.status)) == ({"linux", "mac"}, {"PASS"})
+
+    base = git(workflow_repo, "rev-parse", "HEAD")
+    commit(workflow_repo, "Wrong", {"norm.py": norm_source(1e-3)})
+    summary = tmp_path / "summary.md"
+    assert step("Compare", workflow_repo, BASE=base, GITHUB_STEP_SUMMARY=str(summary)) == 1
+    assert "newly failing" in summary.read_text().lower()
