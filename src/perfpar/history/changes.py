@@ -69,3 +69,12 @@ def _flips(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
         for flip in np.flatnonzero(np.diff(passed[rows])) + 1:
             kind = "fixed" if passed[rows[flip]] else "broke"
             yield rows[flip], rows[flip - 1], kind, np.nan, np.nan
+
+
+def as_records(changes: pd.DataFrame) -> list[dict[str, Any]]:
+    """Strict JSON values. `DataFrame.to_json` would round a few nanoseconds to nothing."""
+    plain = changes.assign(date=[date.isoformat() for date in changes["date"]])
+    return [
+        {str(name): None if pd.isna(item) or item == np.inf else item for name, item in row.items()}
+        for row in plain.to_dict("records")
+    ]

@@ -1,0 +1,83 @@
+"""A comparison on the terminal."""
+
+from collections.abc import Mapping, Sequence
+
+from perfpar.cli.output import out, text
+from perfpar.history import report
+from perfpar.history.comparison import Comparison, Parity, Row, Speed
+
+_STYLES = {
+    Parity.NEWLY_FAILING: "bold red",
+    Parity.STILL_FAILING: "red",
+    Parity.FIXED: "green",
+    Parity.NO_LONGER_RUN: "yellow",
+    Parity.KNOWN_FAILURE: "yellow",
+    Speed.SLOWER: "bold red",
+    Speed.FASTER: "green",
+    Speed.UNSURE: "yellow",
+}
+_LONGEST_TABLE = 40
+
+
+def one_line(value: str) -> str:
+    return " ".join(value.splitlines())
+
+
+def print_comparison(comparison: Comparison, *, strict: bool, everything: bool) -> None:
+    names = report.names(comparison)
+    for role, side in (("base", comparison.base), ("head", comparison.head)):
+        subject = text(one_line(side.subject), "dim")
+        out.print(role, text(side.label, "bold"), subject, soft_wrap=True)
+
+    out.print(text("\nParity:", "bold"), report.parity_summary(comparison))
+    print_parity([row for row in comparison.rows if row.parity in report.NOTABLE_PARITY], names)
+
+    out.print(text("\nSpeed:", "bold"), report.speed_summary(comparison))
+    rows = measured = report.measured_rows(comparison)
+    if len(measured) > _LONGEST_TABLE and not everything:
+        rows = [row for row in measured if row.speed in (Speed.SLOWER, Speed.FASTER)]
+    print_speed(rows, names)
+    if len(rows) < len(measured):
+        out.print(f"  --all lists the other {len(measured) - len(rows)}")
+
+    if comparison.environment_changes:
+        out.print(text("\nThe environment differs:", "bold yellow"))
+        for change in comparison.environment_changes:
+            out.print(text(f"  {one_line(str(change))}"), soft_wrap=True)
+    out.print()
+    for note in comparison.notes:
+        out.print(text(note, "yellow"), soft_wrap=True)
+    out.print(text(report.method_text(comparison), "dim"), soft_wrap=True)
+    style = "bold red" if comparison.exit_code(strict) else "bold"
+    out.print(text(report.headline(comparison, strict), style))
+
+
+def print_parity(rows: Sequence[Row], names: Mapping[Row, str]) -> None:
+    for row in rows:
+        word = text(f"  {row.parity:<14}", _STYLES.get(row.parity or Parity.PASS, ""))
+        out.print(word, text(one_line(names[row])), soft_wrap=True)
+        if why := report.reason(row):
+            out.print(text(f"{'':17}{why}", "dim"), soft_wrap=True)
+
+
+def print_speed(rows: Sequence[Row], names: Mapping[Row, str]) -> None:
+    """Where names do not fit beside their figures, each goes on a line above them."""
+    if not rows:
+        return
+    cells = {row: report.speed_cells(row) for row in rows}
+    header = report.SPEED_COLUMNS[1:]
+    widths = [max(map(len, column)) for column in zip(header, *cells.values(), strict=True)]
+    longest = max(len(names[row]) for row in rows)
+    beside = longest + sum(widths) + 2 * len(widths) + 2 <= out.width
+
+    def line(name: str, figures: Sequence[str], style: str) -> None:
+        padded = [
+            cell.rjust(width) if column < 3 else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(figures, widths, strict=True))
+        ]
+        start = f"  {name:<{longest}}  " if beside else f"  {name}\n    "
+        out.print(text(start + "  ".join(padded).rstrip(), style), soft_wrap=True)
+
+    line(report.SPEED_COLUMNS[0], header, "dim")
+    for row in rows:
+        line(one_line(names[row]), cells[row], _STYLES.get(row.speed or Speed.SAME, ""))

@@ -1,0 +1,68 @@
+"""Deciding from pairs of processes, with a few looks at the data as it grows.
+
+The process is the unit of replication: calls within one share its luck with memory layout. Each
+pair gives one log ratio. The chance of a false alarm is divided among all the benchmarks and all
+the looks (Bonferroni), so stopping as soon as an answer is clear does not raise it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfpar.history.comparison import Estimate, Speed, speed_of
+from perfpar.history.student import t_quantile
+
+# With fewer, processes that fall into two speeds would too often all favour one side by chance.
+FEWEST_PAIRS = 6
+DEFAULT_MOST_PAIRS = 26
+
+_GROWTH = 1.63
+_FALSE_ALARM_RATE = 0.05  # of a whole comparison
+_FALSE_SAME_RATE = 0.05  # of one benchmark whose change is as large as the threshold
+_TRIMMED_SHARE = 0.125
+
+
+@dataclass(frozen=True)
+class Plan:
+    benchmarks: int
+    threshold: float
+    most_pairs: int = DEFAULT_MOST_PAIRS
+
+    @property
+    def looks(self) -> list[int]:
+        """The numbers of pairs after which a verdict may be given."""
+        looks = [FEWEST_PAIRS]
+        while looks[-1] < self.most_pairs:
+            looks.append(min(round(looks[-1] * _GROWTH), self.most_pairs))
+        return looks
+
+    def estimate(self, log_ratios: Sequence[float], higher_is_better: bool = False) -> Estimate:
+        centre, error, freedom = trimmed_mean(log_ratios)
+        looks = len(self.looks)
+        change_rate = _FALSE_ALARM_RATE / (max(self.benchmarks, 1) * looks)
+        # Only a benchmark that did change can wrongly be called the same, and only towards one
+        # side. So this rate is not divided among the benchmarks, and both tails are ours.
+        same_rate = 2 * _FALSE_SAME_RATE / looks
+
+        def at(rate: float) -> Estimate:
+            margin = error * t_quantile(freedom, rate)
+            speed = speed_of(-centre if higher_is_better else centre, margin, self.threshold)
+            ratio, low, high = (math.exp(min(centre + side, 700)) for side in (0, -margin, margin))
+            return Estimate(speed, ratio, low, high, 1 - rate)
+
+        return same if (same := at(same_rate)).speed is Speed.SAME else at(change_rate)
+
+
+def trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
+    """With its standard error and degrees of freedom, by Tukey and McLaughlin's method.
+
+    One disturbed process then cannot hide a change that all the others show.
+    """
+    ordered = np.sort(values)
+    cut = int(_TRIMMED_SHARE * len(ordered))
+    kept = ordered[cut : len(ordered) - cut]
+    winsorised = np.clip(ordered, kept[0], kept[-1])
+    squares = float(np.sum((winsorised - winsorised.mean()) ** 2))
+    return float(kept.mean()), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept) - 1
