@@ -1,26 +1,18 @@
 """The tokenizers that come with perfpar, and the libraries that are timed beside them."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 from perfpar.case import Implementation, Request
 from perfpar.suites.tokenizer.models import GPT2
 from perfpar.suites.tokenizer.originals import kind_of
 
 _PEERS = "perfpar.peers.tokenizer"
-_BYTE_LEVEL_TIMINGS = r"^(gpt2|smollm2)_(encode|decode|run|word)"
 
-PYTHON = Implementation(
-    "python",
-    "perfpar.engine.tokenizer:load",
-    requires=["huggingface_hub"],
-    cases="^(?!t5|xlm)",  # Unigram models, which it refuses
-)
-TOKENIZERS = Implementation(
-    "tokenizers", f"{_PEERS}:load_tokenizers", requires=["tokenizers"], cases=_BYTE_LEVEL_TIMINGS
-)
-TIKTOKEN = Implementation(
-    "tiktoken", f"{_PEERS}:load_tiktoken", requires=["tiktoken"], cases=_BYTE_LEVEL_TIMINGS
-)
+PYTHON = Implementation("python", "perfpar.engine.tokenizer:load")
+NUMBA = Implementation("numba", "perfpar.engine.byte_bpe_numba:load", requires=["numba"])
+TOKENIZERS = Implementation("tokenizers", f"{_PEERS}:load_tokenizers", requires=["tokenizers"])
+TIKTOKEN = Implementation("tiktoken", f"{_PEERS}:load_tiktoken", requires=["tiktoken"])
 SENTENCEPIECE = Implementation(
     "sentencepiece",
     f"{_PEERS}:load_sentencepiece",
@@ -31,12 +23,29 @@ SENTENCEPIECE = Implementation(
         "^xlm_roberta_normal_forms/": "`sentencepiece` composes NFD Hangul; `tokenizers` does not",
     },
 )
-IMPLEMENTATIONS = [PYTHON, TOKENIZERS, TIKTOKEN, SENTENCEPIECE]
+
+# Each variant costs about a second, so the smaller profiles leave out what tells least.
+_TIMED = "(gpt2|smollm2)_(encode|decode)"
+_LONG = "gpt2_(run|word)"
+_PYTHON_IN_FULL = f"{_LONG}|(gpt2|smollm2)_encode_(code|scripts)"
+IMPLEMENTATIONS = [
+    replace(PYTHON, cases=f"^(?!t5|xlm|{_PYTHON_IN_FULL})"),
+    replace(PYTHON, cases=f"^({_PYTHON_IN_FULL})", profile="full"),
+    # It decodes with the Python one's code, and has to be compiled.
+    replace(NUMBA, cases="^(gpt2|smollm2)_(?!decode)", profile="default"),
+    *(replace(peer, cases=f"^{_TIMED}") for peer in (TOKENIZERS, TIKTOKEN)),
+    *(replace(peer, cases=f"^{_LONG}", profile="full") for peer in (TOKENIZERS, TIKTOKEN)),
+    SENTENCEPIECE,
+]
 
 
 def implementations(request: Request) -> list[Implementation]:
+    kind = kind_of(request.model or GPT2)
     if "write_goldens" in request.options:
         # The new files are read back and judged by a tokenizer that refuses no model of the kind.
         readers = {"tokenizers": TOKENIZERS, "sentencepiece": SENTENCEPIECE, "characters": PYTHON}
-        return [replace(readers[kind_of(request.model or GPT2)], cases="")]
+        return [replace(readers[kind], cases="")]
+    if kind == "tokenizers" and find_spec("numba"):
+        # Sweeping with both would take twice as long, and they share their Unicode tables.
+        return [NUMBA, replace(PYTHON, cases="edges|combinations|threads|goldens")]
     return [PYTHON]

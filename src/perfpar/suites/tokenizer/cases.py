@@ -9,7 +9,7 @@ from perfpar.case import Case, Context, Profile, Request, Trial
 from perfpar.errors import Skip, UsageError, require
 from perfpar.suites.tokenizer import checks, models, texts, trials
 from perfpar.suites.tokenizer.goldens import read_goldens, write_goldens
-from perfpar.suites.tokenizer.growth import judge_growth
+from perfpar.suites.tokenizer.growth import judge_runs
 from perfpar.suites.tokenizer.originals import fetch, kind_of, load_original
 from perfpar.suites.tokenizer.prompts import Prompt, prompts
 from perfpar.suites.tokenizer.trials import Check, Supply
@@ -26,7 +26,7 @@ CHECKS: dict[str, Check] = {
     "combinations": checks.combinations,
     "normal_forms": checks.normal_forms,
     "threads": checks.threads,
-    "growth": judge_growth,
+    "growth": judge_runs,
     "long_texts": checks.long_texts,
     "vocabulary": checks.vocabulary,
     "unicode_alone": checks.unicode_alone,
@@ -91,7 +91,7 @@ def _all_cases() -> Iterator[Case]:
 
 _SMOKE = {"gpt2_encode_prose", "gpt2_decode", "smollm2_edges"}
 _DEFAULT = {
-    *("gpt2_encode_code", "gpt2_encode_scripts", "gpt2_edges", "gpt2_threads"),
+    *("gpt2_encode_code", "gpt2_encode_scripts", "gpt2_edges"),
     *("gpt2_run_10k", "gpt2_run_100k"),
     *("smollm2_encode_prose", "smollm2_encode_code", "smollm2_encode_scripts", "smollm2_decode"),
     *("sentencepiece_encode_prose", "sentencepiece_edges", "characters_dialects"),

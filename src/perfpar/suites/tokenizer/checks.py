@@ -1,12 +1,14 @@
 """The general checks: each takes a tokenizer beside its original and gives a verdict."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 from perfpar.parity import Verdict
 from perfpar.suites.tokenizer import texts
 from perfpar.suites.tokenizer.compare import Difference, Pair, race, sweep
 from perfpar.suites.tokenizer.explain import conclude, describe, spell
+from perfpar.suites.tokenizer.growth import judge_growth
 from perfpar.suites.tokenizer.prompts import prompts
 from perfpar.suites.tokenizer.unseen import take, unseen_lines
 
@@ -33,6 +35,10 @@ def normal_forms(pair: Pair) -> Verdict:
 
 
 def long_texts(pair: Pair, longest: int = 1_100_000) -> Verdict:
+    # First, because quadratic code would not get through the longest text.
+    timing = judge_growth(pair, partial(take, unseen_lines("prose", seed=4)))
+    if not timing.passed:
+        return timing
     chosen = texts.long_texts(longest)
     for done, text in enumerate(chosen, 1):
         if found := pair.on_texts([text]):

@@ -1,14 +1,14 @@
 """Telling quadratic time from linear time on a machine that may be busy.
 
-One long run is timed against 32 runs that are each 32 times shorter. Linear code needs about as
+One long text is timed against 32 texts that are each 32 times shorter. Linear code needs about as
 long for both, so a busy machine slows both alike; quadratic code is 32 times slower on the one.
 """
 
 import gc
+import operator
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from perfpar.parity import Status, Verdict
 from perfpar.suites.tokenizer.compare import Pair
@@ -19,78 +19,73 @@ LONGEST = 102_400
 _SPAN = 32
 _LIMIT = 5.0  # n log n with cache misses stays near 2
 _ROUNDS = 3  # each must be over the limit
-_SLOW_SECONDS = 0.25  # a shorter run that takes this long is judged before a longer one is tried
+_SLOW_SECONDS = 0.25  # a text that takes this long is judged before a longer one is tried
 _HARMLESS_SECONDS = 0.02
 
 
-def judge_growth(pair: Pair, characters: Sequence[str] = CHARACTERS) -> Verdict:
+def judge_runs(pair: Pair, characters: Sequence[str] = CHARACTERS) -> Verdict:
     """FAIL if long runs of one character get wrong ids, or take much more than linear time."""
-    context = pair.subject.context
-    clock = context.hook("clock") or time.perf_counter
-    tokenizer = pair.subject.tokenizer
-
-    def seconds_for(texts: list[str]) -> float:
-        with _no_collections():
-            start = clock()
-            for text in texts:
-                tokenizer.decode(pair.subject.as_ids(tokenizer.encode(text)))
-            return float(clock() - start)
-
     steepest = 0.0
     for done, character in enumerate(characters, 1):
-        if wrong := pair.on_texts([character * (LONGEST // _SPAN - 1)]):
-            return conclude(pair, wrong, done)
-        try:
-            length, seconds, ratio = _climb(character, seconds_for)
-        except Exception:
-            if wrong := pair.on_texts([character * LONGEST]):  # the same crash, with its text
-                return conclude(pair, wrong, done)
-            raise
-        if _too_steep(seconds, ratio):
-            message = (
-                f"time grows faster than the text, as if quadratic: {length:,} times "
-                f"{spell(character)} took {seconds:.3g} s to encode and decode, {ratio:.1f} times "
-                f"as long for each character as {length // _SPAN:,} did (the limit is {_LIMIT:g})"
-            )
-            return Verdict(Status.FAIL, message, metrics={"growth": ratio})
-        if wrong := pair.on_texts([character * (LONGEST - 1)]):
-            return conclude(pair, wrong, done)
-        steepest = max(steepest, ratio)
-        context.progress(done, len(characters))
-    return replace(conclude(pair, [], len(characters)), metrics={"growth": steepest})
+        timing = judge_growth(pair, partial(operator.mul, character))
+        if not timing.passed:
+            return timing
+        if wrong := pair.on_texts([character * (LONGEST // _SPAN - 1), character * (LONGEST - 1)]):
+            return conclude(pair, wrong, 2 * done)
+        steepest = max(steepest, timing.metrics["growth"])
+        pair.subject.context.progress(done, len(characters))
+    return Verdict(Status.PASS, metrics={"growth": steepest})
 
 
-def _climb(character: str, seconds_for: Callable[[list[str]], float]) -> tuple[int, float, float]:
-    """Double the length up to LONGEST, or until growth shows: the length, its time, its ratio."""
+def judge_growth(pair: Pair, make_text: Callable[[int], str]) -> Verdict:
+    """Double the length up to LONGEST, or until the time is seen to grow too steeply."""
     length = LONGEST // _SPAN
     while True:
-        seconds = seconds_for([character * length])
+        text = make_text(length)
+        try:
+            seconds = _seconds_for(pair, [text])
+        except Exception:
+            if wrong := pair.on_texts([text]):  # the same crash, now with its text
+                return conclude(pair, wrong, 1)
+            raise
         if seconds > _SLOW_SECONDS or length >= LONGEST:
-            for attempt in range(_ROUNDS):
-                # No length comes twice, or a word cache would answer.
-                if attempt:
-                    seconds = seconds_for([character * (length + attempt)])
-                first = length // _SPAN + attempt * _SPAN + 1
-                short = [character * n for n in range(first, first + _SPAN)]
-                linear = seconds_for(short) * length / sum(map(len, short))
-                ratio = seconds / max(linear, 1e-9)
-                if not _too_steep(seconds, ratio):
-                    break
-            if _too_steep(seconds, ratio) or length >= LONGEST:
-                return length, seconds, ratio
+            verdict = _against_short_texts(pair, make_text, length, seconds)
+            if not verdict.passed or length >= LONGEST:
+                return verdict
         length *= 2
 
 
-def _too_steep(seconds: float, ratio: float) -> bool:
-    return ratio > _LIMIT and seconds > _HARMLESS_SECONDS
+def _against_short_texts(
+    pair: Pair, make_text: Callable[[int], str], length: int, seconds: float
+) -> Verdict:
+    for attempt in range(_ROUNDS):
+        # No length comes twice, or a word cache would answer.
+        if attempt:
+            seconds = _seconds_for(pair, [make_text(length + attempt)])
+        first = length // _SPAN + attempt * _SPAN + 1
+        lengths = range(first, first + _SPAN)
+        linear = _seconds_for(pair, [make_text(n) for n in lengths]) * length / sum(lengths)
+        ratio = seconds / max(linear, 1e-9)
+        if ratio <= _LIMIT or seconds <= _HARMLESS_SECONDS:
+            return Verdict(Status.PASS, metrics={"growth": ratio})
+    message = (
+        f"time grows faster than the text, as if quadratic: {spell(make_text(length))} took "
+        f"{seconds:.3g} s to encode and decode, {ratio:.1f} times as long for each character as "
+        f"texts of about {first:,} (the limit is {_LIMIT:g})"
+    )
+    return Verdict(Status.FAIL, message, metrics={"growth": ratio})
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    was_on = gc.isenabled()
+def _seconds_for(pair: Pair, texts: list[str]) -> float:
+    subject = pair.subject
+    clock = subject.context.hook("clock") or time.perf_counter
+    collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
+        start = clock()
+        for text in texts:
+            subject.tokenizer.decode(subject.as_ids(subject.tokenizer.encode(text)))
+        return float(clock() - start)
     finally:
-        if was_on:
+        if collecting:
             gc.enable()
