@@ -1,0 +1,239 @@
+"""Samplers for the suite to judge: right ones, and ones with a fault."""
+
+import hashlib
+import random
+
+import numpy as np
+
+
+def top_k(ranked, row):
+    return ranked[: row["top_k"] or None]
+
+
+def top_p(ranked, row):
+    before = ranked.cumsum() - ranked
+    return ranked[before < row["top_p"] * ranked.sum()] if row["top_p"] < 1 else ranked
+
+
+def min_p(ranked, row):
+    return ranked[ranked >= row["min_p"] * ranked[0]]
+
+
+def uniform(seed):
+    return int.from_bytes(hashlib.blake2b(b"%d" % seed, digest_size=6).digest()) / 2**48
+
+
+def by_row(draw):
+    def sample(logits, **given):
+        rows = zip(*(values.tolist() for values in given.values()), strict=True)
+        return np.array(
+            [
+                draw(scores, dict(zip(given, values, strict=True), batch=len(logits)))
+                for scores, values in zip(logits, rows, strict=True)
+            ]
+        )
+
+    return sample
+
+
+def sorting(filters=(top_k, top_p, min_p), number=uniform, running=np.float64):
+    """Sort, cut, and invert the distribution function; ties at rank k are cut."""
+
+    def draw(scores, row):
+        if row["temperature"] == 0:
+            return scores.argmax()
+        live = np.flatnonzero(scores.astype("f4") > -np.inf)
+        scores = scores[live].astype("f8")
+        order = np.argsort(-scores)
+        ranked = np.exp((scores[order] - scores.max()) / row["temperature"])
+        for cut in filters:
+            ranked = cut(ranked, row)
+        mass = (ranked / ranked.sum()).astype(running).cumsum()
+        rank = np.searchsorted(mass, number(row["seeds"]) * float(mass[-1]))
+        return live[order[rank]]
+
+    return by_row(draw)
+
+
+def gumbel(noise=lambda random, size: random.gumbel(size=size)):
+    """Mask by thresholds in float32, keeping all ties, and take the largest noisy score."""
+
+    @np.errstate(all="ignore")
+    def draw(scores, row):
+        scores = scores.astype("f4")
+        if row["temperature"] == 0:
+            return len(scores) - 1 - scores[::-1].argmax()
+        scores = scores / np.float32(row["temperature"])
+        if 0 < row["top_k"] < len(scores):
+            scores[scores < np.partition(scores, -row["top_k"])[-row["top_k"]]] = -np.inf
+        if row["top_p"] < 1:
+            rising = np.sort(scores)
+            mass = np.exp(rising - rising[-1]).cumsum()
+            dropped = mass[:-1] / mass[-1] <= 1 - row["top_p"]
+            scores[scores < rising[dropped.sum()]] = -np.inf
+        live = np.flatnonzero(scores >= max(scores.max() + np.log(row["min_p"]), -1e30))
+        return live[(scores[live] + noise(np.random.default_rng(row["seeds"]), len(live))).argmax()]
+
+    return by_row(draw)
+
+
+right = sorting()
+RIGHT = {
+    "sorted, with a float32 running sum": sorting(running=np.float32),
+    "thresholds and Gumbel noise": gumbel(),
+}
+
+
+def _with_arguments(sampler=right, **changes):
+    def sample(logits, **given):
+        given["logits"] = logits
+        return sampler(**given | {name: new(given[name]) for name, new in changes.items()})
+
+    return sample
+
+
+def _with_ids(change):
+    return lambda logits, **given: change(right(logits, **given), logits, given)
+
+
+def _then(cut):
+    return sorting((top_k, top_p, min_p, cut))
+
+
+def _drops_the_crossing_token(ranked, row):
+    if row["top_p"] == 1:
+        return ranked
+    return ranked[: max(1, (ranked.cumsum() <= row["top_p"] * ranked.sum()).sum())]
+
+
+def _one_past_p(ranked, row):
+    return ranked[: len(top_p(ranked, row)) + 1]
+
+
+def _greedy_on_a_prefix_sum(ranked, row):
+    on_it = np.isclose(ranked.cumsum() / ranked.sum(), row["top_p"], rtol=0, atol=1e-9).any()
+    return ranked[:1] if on_it and row["top_p"] < 1 else top_p(ranked, row)
+
+
+def _top_p_over_all(ranked, row):
+    return ranked[: min(len(top_k(ranked, row)), len(top_p(ranked, row)))]
+
+
+def _absolute_min_p(ranked, row):
+    return ranked[: max(1, (ranked / ranked.sum() >= row["min_p"]).sum())]
+
+
+def _at_temperature_one(cut):
+    return lambda ranked, row: ranked[: len(cut(ranked ** row["temperature"], row))]
+
+
+def _ties_by_batch_size(ranked, row):
+    cut = top_k(ranked, row)
+    return ranked[ranked >= cut[-1]] if row["batch"] >= 8 else cut
+
+
+def _drops_all_ties(ranked, row):
+    return ranked[ranked > ranked[row["top_k"]]]
+
+
+def _now_and_then_any_token(ids, logits, given):
+    unlucky = np.array([uniform(seed + 1) < 0.001 for seed in given["seeds"].tolist()])
+    return np.where(unlucky, 0, ids)
+
+
+def _scales_in_place(ids, logits, given):
+    logits *= 2
+    return ids
+
+
+@by_row
+@np.errstate(all="ignore")
+def _divides_at_the_logits_precision(scores, row):
+    heat = row["temperature"] or 1
+    scaled = np.nan_to_num(scores / scores.dtype.type(heat), neginf=-np.inf)
+    settings = {name: np.array([value]) for name, value in row.items()}
+    return right(scaled[None], **settings | {"temperature": settings["temperature"] / heat})[0]
+
+
+def _half_precision_noise(random, size):
+    return -np.log(-np.log(random.integers(1, 2048, size) / 2048))
+
+
+def _everywhere(values):
+    return np.full_like(values, values[0])
+
+
+# Each fault, with the case that must show it in float32, unless another precision is named.
+WRONG = {
+    "always greedy": ("top_p", _with_arguments(temperature=np.zeros_like)),
+    "top-p ignored": ("top_p", _with_arguments(top_p=np.ones_like)),
+    "rows swapped": ("top_k", _with_ids(lambda ids, *_: ids[::-1])),
+    "top-p drops the crossing token": (
+        "filters",
+        sorting((top_k, _drops_the_crossing_token, min_p)),
+    ),
+    "top-p keeps one more": ("filters", sorting((top_k, _one_past_p, min_p))),
+    "p = 1 turns greedy": ("filters", _with_arguments(top_p=lambda p: np.where(p == 1, 1e-9, p))),
+    "a prefix sum turns greedy": ("filters", sorting((top_k, _greedy_on_a_prefix_sum, min_p))),
+    "top-p before top-k": ("filters", sorting((_top_p_over_all, min_p))),
+    "min-p before top-p": ("filters", sorting((top_k, min_p, top_p))),
+    "top-p before temperature": ("filters", sorting((top_k, _at_temperature_one(top_p), min_p))),
+    "min-p before temperature": ("filters", sorting((top_k, top_p, _at_temperature_one(min_p)))),
+    "min-p is absolute": ("filters", sorting((top_k, top_p, _absolute_min_p))),
+    "k is one more": ("filters", _with_arguments(top_k=lambda k: k + (k > 0))),
+    "k is one less": ("filters", _with_arguments(top_k=lambda k: k - (k > 1))),
+    "greedy is merely cold": ("filters", _with_arguments(temperature=lambda t: t.clip(1e-5))),
+    "temperature has a floor": (
+        "filters",
+        _with_arguments(temperature=lambda t: np.where(t > 0, t.clip(0.01), 0)),
+    ),
+    "float16 overflows when cold": ("filters/float16", _divides_at_the_logits_precision),
+    "k is capped": ("large_vocabulary", _with_arguments(top_k=lambda k: k.clip(max=1024))),
+    "ties depend on the batch size": ("ties", sorting((_ties_by_batch_size, top_p, min_p))),
+    "all ties are dropped": ("ties", sorting((_drops_all_ties,))),
+    "the first row's temperature": ("batch_independence", _with_arguments(temperature=_everywhere)),
+    "the batch's largest k": (
+        "batch_independence",
+        _with_arguments(top_k=lambda k: np.where(k > 0, k.max(), 0)),
+    ),
+    "the first row's min-p": ("batch_independence", _with_arguments(min_p=_everywhere)),
+    "the row number enters the seed": (
+        "batch_independence",
+        _with_arguments(seeds=lambda seeds: seeds + np.arange(len(seeds), dtype="u8")),
+    ),
+    "one seed for the batch": ("batch_independence", _with_arguments(seeds=_everywhere)),
+    "seeds cut to 32 bits": ("seeds", _with_arguments(seeds=lambda seeds: seeds.astype("u4"))),
+    "seeds lose their sign bit": ("seeds", _with_arguments(seeds=lambda seeds: seeds << 1)),
+    "seeds pass through a float": ("seeds", sorting(number=lambda seed: uniform(int(float(seed))))),
+    "seed 0 means random": (
+        "seeds",
+        sorting(number=lambda s: uniform(s) if s else random.random()),
+    ),
+    "near seeds give near numbers": (
+        "filters",
+        sorting(number=lambda s: s * 16807 % 2**41 / 2**41),
+    ),
+    "impossible tokens now and then": ("few_live_tokens", _with_ids(_now_and_then_any_token)),
+    "temperature 2% high": ("frequencies", _with_arguments(temperature=lambda t: t * 1.02)),
+    "temperature 3% low": ("frequencies/float16", _with_arguments(temperature=lambda t: t * 0.97)),
+    "tail cut at p = 0.999": ("frequencies", _with_arguments(top_p=lambda p: p.clip(max=0.999))),
+    "tail cut below 1e-4": ("frequencies", _then(lambda ranked, _: ranked[ranked > 1e-4])),
+    "tail cut below 1e-5": ("large_vocabulary", _then(lambda ranked, _: ranked[ranked > 1e-5])),
+    "tail cut after 1,024 tokens": ("frequencies", _then(lambda ranked, _: ranked[:1024])),
+    "running sum in float16": ("frequencies/float16", sorting(running=np.float16)),
+    "8-bit random numbers": ("frequencies", sorting(number=lambda s: uniform(s) // 2**-8 / 2**8)),
+    "float16 random numbers": (
+        "frequencies",
+        sorting(number=lambda s: float(np.float16(uniform(s)))),
+    ),
+    "16-bit random numbers": (
+        "large_vocabulary",
+        sorting(number=lambda seed: uniform(seed) // 2**-16 / 2**16),
+    ),
+    "coarse Gumbel noise": ("frequencies", gumbel(_half_precision_noise)),
+    "ids wrap at 16 bits": ("large_vocabulary", _with_ids(lambda ids, *_: ids.astype("u2"))),
+    "an id past the vocabulary": ("filters", _with_ids(lambda ids, *_: ids + 6)),
+    "ids as floats": ("filters", _with_ids(lambda ids, *_: ids.astype("f4"))),
+    "ids as a column": ("filters", _with_ids(lambda ids, *_: ids[:, None])),
+    "writes into the logits": ("filters", _with_ids(_scales_in_place)),
+}
