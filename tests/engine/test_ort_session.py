@@ -29,6 +29,11 @@ def test_only_work_on_varying_real_numbers_counts_as_compute():
     ]
 
 
+def test_a_product_of_integer_matrices_is_compute():
+    model = graph("(int32[3, 3] x) => (int32[3, 3] y) { [product] y = MatMul(x, x) }")
+    assert compute_among(model, [("product", "MatMul")]) == ["product (MatMul)"]
+
+
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_cuda_that_would_run_on_the_cpu_is_refused():
     if not devices.unavailable("cuda", "onnxruntime"):

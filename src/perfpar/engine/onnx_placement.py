@@ -10,6 +10,7 @@ _READS_ONLY_THE_SHAPE = {"Shape", "Size"}
 _ADDED_GLUE = {"Cast", "Concat", "Reshape", "Shape", "Squeeze", "Unsqueeze"}
 # Eight- and sixteen-bit integers are missing on purpose: they hold quantised activations.
 _INDEX_TYPES = {TensorProto.BOOL, TensorProto.INT32, TensorProto.INT64}
+_COMPUTE_ON_ANY_TYPE = {"Einsum", "Gemm", "MatMul"}
 _LARGEST_SHAPE_BYTES = 1024
 
 
@@ -62,6 +63,7 @@ def compute_among(model: onnx.ModelProto, nodes: Iterable[tuple[str, str]]) -> l
             # Casting a mask to floats is still bookkeeping; looking ids up in a table is not.
             touched = data if node.op_type == "Cast" else [*data, *filter(None, node.output)]
             on_numbers = any(types.get(name) not in _INDEX_TYPES for name in touched)
+            on_numbers |= node.op_type in _COMPUTE_ON_ANY_TYPE
             computes[node.name, node.op_type] = bool(data) and on_numbers and not bodies
 
     walk(model.graph)
