@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from perfpar.errors import UsageError
-from perfpar.history.commits import git_subjects, in_order
+from perfpar.history import comparisons_store
+from perfpar.history.commits import git_subjects, in_order, remote_commit_url
 from perfpar.history.folder_cache import (
     FileEntry,
     Parsed,
@@ -64,21 +65,28 @@ def open_history(*paths: str | PathLike[str], progress: Progress | None = None) 
     files = sorted((f for f in parsed.files if f.commit), key=lambda f: (f.started_ms, f.path))
     commits = in_order({entry.commit: entry.date_ms for entry in files}, repo)
     subjects = {entry.commit: entry.subject for entry in files if entry.subject}
+    commit_url = next((source.commit_url for source in sources if source.commit_url), None)
     if repo:
         subjects |= git_subjects(repo, commits)
+        commit_url = commit_url or remote_commit_url(repo)
     patterns = [pattern for source in sources for pattern in source.higher_is_better]
     return History(
         build_table(parsed, commits, subjects, units, patterns),
         warnings,
         [source.results for source in sources],
         repo,
-        next((source.commit_url for source in sources if source.commit_url), None),
+        commit_url,
     )
 
 
 def fingerprint(*paths: str | PathLike[str]) -> int:
     """A number that changes when results are added, changed or removed. It reads no result."""
-    return hash(tuple((s, *list_result_files(s).items()) for s in find_sources(paths)))
+    seen: list[object] = []
+    for source in find_sources(paths):
+        beside = (source.results / name for name in ("benchmarks.json", comparisons_store.FOLDER))
+        seen += [source, *list_result_files(source).items()]
+        seen += [path.stat().st_mtime_ns for path in beside if path.exists()]
+    return hash(tuple(seen))
 
 
 def _parse(sources: list[Source], progress: Progress | None) -> Parsed:

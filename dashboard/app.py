@@ -1,0 +1,77 @@
+"""The dashboard's entry point: `streamlit run app.py -- PATH...`, as `perfpar dashboard` does."""
+
+from pathlib import Path
+
+import data
+import streamlit as st
+from markup import Html, chip, link, notice, show, tag
+
+from perfpar.errors import UsageError
+from perfpar.history.loading import History
+from perfpar.history.views.wording import count
+
+_HERE = Path(__file__).parent
+_PAGES = {
+    "overview": "Overview",
+    "trends": "Trends",
+    "compare": "Compare",
+    "parity": "Parity",
+    "accuracy": "Speed against accuracy",
+}
+_MOST_WARNINGS = 200
+
+
+def main() -> None:
+    st.set_page_config(layout="wide", page_icon=_HERE / "icon.svg")
+    pages = {
+        name: st.Page(f"app_pages/{name}.py", title=title, default=name == "overview")
+        for name, title in _PAGES.items()
+    }
+    page = st.navigation(list(pages.values()), position="hidden")
+    st.set_page_config(page_title=f"{page.title} · perfpar")
+    st.html(_HERE / "style.css")
+    with st.container(key="unseen"):
+        script = (_HERE / "links.js").read_text(encoding="utf-8")
+        st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+    show(_navigation(page.title))
+    st.session_state["shown"] = {}
+    try:
+        history = data.load()
+        _warnings(history)
+        if history.table.empty:
+            _nothing_yet(history)
+        else:
+            page.run()
+    except UsageError as error:
+        show(notice(str(error), "bad"))
+    data.watch()
+
+
+def _navigation(current: str) -> Html:
+    place = {key: st.query_params.get(key) for key in ("machine", "env", "commit")}
+    links = [
+        link(title, name, "current" if title == current else "", **place)
+        for name, title in _PAGES.items()
+    ]
+    return tag("nav", tag("b", "perfpar"), *links, css="bar")
+
+
+def _warnings(history: History) -> None:
+    if history.warnings:
+        with st.expander(f"{count(len(history.warnings), 'problem')} in the results"):
+            shown = history.warnings[:_MOST_WARNINGS]
+            show(tag("ul", *(tag("li", warning) for warning in shown), css="small"))
+            if len(shown) < len(history.warnings):
+                show(tag("p", "The terminal lists the rest."))
+
+
+def _nothing_yet(history: History) -> None:
+    folders = [tag("code", str(folder)) for folder in history.results_folders]
+    show(tag("h1", "No results yet"), tag("p", chip("watching", "plain"), " ", *folders))
+    show(tag("p", "Results appear here as soon as they are written. In your project, run:"))
+    st.code("perfpar run --last 2 --profile smoke", language=None)
+    show(tag("p", "To set up a project, or to see a measured example:"))
+    st.code("perfpar init\nperfpar demo", language=None)
+
+
+main()

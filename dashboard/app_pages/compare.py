@@ -1,0 +1,154 @@
+"""Two commits, back ends, precisions, devices or machines."""
+
+from dataclasses import replace
+
+import data
+import filters
+import findings
+import streamlit as st
+from markup import muted, notice, show, tag
+
+from perfpar.history import report
+from perfpar.history.compare import compare
+from perfpar.history.comparison import Comparison, Side
+from perfpar.history.comparisons_store import load_comparisons
+from perfpar.history.report_markdown import to_markdown
+from perfpar.history.views import sides, verdict
+from perfpar.history.views.verdict import Finding
+from perfpar.history.views.wording import short
+
+_ACROSS = {
+    "commit": "Commits",
+    "backend": "Back ends",
+    "dtype": "Precisions",
+    "device": "Devices",
+    "machine": "Machines",
+    "paired": "Paired runs",
+}
+_STORED = "stored"
+_MOST_PARITY_CHANGES = 10
+
+
+def main() -> None:
+    history = data.history()
+    stored, problems = data.remembered(lambda: load_comparisons(history.results_folders), "paired")
+    with st.container(horizontal=True):
+        resets = ["base", "head", "commit", "run"]
+        across = filters.one("across", "Compare", _ACROSS, resets=resets, width=140)
+        if across == "commit":
+            comparison = _of_commits(stored)
+        elif across == "paired":
+            comparison = _of_paired_runs(stored)
+        else:
+            comparison = _at_one_commit(across)
+    filters.report_absent()
+    for problem in problems:
+        show(notice(problem, "warn"))
+    if isinstance(comparison, str):
+        show(notice(comparison))
+    else:
+        _show(comparison)
+
+
+def _stored(base: Side, head: Side) -> Comparison:
+    return data.remembered(lambda: compare(data.history().table, base, head), "compare", base, head)
+
+
+def _of_commits(stored: list[Comparison]) -> Comparison | str:
+    scope = filters.scope()
+    if len(scope.commits) < 2:
+        return "Only one commit has been measured here. Run: perfpar run --last 2"
+    default = filters.resolve("commit", scope.commits, next(iter(scope.commits)))
+    base = filters.one("base", "Base", scope.commits, default=scope.before(default) or default)
+    head = filters.one("head", "Head", scope.commits, default=default)
+    if base == head:
+        return "Choose two different commits."
+    if paired := _by_time(sides.paired_runs(stored, base, head, scope.machine)):
+        labels = {when: f"Paired, {when[:16]}" for when in paired} | {_STORED: "Stored results"}
+        if (when := filters.one("run", "Measurements", labels, width=220)) != _STORED:
+            return paired[when]
+    return _stored(*(Side(commit, scope.machine, env=scope.env) for commit in (base, head)))
+
+
+def _by_time(runs: list[Comparison]) -> dict[str, Comparison]:
+    return {(run.measured_at or "").replace("T", " "): run for run in runs}
+
+
+def _of_paired_runs(stored: list[Comparison]) -> Comparison | str:
+    if not (runs := _by_time(stored)):
+        return "No paired run is stored. Run: perfpar compare BASE HEAD --run"
+    labels = {
+        when: f"{when[:16]}: {r.head.label} against {r.base.label}" for when, r in runs.items()
+    }
+    return runs[filters.one("run", "Run", labels)]
+
+
+def _at_one_commit(across: str) -> Comparison | str:
+    table = data.history().table
+    if across == "machine":
+        commits = data.remembered(lambda: sides.shared_commits(table), "shared commits")
+        if not commits:
+            return "No commit has been measured on two machines or environments."
+        options = sides.machine_sides(table, filters.commit(commits, resets=["base", "head"]))
+    else:
+        scope = filters.scope()
+        options = sides.variant_sides(scope, filters.commit(scope.commits), across)
+    if len(options) < 2:
+        return f"This commit has not been measured with two {_ACROSS[across].lower()}."
+    names = list(options)
+    base = filters.one("base", "Base", names)
+    head = filters.one("head", "Head", names, default=next(n for n in names if n != base))
+    return _stored(options[base], options[head]) if base != head else "Choose two different sides."
+
+
+def _side(side: Side, other: Side) -> str:
+    """Named by what sets it apart."""
+    same: dict[str, None] = {
+        k: None for k in ("machine", "env") if getattr(side, k) == getattr(other, k)
+    }
+    label = replace(side, **same).label  # type: ignore[arg-type]
+    return tag("span", tag("code", label), " ", side.subject if side.commit != other.commit else "")
+
+
+def _show(comparison: Comparison) -> None:
+    base, head = comparison.base, comparison.head
+    found = verdict.findings(comparison)
+    sides_named = (_side(head, base), muted(" against "), _side(base, head))
+    show(findings.banner(found, *sides_named), *findings.remarks(comparison))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.download_button(
+            "Download the Markdown report",
+            to_markdown(comparison),
+            file_name=f"perfpar-{short(base.commit)}-{short(head.commit)}.md",
+            mime="text/markdown",
+            on_click="ignore",
+        )
+        show(tag("span", muted(report.method_text(comparison)), css="small"))
+
+    notable = [finding for finding in found if finding.row.parity in report.NOTABLE_PARITY]
+    rest = len(notable) - _MOST_PARITY_CHANGES
+    show(
+        tag("h2", "Parity ", tag("small", muted(report.parity_summary(comparison)))),
+        findings.attention(notable[:_MOST_PARITY_CHANGES], head.commit),
+        tag("p", muted(f"{rest} more in the table below"), css="small") if rest > 0 else "",
+        tag("h2", "Speed ", tag("small", muted(report.speed_summary(comparison)))),
+    )
+    reach = findings.reach(comparison.rows)
+
+    def cells(finding: Finding) -> list[str]:
+        before, after, ratio, interval, *_ = report.speed_cells(finding.row)
+        note = finding.row.note if finding.row.note != finding.verdict else ""
+        return [
+            findings.to_trend(finding, head.commit),
+            before,
+            after,
+            findings.interval(finding, reach),
+            tag("span", ratio, " ", muted(f"({interval})" if interval else note)),
+            findings.verdict_chip(finding),
+        ]
+
+    header = ["Benchmark", "Base", "Head", findings.axis(reach), "Ratio (interval)", "Verdict"]
+    findings.searchable(found, header, cells, "results")
+
+
+main()

@@ -1,0 +1,69 @@
+"""What the Plotly charts share. The colours read on light and dark backgrounds alike."""
+
+import html
+from collections.abc import Callable
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from perfpar.history.report import printable
+from perfpar.history.views.wording import KNOWN_FAILURE, NOT_CHECKED
+
+RED, GREEN, AMBER, GREY = "#e5484d", "#2f9e63", "#d98a0b", "#8b93a1"
+LINE_COLOURS = ("#3d7be8", "#a46be0", "#12a5b0", "#d9739f", "#b08a4a", "#7f8fa6")
+HIGHLIGHT = "rgba(110, 150, 230, 0.22)"
+STATE_MARKERS = {
+    "PASS": {"symbol": "circle", "color": GREEN},
+    "FAIL": {"symbol": "x", "color": RED},
+    "ERROR": {"symbol": "triangle-up", "color": RED},
+    KNOWN_FAILURE: {"symbol": "diamond", "color": AMBER},
+    "SKIP": {"symbol": "circle-open", "color": GREY},
+    NOT_CHECKED: {"symbol": "line-ew-open", "color": GREY},
+}
+_LONGEST_LINE = 90
+
+
+def plain(*lines: str, longest: int = _LONGEST_LINE) -> str:
+    """Lines that Plotly shows as they are; it would follow links and styles in them."""
+    cut = (line if len(line) <= longest else line[: longest - 1] + "…" for line in lines if line)
+    return "<br>".join(html.escape(printable(line), quote=False) for line in cut)
+
+
+def value_axis(unit: str, low: float, high: float, logarithmic: bool) -> dict[str, Any]:
+    """Ticks in units that suit the values, such as 1.5ms."""
+    suffix = {"seconds": "s", "bytes": "B"}.get(unit)
+    axis: dict[str, Any] = {"tickformat": ".4~s" if suffix or low >= 1 else ".3~g"}
+    axis |= {"ticksuffix": suffix} if suffix else {"title": plain(unit) if unit != "unit" else ""}
+    if logarithmic and low > 0:
+        axis |= {
+            "type": "log",
+            "dtick": 1 if high > 300 * low else "D2" if high > 5 * low else None,
+        }
+    return axis
+
+
+def draw(
+    traces: list[dict[str, Any]],
+    layout: dict[str, Any],
+    key: str,
+    on_click: Callable[[list[Any]], None] | None = None,
+) -> None:
+    """`on_click` gets the `customdata` of the clicked point."""
+
+    def clicked() -> None:
+        points = st.session_state[key]["selection"]["points"]
+        if on_click and points and "customdata" in points[0]:
+            on_click(points[0]["customdata"])
+
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 12}}
+    shared = {"margin": {"l": 0, "r": 8, "t": 8, "b": 0}, "hovermode": "closest", "legend": legend}
+    each = {"type": "scatter", "hoverinfo": "text", "unselected": {"marker": {"opacity": 1}}}
+    st.plotly_chart(
+        go.Figure([each | trace for trace in traces], shared | {"dragmode": "zoom"} | layout),
+        key=key,
+        height=layout["height"],
+        on_select=clicked if on_click else "ignore",
+        selection_mode="points",
+        config={"displayModeBar": False},
+    )

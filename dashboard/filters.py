@@ -1,0 +1,118 @@
+"""Widgets whose values live in the URL.
+
+Streamlit's own binding leaves defaults out of the URL, so a shared link would drift as results
+arrive. Here a change writes all that the page shows.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import data
+import streamlit as st
+from markup import notice, show
+
+from perfpar.history.views.scope import Scope, environments, select
+
+NEWEST = "newest"  # as a commit: whichever is the newest when the page is drawn
+
+_SHORTEST_HASH = 4
+_NAMED_WHEN_ABSENT = {"machine", "commit", "base", "head", "benchmark", "variant"}
+
+
+def pin(changed: Mapping[str, Any], dropped: Iterable[str] = ()) -> None:
+    """Write the view to the URL, with these filters changed and those back at their defaults."""
+    view = {**st.session_state["shown"], **changed}
+    st.query_params.from_dict({k: v for k, v in view.items() if v and k not in dropped})
+
+
+def _changed(key: str, dropped: Iterable[str]) -> None:
+    pin({key: st.session_state[f"filter {key}"]}, dropped)
+
+
+def _widget(key: str, value: Any, dropped: Iterable[str] = ()) -> dict[str, Any]:
+    st.session_state[f"filter {key}"] = st.session_state["shown"][key] = value
+    return {"key": f"filter {key}", "on_change": _changed, "args": (key, dropped)}
+
+
+def resolve(key: str, options: Iterable[str], default: str) -> str:
+    """The option that the URL asks for. A commit may be shortened."""
+    asked, known = st.query_params.get(key), list(options)
+    if asked == NEWEST:
+        return default
+    if asked is None or asked in known:
+        return default if asked is None else asked
+    longer = [option for option in known if option.startswith(asked)]
+    if len(longer) == 1 and len(asked) >= _SHORTEST_HASH and longer[0].isalnum():
+        return longer[0]
+    if key in _NAMED_WHEN_ABSENT:
+        st.session_state.setdefault("absent", []).append(asked)
+    return default
+
+
+def report_absent() -> None:
+    """Never show one thing in place of another without saying so."""
+    for asked in st.session_state.pop("absent", []):
+        show(notice(f"There are no results for {asked} here, so the default is shown.", "warn"))
+
+
+def one(
+    key: str,
+    label: str,
+    options: Mapping[str, str] | list[str],
+    *,
+    default: str | None = None,
+    resets: Iterable[str] = (),
+    width: int | None = None,
+) -> str:
+    """`options` maps values to labels. Changing it puts the filters in `resets` back."""
+    labels = options if isinstance(options, Mapping) else {option: option for option in options}
+    value = resolve(key, labels, default or next(iter(labels)))
+    arguments = _widget(key, value, resets)
+    st.selectbox(
+        label, list(labels), format_func=labels.__getitem__, width=width or "stretch", **arguments
+    )
+    return value
+
+
+def several(key: str, label: str, options: list[str], default: list[str]) -> list[str]:
+    asked = st.query_params.get_all(key)
+    values = [option for option in asked if option in options] if asked else default
+    widget = _widget(key, values)
+    # An empty list would vanish from the URL, and the default would come back.
+    st.session_state["shown"][key] = values or ["none"]
+    widget["on_change"] = lambda *_: pin({key: st.session_state[widget["key"]] or ["none"]})
+    st.multiselect(label, options, placeholder="Nothing", **widget)
+    return values
+
+
+def text(key: str, label: str, placeholder: str, width: int) -> str:
+    value = st.query_params.get(key, "")
+    st.text_input(label, placeholder=placeholder, width=width, **_widget(key, value))
+    return value
+
+
+def scope() -> Scope:
+    """The machine and the environment. There is a widget only where there is a choice."""
+    table = data.history().table
+    places = data.remembered(lambda: environments(table), "environments")
+    machine = _if_several("machine", "Machine", list(places), ["env"])
+    env = _if_several("env", "Environment", places[machine], [])
+    return data.remembered(lambda: select(table, machine, env), "scope", machine, env)
+
+
+def _if_several(key: str, label: str, options: list[str], resets: list[str]) -> str:
+    if len(options) > 1:
+        return one(key, label, options, resets=resets, width=175)
+    st.session_state["shown"][key] = value = resolve(key, options, options[0])
+    return value
+
+
+def place(scope: Scope) -> dict[str, str]:
+    """The filters that keep a link on this machine and environment."""
+    return {"machine": scope.machine, "env": scope.env}
+
+
+def commit(
+    labels: Mapping[str, str], default: str | None = None, resets: Iterable[str] = ()
+) -> str:
+    return one("commit", "Commit", labels, default=default, resets=resets)

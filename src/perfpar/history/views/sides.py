@@ -1,0 +1,39 @@
+"""What can be compared with what."""
+
+import pandas as pd
+
+from perfpar.history.comparison import Comparison, Side
+from perfpar.history.views.scope import Scope, commit_labels
+
+
+def shared_commits(table: pd.DataFrame) -> dict[str, str]:
+    """The commits measured on more than one machine or environment, newest first."""
+    runs = table.drop_duplicates("file").drop_duplicates(["commit", "machine", "env"])
+    return commit_labels(runs[runs.duplicated("commit", keep=False)])
+
+
+def machine_sides(table: pd.DataFrame, commit: str) -> dict[str, Side]:
+    places = table.loc[table["commit"] == commit, ["machine", "env"]].drop_duplicates()
+    pairs = sorted(places.itertuples(index=False))
+    return {f"{machine} · {env}": Side(commit, machine, env=env) for machine, env in pairs}
+
+
+def variant_sides(scope: Scope, commit: str, across: str) -> dict[str, Side]:
+    """By back end, device or dtype; those with the most results first."""
+    rows = scope.at(commit)
+    measured = (rows["outcome"] == "ok").groupby(rows[across], observed=True).sum()
+    return {
+        name: Side(commit, scope.machine, env=scope.env, **{across: name})
+        for name in measured.sort_values(ascending=False, kind="stable").index
+    }
+
+
+def paired_runs(stored: list[Comparison], base: str, head: str, machine: str) -> list[Comparison]:
+    """The stored paired runs of these two commits on this machine, newest first."""
+    return [
+        run
+        for run in stored
+        if (run.base.commit, run.head.commit) == (base, head)
+        and not run.head.uncommitted
+        and all(row.machine in ("", machine) for row in run.rows)
+    ]
