@@ -56,7 +56,7 @@ def _refuse_oversized(size: int) -> None:
     limit = min(MOST_BYTES, psutil.virtual_memory().available // 3)
     if size > limit:
         raise ValueError(
-            f"it is too large: {size / 2**30:,.1f} GiB, and the limit here is {limit / 2**30:.1f}"
+            f"it is too large: {size / 2**30:,.1f} GiB; the limit here is {limit / 2**30:.1f} GiB"
         )
 
 
