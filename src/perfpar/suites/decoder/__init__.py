@@ -9,6 +9,8 @@ from perfpar.suites.decoder.precisions import SCHEMES
 
 __all__ = ["cases", "check_cases", "checked_dtype"]
 
+_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
 
 def cases() -> list[Case]:
     """What asv tracks."""
@@ -16,9 +18,10 @@ def cases() -> list[Case]:
 
 
 def checked_dtype(dtype: str | None) -> str:
-    if dtype and dtype not in SCHEMES:
+    dtype = _SPELLINGS.get(dtype or "fp32", dtype or "")
+    if dtype not in SCHEMES:
         raise UsageError(f"a decoder's --dtype is one of {', '.join(SCHEMES)}, not {dtype!r}")
-    return dtype or "float32"
+    return dtype
 
 
 def check_cases(request: Request) -> list[Case]:

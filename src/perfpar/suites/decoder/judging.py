@@ -154,17 +154,13 @@ class Judge:
         feed, dtype = self.feeds[number], self.context.dtype
         outputs = self.reference.outputs([EXACT, dtype], "layers")
         want, baseline = (x[feed.rows(self.model)] for x in outputs)
-        if states.shape != want.shape:
+        if not states.shape == want.shape == baseline.shape:
             shapes = f"{list(states.shape[1:])}, the reference's {list(want.shape[1:])}"
             return f"the layers cannot be matched: their states are {shapes}", {}
         table, first = layers.compare_layers(states, want, baseline, SCHEMES[dtype].activations)
         again = self._compare(feed, logits)
         evidence = {"by_layer": [*table, {"layer": layers.HEAD, "error_ratio": again.error_ratio}]}
         if again.passed:
-            causes = "fusion, a race or state from earlier calls"
-            return (
-                f"the fault went away in a second run with the layers exposed: suspect {causes}",
-                (evidence),
-            )
+            return f"the fault went away {layers.WHEN_EXPOSED}", evidence
         first = first or layers.HEAD
         return f"the first to diverge is {first}", {**evidence, "first_layer": first}

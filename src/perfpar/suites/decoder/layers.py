@@ -12,6 +12,7 @@ from perfpar.suites.decoder.models import Ids, Model
 from perfpar.suites.decoder.recorder import record_layers
 
 HEAD = "the final norm and head"
+WHEN_EXPOSED = "in a second run with the layers exposed: suspect fusion, a race or stale state"
 
 
 def layer_name(state: int) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +51,11 @@ class Model:
         """Download the model if need be, and Skip if it cannot be had."""
         if name in small.NAMES and not Path(name).exists():
             name = str(small.small_model(name))
-        return cls(name, model_file(name, "config.json"), _weight_files(name))
+        model = cls(name, model_file(name, "config.json"), _weight_files(name))
+        # Reading these now keeps a broken file from being blamed on the code under test.
+        if not (model.parameters and len(model.texts[0])):
+            raise Skip(f"{name} has no weights")
+        return model
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -67,10 +70,13 @@ class Model:
         return self._setting("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 
     @property
+    def positions(self) -> int | None:
+        return self._setting("max_position_embeddings", "n_positions", "max_seq_len")
+
+    @property
     def context(self) -> int:
         """512, or as many positions as the model has."""
-        limit = self._setting("max_position_embeddings", "n_positions", "max_seq_len")
-        return min(CONTEXT, limit or CONTEXT)
+        return min(CONTEXT, self.positions or CONTEXT)
 
     @cached_property
     def digest(self) -> str:
@@ -100,12 +106,17 @@ class Model:
         """None for a model with no tokenizer.json."""
         from tokenizers import Tokenizer
 
-        with suppress(Skip):
-            tokenizer = Tokenizer.from_file(str(model_file(self.name, "tokenizer.json")))
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
-            return tokenizer
-        return None
+        try:
+            path = model_file(self.name, "tokenizer.json")
+        except Skip:
+            return None
+        try:
+            tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
+        except Exception as error:  # the library raises nothing narrower
+            raise Skip(f"{path} cannot be read: {error}") from error
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
 
     def encode(self, text: str) -> Ids:
         """Without a tokenizer, the text's bytes serve as ids."""

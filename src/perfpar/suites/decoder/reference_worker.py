@@ -63,11 +63,18 @@ def _rounded_to_int8(module: Any, args: tuple[Tensor]) -> Tensor:
     return ((blocks / steps).round() * steps).flatten(-2)[..., :width]
 
 
-def _rounded_to_float16_digits(module: Any, args: Any, output: Any) -> Any:
-    if not (isinstance(output, Tensor) and output.is_floating_point()):
-        return output
-    fraction, exponent = output.frexp()
+def _in_float16_digits(value: Any) -> Any:
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        return value
+    fraction, exponent = value.frexp()
     return fraction.half().float().ldexp(exponent)
+
+
+def _round_between_modules(network: Any) -> None:
+    for module in network.modules():
+        module.register_forward_pre_hook(lambda _, args: tuple(map(_in_float16_digits, args)))
+        if hasattr(module, "weight"):
+            module.register_forward_hook(lambda _, args, output: _in_float16_digits(output))
 
 
 def _replace_weight(network: Any, name: str, values: Tensor) -> Any:
@@ -137,8 +144,7 @@ def compute(job: dict[str, Any], precision: str) -> dict[str, Tensor]:
     if precision == "float16" and not all(x.isfinite().all() for x in outputs.values()):
         # Plain float16 overflows on this model. Take its digits without its range.
         network = _load(job, SCHEMES["float32"])
-        for module in network.modules():
-            module.register_forward_hook(_rounded_to_float16_digits)
+        _round_between_modules(network)
         outputs = _run(network, job)
     return outputs
 

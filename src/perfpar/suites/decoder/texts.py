@@ -46,7 +46,7 @@ that it is easier than making the journey back.
 """
 
 OTHER = """\
-To make a plain loaf, stir 500 g of flour, 10 g of salt and a teaspoon of dried yeast into 350 ml \
+For a plain loaf, stir 500 g of flour, 10 g of salt and a teaspoon of dried yeast into 350 ml \
 of lukewarm water. Cover the bowl and leave it overnight somewhere cool. In the morning, fold the \
 dough over itself a few times, let it rise again, and bake it at 230 degrees until the base sounds \
 hollow when tapped. Wait an hour before cutting it, if you can.

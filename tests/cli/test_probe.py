@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+from typer.testing import CliRunner
+
+from perfpar.cli.main import build_app
+from perfpar.errors import Skip, UsageError
+from tests.suites.decoder import faults
+from tests.suites.decoder.checking import altered_small_model
+from tests.suites.decoder.decoders import Float64Decoder
+
+
+def probe(*arguments):
+    return CliRunner().invoke(build_app(("probe",)), ["probe", *map(str, arguments)])
+
+
+def test_each_token_is_shown_with_its_raw_piece_and_its_logits(tmp_path):
+    model = altered_small_model(tmp_path)
+    tokenizer = Tokenizer(models.WordLevel({"Hello": 5, "Ġworld": 9, "\x1b[2J": 0}, "\x1b[2J"))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(model / "tokenizer.json"))
+    want = Float64Decoder(str(model)).forward(np.array([5, 9]), 0)
+
+    shown = probe(model, "--prompt", "Hello world?")
+    assert shown.exit_code == 0
+    assert 'position 1: id 9, piece "Ġworld"\n  272 logits, 0 NaN, 0 inf, min ' in shown.stdout
+    assert "\x1b" not in shown.stdout
+    rows = json.loads(probe(model, "--prompt", "Hello world", "--json").stdout)["positions"]
+    np.testing.assert_allclose([row["first"] for row in rows], want[:, :20], atol=1e-4)
+    np.testing.assert_allclose([row["min"] for row in rows], want.min(axis=1), atol=1e-4)
+    np.testing.assert_allclose([row["max"] for row in rows], want.max(axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    [
+        ("torch", "float32"),
+        ("torch", "int4"),
+        ("onnxruntime", "fp16"),
+        ("onnxruntime", "int4"),
+        ("transformers", "bfloat16"),
+    ],
+)
+def test_a_nan_is_traced_to_its_layer(tmp_path, backend, dtype):
+    model = altered_small_model(
+        tmp_path, lambda w: w["model.layers.7.mlp.up_proj.weight"].put(0, np.nan)
+    )
+    result = probe(model, "--backend", backend, "--dtype", dtype)
+    assert result.exit_code == 1
+    assert "272 NaN" in result.stdout
+    assert "The first to produce it is layer 7." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("weight", "row", "position", "layer"),
+    [
+        ("model.embed_tokens.weight", ord("l"), 2, "the embedding"),
+        ("lm_head.weight", 3, 0, "the final norm and head"),
+    ],
+)
+def test_an_infinity_outside_the_layers(tmp_path, weight, row, position, layer):
+    result = probe(altered_small_model(tmp_path, lambda w: w[weight][row].put(0, np.inf)), "--json")
+    report = json.loads(result.stdout, parse_constant=pytest.fail)
+    assert result.exit_code == 1
+    assert report["first_bad_layer"] == layer
+    assert [bool(p["nan"] or p["inf"]) for p in report["positions"]].index(True) == position
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_overflow_in_a_users_decoder():
+    result = probe("small-growing", "--impl", f"{faults.__file__}:Float16Stream")
+    assert result.exit_code == 1
+    assert "is layer 4." in result.stdout
+    assert probe("small-growing", "--dtype", "float16").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--prompt", ""], "no tokens"),
+        (["--prompt", "x" * 3000], "the model takes 2,048"),
+        (["--prompt", "\udcff"], "UTF-8"),
+        (["--dtype", "int3"], "--dtype"),
+        (["--dtype", "int4", "--backend", "transformers"], "does not run in int4"),
+        (["--impl", "missing.py:load"], "cannot find missing.py"),
+    ],
+)
+def test_bad_usage_is_refused(arguments, complaint):
+    error = probe("small", *arguments).exception
+    assert isinstance(error, UsageError | Skip)
+    assert complaint in str(error)

@@ -1,0 +1,101 @@
+import json
+from functools import partial
+
+import numpy as np
+import onnx
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from perfpar.engine import llama_int4, llama_onnx, llama_torch
+from perfpar.engine.llama_checkpoint import Checkpoint
+from perfpar.engine.llama_graph import LlamaWriter
+from perfpar.suites.decoder.small import small_model
+from tests.suites.decoder.checking import altered_small_model
+from tests.suites.decoder.decoders import Float64Decoder
+
+IDS = np.random.default_rng(0).integers(0, 272, 530)
+every_loader = pytest.mark.parametrize(
+    "load",
+    [llama_torch.load, llama_onnx.load, partial(llama_onnx.load, fused_attention=False)],
+    ids=["torch", "onnx", "onnx with standard attention"],
+)
+
+
+def assert_alike(got, want):
+    np.testing.assert_allclose(np.asarray(got), want, atol=2e-4)
+
+
+@every_loader
+def test_the_cache_grows_and_rewinds_and_earlier_logits_stay(load):
+    model = str(small_model())
+    want, decoder = Float64Decoder(model).forward(IDS, 0), load(model)
+    spans = [(0, 510), (510, 511), (511, 512), (512, 513), (513, 530), (100, 101), (101, 110)]
+    outputs = [decoder.forward(IDS[start:end].tolist(), start) for start, end in spans]
+    for (start, end), logits in zip(spans, outputs, strict=True):
+        assert_alike(logits, want[start:end])
+
+
+@every_loader
+def test_bad_arguments_are_refused_and_leave_the_cache(load):
+    decoder = load(str(small_model()))
+    want = np.asarray(decoder.forward([1, 2, 3], 0))
+    for ids, position in (([], 0), ([272], 0), ([-1], 0), ([[1]], 0), ([0.5], 0), ([1], 4)):
+        with pytest.raises(ValueError, match=r"ids must|does not follow"):
+            decoder.forward(ids, position)
+    assert_alike(decoder.forward([3], 2), want[2:])
+
+
+@every_loader
+def test_shards_a_tied_head_and_small_heads(load, tmp_path):
+    model = altered_small_model(
+        tmp_path,
+        lambda weights: weights.pop("lm_head.weight"),
+        tie_word_embeddings=True,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+    )
+    want = Float64Decoder(str(model)).forward(IDS[:9], 0)
+    weights = load_file(model / "model.safetensors")
+    (model / "model.safetensors").unlink()
+    places = {name: f"part{number % 2}.safetensors" for number, name in enumerate(weights)}
+    for shard in set(places.values()):
+        save_file({n: w for n, w in weights.items() if places[n] == shard}, model / shard)
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert_alike(load(str(model)).forward(IDS[:9], 0), want)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"model_type": "gpt2"},
+        {"hidden_act": "gelu"},
+        {"attention_bias": True},
+        {"rope_scaling": {"rope_type": "yarn"}},
+    ],
+)
+def test_what_is_not_implemented_is_refused(setting, tmp_path):
+    with pytest.raises(NotImplementedError):
+        Checkpoint(str(altered_small_model(tmp_path, **setting)))
+
+
+def test_every_product_of_the_4_bit_graph_is_by_packed_weights(tmp_path):
+    checkpoint = Checkpoint(str(small_model()))
+    writer = LlamaWriter(checkpoint, llama_int4.PackedWeights(checkpoint), "int4", fused=True)
+    graph = onnx.load(writer.write(tmp_path, expose_states=False)).graph
+    sizes = {tensor.name: len(tensor.raw_data) for tensor in graph.initializer}
+    products = [node for node in graph.node if "MatMul" in node.op_type]
+    assert {node.op_type for node in products} == {"MatMulNBits"}
+    weights = sum(checkpoint[name].size for name in checkpoint.matrix_names())
+    assert sum(sizes[node.input[1]] for node in products) == weights // 2
+
+
+def test_cached_4_bit_weights_are_keyed_by_the_model_and_the_code(tmp_path, monkeypatch):
+    def key(*alteration):
+        return llama_int4._cache_key(Checkpoint(str(altered_small_model(tmp_path, *alteration))))
+
+    keys = {key(), key(lambda weights: weights["lm_head.weight"].fill(1))}
+    assert key() in keys
+    for source in llama_int4._SOURCES:
+        (tmp_path / source).write_text("# another commit")
+    monkeypatch.setattr(llama_int4, "__file__", str(tmp_path / "llama_int4.py"))
+    assert len({*keys, key()}) == 3

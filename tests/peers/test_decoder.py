@@ -1,0 +1,28 @@
+import torch
+import transformers
+
+from perfpar.engine import llama_torch
+from perfpar.parity import Status
+from perfpar.peers import decoder as peer
+from tests.suites.decoder.checking import check
+
+
+def test_another_architecture_runs_through_the_adapter_and_is_traced(tmp_path):
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(
+        vocab_size=100, n_positions=96, n_embd=32, n_layer=9, n_head=2, initializer_range=0.2
+    )
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+
+    def with_the_other_gelu_in_layer_7(model):
+        adapter = peer.load(model)
+        adapter.network.transformer.h[7].mlp.act = torch.nn.GELU()
+        return adapter
+
+    assert check(peer.load, "chunks", tmp_path).passed
+    assert check(peer.load, "restart", tmp_path).passed
+    wrong = check(with_the_other_gelu_in_layer_7, "whole", tmp_path)
+    assert wrong.evidence["first_layer"] == "layer 7"
+    refused = check(llama_torch.load, "whole", tmp_path)
+    assert refused.status is Status.SKIP
+    assert "gpt2" in refused.message

@@ -1,0 +1,24 @@
+import json
+
+from safetensors.numpy import load_file, save_file
+
+from perfpar.case import Request
+from perfpar.measure.trial import judge_all
+from perfpar.suites.decoder import check_cases
+from perfpar.suites.decoder.small import small_model
+
+
+def check(load, case, model="small", dtype="float32"):
+    """The verdict of one case of `perfpar check decoder`."""
+    chosen = [c for c in check_cases(Request("decoder", str(model), dtype)) if c.name == case]
+    return judge_all(chosen, load)[f"{case}/{dtype}"]
+
+
+def altered_small_model(folder, alter=lambda weights: None, **settings):
+    config = json.loads((small_model() / "config.json").read_bytes())
+    weights = load_file(small_model() / "model.safetensors")
+    alter(weights)
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config | settings))
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder

@@ -1,0 +1,62 @@
+import pytest
+
+from perfpar.bundled.decoder import TRACKED
+from perfpar.case import Context
+from perfpar.engine import llama_onnx
+from perfpar.measure.trial import judge, judge_all, measure
+from perfpar.measure.variant import variants
+from perfpar.parity import Status
+from perfpar.suites.decoder import cases
+from tests.suites.decoder import decoders, faults
+
+VARIANTS = {str(variant.name): variant for variant in variants("decoder", cases(), TRACKED)}
+
+
+def named(name):
+    return next(case for case in cases() if case.name == name)
+
+
+@pytest.mark.parametrize("name", [n for n in VARIANTS if ".small_" in n and n.endswith("/cpu")])
+def test_the_bundled_decoders_pass_in_every_precision(name):
+    verdict = judge(VARIANTS[name]).verdict
+    assert verdict.passed, verdict.message
+
+
+def test_no_variant_is_bound_twice():
+    assert len(VARIANTS) == len(variants("decoder", cases(), TRACKED))
+
+
+def test_a_4_bit_measurement_has_a_rate_and_the_loss():
+    measured = measure(VARIANTS["decoder.small_context/onnxruntime/int4/cpu"])
+    assert measured.record.verdict.passed
+    assert measured.record.rate_unit == "tokens/s"
+    assert set(measured.figures) == {"quantisation_kl", "quantisation_top1_changed"}
+
+
+def test_timed_steps_follow_each_other_and_restart_outside_the_timer():
+    calls = []
+
+    class Listener:
+        def forward(self, ids, position):
+            calls.append((position, len(ids), timing))
+
+    trial = named("small_context").prepare(Context(lambda model: Listener()))
+    for _ in range(257):
+        timing = False
+        trial.before()
+        timing = True
+        trial.call()
+    lap = [(0, 256, False), *((position, 1, True) for position in range(256, 512))]
+    assert calls == lap + lap[:2]
+
+
+def test_on_real_weights_another_order_of_sums_passes_and_a_wrong_epsilon_fails():
+    def verdict_of(load):
+        return judge_all([named("smollm2_prefill")], load, "float32")["smollm2_prefill/float32"]
+
+    bundled = verdict_of(llama_onnx.load)
+    if bundled.status is Status.SKIP:
+        pytest.skip(bundled.message)
+    assert bundled.passed
+    assert verdict_of(decoders.NumpyDecoder).passed
+    assert verdict_of(faults.WrongEpsilon).error_ratio > 3
