@@ -1,5 +1,15 @@
 import perfpar
-from perfpar.bundled.softmax import KERNELS
-from perfpar.suites.softmax import cases
+from perfpar.bundled import softmax as bundled
+from perfpar.bundled.sampling_profiles import in_full_only_but
+from perfpar.suites.softmax import cases, copy_case
 
-perfpar.bind(globals(), cases(), KERNELS)
+BACKENDS = [
+    bundled.NUMBA,
+    *in_full_only_but("main|unfinished|large_logits", bundled.NUMPY),
+    *in_full_only_but("main|unfinished", bundled.TORCH),
+    *in_full_only_but("main|unfinished", bundled.ONNX_RUNTIME),
+    *in_full_only_but("main|unfinished", bundled.TRITON),
+    bundled.TORCH_COMPILE,
+]
+perfpar.bind(globals(), cases(), BACKENDS)
+perfpar.bind(globals(), [copy_case()], [bundled.PLAIN_COPY])

@@ -3,14 +3,24 @@
 from perfpar.case import Implementation, Request
 
 _BOTH = ("cpu", "cuda")
-KERNELS = [
-    Implementation("numpy", "perfpar.engine.sampler_numpy:sample"),
-    Implementation("torch", "perfpar.engine.sampler_torch:sample", None, _BOTH, ["torch"]),
-]
+NUMPY = Implementation("numpy", "perfpar.engine.sampler_numpy:sample")
+TORCH = Implementation(
+    "torch", "perfpar.engine.sampler_torch:sample", devices=_BOTH, requires=["torch"]
+)
+NUMBA = Implementation("numba", "perfpar.engine.sampling:sample", requires=["numba"])
+TRITON = Implementation(
+    "triton", "perfpar.engine.sampler_triton:sample", devices=["cuda"], requires=["torch", "triton"]
+)
+KERNELS = [NUMPY, TORCH, NUMBA, TRITON]
+
 STREAMS = [
     Implementation("numpy", "perfpar.engine.philox_numpy:random_words"),
-    Implementation("torch", "perfpar.engine.philox_torch:random_words", None, _BOTH, ["torch"]),
+    Implementation(
+        "torch", "perfpar.engine.philox_torch:random_words", devices=_BOTH, requires=["torch"]
+    ),
+    Implementation("numba", "perfpar.engine.philox_numba:random_words", requires=["numba"]),
 ]
+
 _PEERS_NEED = ["torch", "transformers.generation.logits_process"]
 TRANSFORMERS = Implementation(
     "transformers", "perfpar.peers.sampler:with_processors", requires=_PEERS_NEED

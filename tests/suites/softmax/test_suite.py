@@ -22,7 +22,9 @@ def failures(verdicts):
     return {key: verdict.message for key, verdict in verdicts.items() if not verdict.passed}
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    "kernel", [k for k in KERNELS if "cpu" in k.devices], ids=lambda kernel: kernel.name
+)
 def test_bundled_kernels_pass(kernel):
     assert failures(judge_all(cases(), kernel)) == {}
 

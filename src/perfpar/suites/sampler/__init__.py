@@ -52,8 +52,7 @@ def _workload(name: str, batch: int, vocab: int, **settings: Any) -> Case:
         return _trial(context, timed, verdicts)
 
     workload = f"{batch} × {vocab:,}, {settings}"
-    profile = "smoke" if name == "top_p" else "default"
-    return Case(name, prepare, workload, ["float32"], profile, rate_unit="tokens/s")
+    return Case(name, prepare, workload, ["float32"], rate_unit="tokens/s")
 
 
 def _probe(

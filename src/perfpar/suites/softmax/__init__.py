@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from perfpar.case import Case, Context, Profile, Request, Trial
 from perfpar.errors import UsageError
-from perfpar.parity import Verdict, worst
+from perfpar.parity import Verdict, judge_ids, worst
 from perfpar.suites.softmax import inputs as hard
 from perfpar.suites.softmax.inputs import Recipe
 from perfpar.suites.softmax.judge import arguments_for, as_call, judge_recipe
@@ -20,7 +20,7 @@ _HARD = Recipe(batch=8, beams=2, vocab=5003, padding=117, finished=0.2, shuffled
 _BARE = replace(_HARD, bias=False, temperature=False)
 
 # A case times its first recipe and judges all of them.
-_RECIPES: Mapping[str, Sequence[Recipe]] = {
+RECIPES: Mapping[str, Sequence[Recipe]] = {
     "main": [Recipe()],
     "unfinished": [Recipe(finished=0)],
     "logits_bias": [replace(_LOGITS, bias=True)],
@@ -86,7 +86,22 @@ def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) ->
 
 def cases(epsilon: Mapping[str, float] | None = None) -> list[Case]:
     """`epsilon` gives, by precision, the guard constant of a kernel that has one."""
-    return [_case(name, recipes, epsilon or {}) for name, recipes in _RECIPES.items()]
+    return [_case(name, recipes, epsilon or {}) for name, recipes in RECIPES.items()]
+
+
+def copy_case() -> Case:
+    """No softmax, but the least that one can cost: `copy(logits)` on the main case's bytes."""
+
+    def prepare(context: Context) -> Trial:
+        logits = Recipe().make(context.dtype).logits
+        given = context.place(logits.copy())
+
+        def call() -> object:
+            return context.target(given)
+
+        return Trial(call, lambda: judge_ids(context.fetch(call()), logits), work=logits.nbytes)
+
+    return Case("copy", prepare, "a new array with the main case's logits", DTYPES, rate_unit="B/s")
 
 
 def _epsilon(text: str) -> Mapping[str, float]:
