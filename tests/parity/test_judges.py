@@ -177,3 +177,10 @@ def test_outputs_may_offer_only_dlpack():
         __dlpack__, __dlpack_device__ = values.__dlpack__, values.__dlpack_device__
 
     assert as_array(Foreign()).tolist() == [0, 1, 2]
+
+
+def test_a_mismatch_far_down_a_long_row_is_located():
+    want = normal(2, 150_000)
+    got = want.astype(np.float32)
+    got[1, [140_000, 149_000]] += 1
+    assert judge_tensor(got, want).mismatch.index == (1, 140_000)

@@ -6,7 +6,8 @@ import sys
 import traceback
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Annotated
+from io import TextIOWrapper
+from typing import Annotated, cast
 
 import typer
 
@@ -63,6 +64,7 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         build_app(tuple(name for name in sys.argv[1:2] if name in COMMANDS) or COMMANDS)()
         return

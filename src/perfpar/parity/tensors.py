@@ -1,5 +1,6 @@
 """Judging arrays of real numbers."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,15 @@ import numpy as np
 
 from perfpar.parity.arrays import Array, Precision, as_array, is_floating
 from perfpar.parity.exact import judge_ids, mismatch_at, wrong_structure
-from perfpar.parity.tolerance import Errors, as_rows, check_baseline, conclude, distance, row_blocks
+from perfpar.parity.tolerance import (
+    Errors,
+    as_rows,
+    check_baseline,
+    column_blocks,
+    conclude,
+    distance,
+    row_blocks,
+)
 from perfpar.parity.verdict import Verdict
 
 _SAMPLED_COLUMNS = 257
@@ -57,23 +66,22 @@ def compare_finite(
     sides = [as_rows(got)] if baseline is None else [as_rows(got), as_rows(baseline)]
     row_worst = np.zeros((len(sides), len(wanted)))
     squares = np.zeros(len(sides))
-    largest_gap = 0.0
+    largest_gaps = [0.0] * len(sides)
 
-    def scale(rows: slice) -> Array:
-        size = np.abs(wanted[rows].astype(np.float64))
+    def relative_error(values: Array, rows: slice, columns: slice) -> tuple[Array, float]:
+        exact = wanted[rows, columns].astype(np.float64)
+        gap = distance(values[rows, columns], exact)
+        size = np.abs(exact)
         size[~np.isfinite(size)] = 0.0
-        return np.asarray(size + least_scale[rows, None])
+        return gap / (size + least_scale[rows, None]), float(gap.max())
 
     with np.errstate(over="ignore"):
-        for rows in row_blocks(wanted):
-            exact, size = wanted[rows].astype(np.float64), scale(rows)
+        for rows, columns in itertools.product(row_blocks(wanted), column_blocks(wanted)):
             for side, values in enumerate(sides):
-                gap = distance(values[rows], exact)
-                if side == 0:
-                    largest_gap = max(largest_gap, float(gap.max()))
-                gap /= size
-                row_worst[side, rows] = gap.max(axis=1)
-                squares[side] += np.square(gap).sum()
+                relative, gap = relative_error(values, rows, columns)
+                largest_gaps[side] = max(largest_gaps[side], gap)
+                row_worst[side, rows] = np.maximum(row_worst[side, rows], relative.max(axis=1))
+                squares[side] += np.square(relative).sum()
 
         compared = max(1, np.count_nonzero(np.isfinite(want)))
         errors, *of_baseline = (
@@ -86,10 +94,12 @@ def compare_finite(
 
         limit = min(allowed.worst, errors.worst)
         row = int((row_worst[0] >= limit).argmax())
-        one = slice(row, row + 1)
-        relative = distance(sides[0][one], wanted[one].astype(np.float64)) / scale(one)
-        first = mismatch_at(row * wanted.shape[1] + int((relative >= limit).argmax()), got, want)
-        metrics = {"max_abs_error": largest_gap, "max_rel_error": errors.worst}
+        for columns in column_blocks(wanted):
+            past = relative_error(sides[0], slice(row, row + 1), columns)[0] >= limit
+            if past.any():
+                break
+        first = mismatch_at(row * wanted.shape[1] + columns.start + int(past.argmax()), got, want)
+        metrics = {"max_abs_error": largest_gaps[0], "max_rel_error": errors.worst}
         verdict = conclude(errors, allowed, first, metrics, "overall relative error")
         return Comparison(verdict, row_worst[0] / allowed.worst)
 

@@ -48,6 +48,11 @@ def row_blocks(rows: Array) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(rows), step))
 
 
+def column_blocks(rows: Array) -> Iterator[slice]:
+    starts = range(0, rows.shape[1], _BLOCK_ELEMENTS)
+    return (slice(start, start + _BLOCK_ELEMENTS) for start in starts)
+
+
 def distance(values: Array, want: Array) -> Array:
     """|values - want| in float64, and 0 where either is not finite."""
     with np.errstate(invalid="ignore", over="ignore"):
