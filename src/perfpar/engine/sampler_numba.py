@@ -103,7 +103,7 @@ def _keep_top_k(scores: Array, maxima: Array, k: int, ids: Array) -> int:
 @vectorised
 def _weigh(scores: Array, top: Any, scale: Any, min_p: Any, weights: Array, sums: Array) -> float:
     """Fill `weights` and each block's sum, without what min-p cuts; return the total with it."""
-    total = 0.0
+    total = np.float64(0)
     for number in range(len(sums)):
         source, target = _block(scores, number), _block(weights, number)
         whole, passing = f32(0), f32(0)
@@ -159,16 +159,16 @@ def _pick(weights: Array, share: float) -> tuple[int, float]:
 @kernel
 def _rows(
     logits: Array,
-    temperature: Array,
-    top_k: Array,
-    top_p: Array,
-    min_p: Array,
-    seeds: Array,
     drawn: Array,
     floats: Array,
     ids: Array,
     part: int,
     parts: int,
+    temperature: Array,
+    top_k: Array,
+    top_p: Array,
+    min_p: Array,
+    seeds: Array,
 ) -> None:
     vocab = logits.shape[1]
     for row in range(part, len(logits), parts):
@@ -205,7 +205,7 @@ def sample(
     """One id a row. Ties at rank k are kept; of ties at p, those with the lowest ids."""
     source = storage(logits)
     batch, vocab = source.shape
-    settings = {
+    settings: dict[str, Array] = {
         "temperature": np.ascontiguousarray(temperature, np.float32),
         "top_k": np.ascontiguousarray(top_k, np.int64),
         "top_p": np.ascontiguousarray(top_p, np.float32),
@@ -220,8 +220,8 @@ def sample(
     drawn = np.empty(batch, np.int64)
 
     def work(part: int, parts: int) -> None:
-        scratch = np.empty((3, vocab), np.float32), np.empty(vocab, np.int32)
-        _rows(source, *settings.values(), drawn, *scratch, part, parts)  # type: ignore[call-arg]
+        floats, ids = np.empty((3, vocab), np.float32), np.empty(vocab, np.int32)
+        _rows(source, drawn, floats, ids, part, parts, *settings.values())
 
     in_threads(work, batch, vocab)
     if (drawn == _NO_TOKEN).any():

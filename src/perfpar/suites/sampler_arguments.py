@@ -1,6 +1,6 @@
 """Handing arrays to a softmax, sampler or random stream, and seeing that they come back whole."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,13 @@ def placed(context: Context, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: place(value) for name, value in arguments.items()}
 
 
+def as_call(context: Context, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+    """The first argument goes by position and the others by name, as in every contract."""
+    (_, first), *others = arguments.items()
+    keywords = dict(others)
+    return lambda: context.target(first, **keywords)
+
+
 def modified_argument(given: Mapping[str, Any], originals: Mapping[str, Any]) -> Verdict | None:
     """FAIL if a call changed one of the arrays that `placed` made from `originals`."""
     for name, original in originals.items():
@@ -28,8 +35,9 @@ def modified_argument(given: Mapping[str, Any], originals: Mapping[str, Any]) ->
         value = given[name]
         now = np.stack([*map(as_array, value)]) if isinstance(value, list) else as_array(value)
         bits = f"u{original.itemsize}"
-        same_type = now.dtype == original.dtype
-        if not np.array_equal(*(a.view(bits) if same_type else a for a in (now, original))):
+        if now.dtype == original.dtype:  # as bits, since NumPy compares float16 slowly
+            now, original = now.view(bits), original.view(bits)
+        if not np.array_equal(now, original):
             return Verdict(Status.FAIL, f"the call modified its argument `{name}`")
     return None
 

@@ -14,7 +14,7 @@ import numpy as np
 from perfpar.case import Case, Context, Trial
 from perfpar.parity import Status, Verdict, judge_ids, worst
 from perfpar.parity.arrays import Array
-from perfpar.suites.sampler_arguments import modified_argument, placed
+from perfpar.suites.sampler_arguments import as_call, modified_argument, placed
 
 SLOTS = 127
 _COUNT = 101
@@ -111,13 +111,9 @@ def _case(
     name: str, make: Callable[[], Arguments], holds: Callable[[Words, Arguments], Verdict]
 ) -> Case:
     def prepare(context: Context) -> Trial:
-        def call(arguments: Arguments) -> Any:
-            keywords = dict(arguments)
-            return context.target(keywords.pop("seeds"), **keywords)
-
         def words(given: Arguments) -> Array:
             arguments = placed(context, given)
-            out = context.fetch(call(arguments))
+            out = context.fetch(as_call(context, arguments)())
             if verdict := modified_argument(arguments, given):
                 raise _Malformed(verdict)
             if out.shape != (SLOTS, _COUNT) or out.dtype.kind not in "iu":
@@ -135,8 +131,7 @@ def _case(
                 yield failure.args[0]
 
         given = make()
-        timed = placed(context, given)
-        return Trial(lambda: call(timed), lambda: worst(verdicts()))
+        return Trial(as_call(context, placed(context, given)), lambda: worst(verdicts()))
 
     return Case(name, prepare, f"{_COUNT} words for up to {SLOTS} slots", ["uint32"])
 

@@ -277,7 +277,7 @@ WRONG = {
     "no entropy": ("main/float32", _with_outputs(lambda out, *_: (out, None))),
     "entropy with logits": (
         "rows_plain/float32",
-        _with_outputs(lambda out, *_: (out, np.zeros((12, 3), "f4"))),
+        _with_outputs(lambda out, *_: (out, np.zeros((6, 3), "f4"))),
     ),
     "entropy in float64": ("main/float32", _with_outputs(lambda o, h, *_: (o, h.astype("f8")))),
     "float32 out for float16": (

@@ -12,7 +12,7 @@ from perfpar.parity import Verdict, worst
 from perfpar.suites.sampler import draws, independence, rows
 from perfpar.suites.sampler.frequencies import judge_draws
 from perfpar.suites.sampler.reference import Row
-from perfpar.suites.sampler_arguments import placed
+from perfpar.suites.sampler_arguments import as_call, placed
 
 DTYPES = ("float32", "float16")
 _BATCH = 16
@@ -30,7 +30,7 @@ def _trial(
 
     seeds = np.random.default_rng(0).integers(0, 2**64, len(timed), np.uint64)
     arguments = placed(context, {**draws.batch_of(timed), "seeds": seeds})
-    return Trial(draws.as_call(context, arguments), judge, work=len(timed))
+    return Trial(as_call(context, arguments), judge, work=len(timed))
 
 
 def _workload(name: str, batch: int, vocab: int, **settings: Any) -> Case:

@@ -1,8 +1,7 @@
 """Calling a sampler, and holding it to the form of its contract."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from perfpar.case import Context
 from perfpar.parity import Status, Verdict
 from perfpar.parity.arrays import Array
 from perfpar.suites.sampler.reference import Row
-from perfpar.suites.sampler_arguments import modified_argument, placed
+from perfpar.suites.sampler_arguments import as_call, modified_argument, placed
 
 _SETTINGS = {"temperature": "float32", "top_k": "int64", "top_p": "float32", "min_p": "float32"}
 _ELEMENTS_A_CALL = 1 << 21
@@ -35,11 +34,6 @@ def seeds_for(row: Row) -> Array:
 def batch_of(rows: Sequence[Row]) -> dict[str, Array]:
     settings = {n: np.array([getattr(r, n) for r in rows], kind) for n, kind in _SETTINGS.items()}
     return {"logits": np.stack([row.logits for row in rows]), **settings}
-
-
-def as_call(context: Context, arguments: dict[str, Any]) -> Callable[[], Any]:
-    keywords = {name: value for name, value in arguments.items() if name != "logits"}
-    return lambda: context.target(arguments["logits"], **keywords)
 
 
 def draw_batches(context: Context, rows: Sequence[Row], seeds: Array) -> Array:

@@ -6,14 +6,15 @@ from dataclasses import replace
 from perfpar.case import Case, Context, Profile, Request, Trial
 from perfpar.errors import UsageError
 from perfpar.parity import Verdict, judge_ids, worst
+from perfpar.suites.sampler_arguments import as_call
 from perfpar.suites.softmax import inputs as hard
 from perfpar.suites.softmax.inputs import Recipe
-from perfpar.suites.softmax.judge import arguments_for, as_call, judge_recipe
+from perfpar.suites.softmax.judge import arguments_for, inputs_for, judge_recipe
 
 DTYPES = ("float32", "float16")
 _USUAL_EPSILON = {"float32": 1e-6, "float16": 1e-3}
 
-_BEAMS = Recipe(batch=6, beams=3, bias=False, temperature=False)
+_BEAMS = Recipe(batch=3, beams=3, bias=False, temperature=False)
 _LOGITS = replace(_BEAMS, normalize=False)
 _ROWS = replace(_BEAMS, row_buffers=True)
 _HARD = Recipe(batch=8, beams=2, vocab=5003, padding=117, finished=0.2, shuffled_slots=True)
@@ -31,8 +32,8 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
     "rows_plain": [replace(_ROWS, normalize=False)],
     "rows_entropy": [_ROWS],
     "rows_temperature_entropy": [replace(_ROWS, temperature=True)],
-    "rows_16_beams": [replace(_ROWS, temperature=True, batch=3, beams=16)],
-    "rows_2_beams": [replace(_ROWS, temperature=True, beams=2)],
+    "rows_16_beams": [replace(_ROWS, temperature=True, vocab=32_000, padding=128, beams=16)],
+    "rows_2_beams": [replace(_ROWS, temperature=True, batch=4, beams=2)],
     "large_logits": [
         replace(_BARE, twist=hard.in_the_hundreds),
         replace(_HARD, twist=hard.at_temperature_1e_4),
@@ -76,7 +77,7 @@ def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) ->
                 context.progress(done, len(recipes))
                 yield judge_recipe(context, recipe, epsilon.get(context.dtype, 0.0))
 
-        inputs = timed.make(context.dtype)
+        inputs = inputs_for(timed, context.dtype, 0)
         call = as_call(context, arguments_for(context, timed, inputs))
         return Trial(call, lambda: worst(verdicts()), work=inputs.logits.nbytes)
 

@@ -1,7 +1,8 @@
 """One softmax call against the contract, and a small input for a failure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,24 @@ from perfpar.parity import Status, Verdict, judge_logits, judge_probs, worst
 from perfpar.parity.arrays import Array, Precision
 from perfpar.parity.exact import fail_where, mismatch_at, wrong_shape, wrong_structure
 from perfpar.parity.tolerance import Errors, conclude
-from perfpar.suites.sampler_arguments import modified_argument, placed, spelled
+from perfpar.suites.sampler_arguments import as_call, modified_argument, placed, spelled
 from perfpar.suites.softmax.inputs import Inputs, Recipe
-from perfpar.suites.softmax.reference import baseline, reference
+from perfpar.suites.softmax.reference import Outputs, baseline, reference
 
 _SMALL_SHAPES = ((1, 1, 5), (2, 1, 5), (4, 2, 5), (4, 2, 67), (4, 2, 1031))  # batch, beams, vocab
 _SPELLED_OUT = 8
 # On a handful of values the baseline may be exact by luck, so only a clear failure counts there.
 _CLEAR_RATIO = 20
+
+
+# Back ends meet each input one after another. What is remembered here is never written to.
+inputs_for = lru_cache(maxsize=4)(Recipe.make)
+
+
+@lru_cache(maxsize=2)
+def _reference_and_baseline(recipe: Recipe, dtype: str, epsilon: float) -> tuple[Outputs, Outputs]:
+    inputs = inputs_for(recipe, dtype, 0)
+    return reference(inputs, epsilon), baseline(inputs, epsilon)
 
 
 def arguments_for(context: Context, recipe: Recipe, inputs: Inputs) -> dict[str, Any]:
@@ -27,11 +38,6 @@ def arguments_for(context: Context, recipe: Recipe, inputs: Inputs) -> dict[str,
     if recipe.row_buffers and context.hook("accepts_row_buffers"):
         given["logits"] = list(inputs.logits)
     return placed(context, given)
-
-
-def as_call(context: Context, arguments: dict[str, Any]) -> Callable[[], Any]:
-    keywords = {name: value for name, value in arguments.items() if name != "logits"}
-    return lambda: context.target(arguments["logits"], **keywords)
 
 
 def judge_recipe(context: Context, recipe: Recipe, epsilon: float) -> Verdict:
@@ -58,19 +64,20 @@ def judge_recipe(context: Context, recipe: Recipe, epsilon: float) -> Verdict:
 
 
 def _judge_call(context: Context, recipe: Recipe, epsilon: float) -> Verdict:
-    inputs = recipe.make(context.dtype)
+    inputs = inputs_for(recipe, context.dtype, 0)
     # Whatever a call leaves behind in a buffer or a cache must not reach the next one.
-    decoy = replace(recipe, twist=None).make(context.dtype, seed=1)
+    decoy = inputs_for(replace(recipe, twist=None), context.dtype, 1)
     as_call(context, arguments_for(context, recipe, decoy))()
     arguments = arguments_for(context, recipe, inputs)
     result = as_call(context, arguments)()
     verdict = modified_argument(arguments, vars(inputs)) or worst(
-        _verdicts(context, inputs, result, epsilon)
+        _verdicts(context, recipe, result, epsilon)
     )
     return verdict.about(f"on {recipe}")
 
 
-def _verdicts(context: Context, inputs: Inputs, result: Any, epsilon: float) -> Iterator[Verdict]:
+def _verdicts(context: Context, recipe: Recipe, result: Any, epsilon: float) -> Iterator[Verdict]:
+    inputs = inputs_for(recipe, context.dtype, 0)
     if not (isinstance(result, tuple | list) and len(result) == 2):
         yield Verdict(Status.FAIL, f"it returned {type(result).__name__}, expected (out, entropy)")
         return
@@ -79,7 +86,7 @@ def _verdicts(context: Context, inputs: Inputs, result: Any, epsilon: float) -> 
     if verdict := _wrong_form(inputs, out, entropy):
         yield verdict
         return
-    want, plain = reference(inputs, epsilon), baseline(inputs, epsilon)
+    want, plain = _reference_and_baseline(recipe, context.dtype, epsilon)
     out[~inputs.in_use] = 0
     if inputs.normalize:
         verdict = judge_probs(out, want.out, baseline=plain.out, precision=context.dtype)
@@ -120,9 +127,8 @@ def _judge_logits(out: Array, want: Array, plain: Array) -> Verdict:
     ) or fail_where(ends & (got != want), "end ids lack the largest value", got, want):
         return verdict
     got[masked] = -np.inf
-    got[ends] = want[ends] = plain[ends] = 0
+    got, want, plain = (np.where(ends, 0, values) for values in (got, want, plain))
     verdict = judge_logits(got, want, baseline=plain, precision=out.dtype.name)
-    want[ends] = limits.max
     return replace(verdict, evidence={})
 
 
