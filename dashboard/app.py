@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import data
+import filters
 import streamlit as st
 from markup import Html, chip, link, notice, show, tag
 
@@ -34,7 +35,7 @@ def main() -> None:
         script = (_HERE / "links.js").read_text(encoding="utf-8")
         st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
     show(_navigation(page.title))
-    st.session_state["shown"] = {}
+    filters.start()
     try:
         history = data.load()
         _warnings(history)
@@ -53,7 +54,7 @@ def _navigation(current: str) -> Html:
         link(title, name, "current" if title == current else "", **place)
         for name, title in _PAGES.items()
     ]
-    return tag("nav", tag("b", "perfpar"), *links, css="bar")
+    return tag("nav", link("perfpar", "overview", "home"), *links, css="bar")
 
 
 def _warnings(history: History) -> None:

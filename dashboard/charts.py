@@ -1,6 +1,7 @@
 """What the Plotly charts share. The colours read on light and dark backgrounds alike."""
 
 import html
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ STATE_MARKERS = {
     "PASS": {"symbol": "circle", "color": GREEN},
     "FAIL": {"symbol": "x", "color": RED},
     "ERROR": {"symbol": "triangle-up", "color": RED},
-    KNOWN_FAILURE: {"symbol": "diamond", "color": AMBER},
+    KNOWN_FAILURE: {"symbol": "diamond", "color": LINE_COLOURS[1]},
     "SKIP": {"symbol": "circle-open", "color": GREY},
     NOT_CHECKED: {"symbol": "line-ew-open", "color": GREY},
 }
@@ -30,16 +31,19 @@ def plain(*lines: str, longest: int = _LONGEST_LINE) -> str:
     return "<br>".join(html.escape(printable(line), quote=False) for line in cut)
 
 
+def log_axis(low: float, high: float) -> dict[str, Any]:
+    decades = math.log10(high) - math.log10(low)
+    step = math.ceil(decades / 6) if decades > 2.5 else "D2" if decades > 0.7 else None
+    return {"type": "log", "dtick": step, "minorloglabels": "complete"}
+
+
 def value_axis(unit: str, low: float, high: float, logarithmic: bool) -> dict[str, Any]:
     """Ticks in units that suit the values, such as 1.5ms."""
     suffix = {"seconds": "s", "bytes": "B"}.get(unit)
     axis: dict[str, Any] = {"tickformat": ".4~s" if suffix or low >= 1 else ".3~g"}
     axis |= {"ticksuffix": suffix} if suffix else {"title": plain(unit) if unit != "unit" else ""}
     if logarithmic and low > 0:
-        axis |= {
-            "type": "log",
-            "dtick": 1 if high > 300 * low else "D2" if high > 5 * low else None,
-        }
+        axis |= log_axis(low, high)
     return axis
 
 

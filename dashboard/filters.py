@@ -19,6 +19,16 @@ _SHORTEST_HASH = 4
 _NAMED_WHEN_ABSENT = {"machine", "commit", "base", "head", "benchmark", "variant"}
 
 
+def start() -> None:
+    """Forget the filters of the last run."""
+    st.session_state["shown"], st.session_state["absent"] = {}, set()
+
+
+def remember(key: str, value: str | None) -> None:
+    """Keep a choice that has no widget when another filter changes."""
+    st.session_state["shown"][key] = value
+
+
 def pin(changed: Mapping[str, Any], dropped: Iterable[str] = ()) -> None:
     """Write the view to the URL, with these filters changed and those back at their defaults."""
     view = {**st.session_state["shown"], **changed}
@@ -45,13 +55,13 @@ def resolve(key: str, options: Iterable[str], default: str) -> str:
     if len(longer) == 1 and len(asked) >= _SHORTEST_HASH and longer[0].isalnum():
         return longer[0]
     if key in _NAMED_WHEN_ABSENT:
-        st.session_state.setdefault("absent", []).append(asked)
+        st.session_state["absent"].add(asked)
     return default
 
 
 def report_absent() -> None:
     """Never show one thing in place of another without saying so."""
-    for asked in st.session_state.pop("absent", []):
+    for asked in sorted(st.session_state["absent"]):
         show(notice(f"There are no results for {asked} here, so the default is shown.", "warn"))
 
 

@@ -34,12 +34,21 @@ def banner(found: list[Finding], *sides: str) -> Html:
         for word, tone in TONES.items()
         if tally[word] or word in _ALWAYS_COUNTED
     ]
-    heading = tag("div", tag("h1", _SHAPES[tone] + words, css=tone), tag("p", *sides))
+    if not any(finding.row.head_status or finding.row.base_status for finding in found):
+        tiles.append(tag("div", tag("b", "?"), "parity not checked", css="tile plain"))
+    heading = tag(
+        "div", tag("h1", _SHAPES[tone] + words, css=tone), *(tag("p", side) for side in sides)
+    )
     return tag("div", heading, tag("div", *tiles, css="tiles"), css="banner")
 
 
+def _with_code(note: str) -> Html:
+    parts = enumerate(note.split("`"))
+    return tag("span", *(tag("code", part) if n % 2 else part for n, part in parts))
+
+
 def remarks(comparison: Comparison) -> list[Html]:
-    notes = [notice(note.replace("`", "")) for note in comparison.notes]
+    notes = [notice(_with_code(note)) for note in comparison.notes]
     if changes := "; ".join(map(str, comparison.environment_changes)):
         notes.insert(0, notice(f"The environment differs. {changes}", "warn"))
     return notes
@@ -133,7 +142,7 @@ def interval(finding: Finding, reach: float) -> str:
     if row.low and row.high:
         low, high = percent(row.low), percent(row.high)
         parts.append(tag("i", css="range", style=f"left:{low:.1f}%;width:{high - low:.1f}%"))
-    return tag("div", *parts, css=f"interval {TONES[finding.word]}")
+    return tag("div", *parts, css=f"interval {TONES[finding.word] if row.speed else 'plain'}")
 
 
 def axis(reach: float) -> Html:

@@ -24,8 +24,13 @@ from perfpar.history.views.wording import FAILING, number, short
 Trace = dict[str, Any]
 
 _MARK_COLOURS = {"worse": AMBER, "better": GREEN, "benchmark": GREY, "environment": GREY}
-_MARK_SYMBOLS = {"worse": "triangle-up", "better": "triangle-down"}
-_MOST_LABELLED_MARKS = 5
+_MARK_SYMBOLS = {
+    "worse": "triangle-up",
+    "better": "triangle-down",
+    "benchmark": "square",
+    "environment": "star",
+}
+_LABELS_ACROSS = 8
 _FEW_COMMITS = 14
 _GAP = 22  # between panels, in pixels like the heights below
 
@@ -36,7 +41,7 @@ def draw_trend(
     lines = list(trend.lines.items())
     checked = any(rows["status"].notna().any() for _, rows in lines)
     has_errors = any((rows["error_ratio"] > 0).any() for _, rows in lines)
-    heights = {"y4": 26, "y": 290 if checked else 380, "y2": 20 * len(lines) + 6}
+    heights = {"y4": 40, "y": 270 if checked else 360, "y2": 20 * len(lines) + 6}
     heights |= {"y3": 95} if has_errors else {}
     traces = [_band(trend.focus), *_marks(trend)]
     for row, (label, rows) in enumerate(lines):
@@ -49,7 +54,7 @@ def draw_trend(
     low, high = values.min(), values[values < math.inf].max()
     labels = [plain(label, longest=26) for label, _ in lines] if checked else ["not checked"]
     axes = {
-        "y4": {"visible": False, "range": [-0.6, 2], "fixedrange": True},
+        "y4": {"visible": False, "range": [-1.8, 2], "fixedrange": True},
         "y": value_axis(trend.focus["unit"].iloc[-1], low, high, high > 8 * low),
         "y2": {
             "tickvals": list(range(len(labels))),
@@ -156,25 +161,27 @@ def _band(rows: pd.DataFrame) -> Trace:
 
 
 def _marks(trend: Trend) -> list[Trace]:
-    labelled = len(trend.marks) <= _MOST_LABELLED_MARKS
+    """Steps get a label where there is room, the newest first."""
     traces = []
-    for mark in trend.marks:
-        is_step = mark.kind in _MARK_SYMBOLS
+    last_label = math.inf
+    for mark in sorted(trend.marks, reverse=True):
+        room = last_label - mark.x >= len(trend.commits) / _LABELS_ACROSS
+        if labelled := mark.kind in ("worse", "better") and room:
+            last_label = mark.x
         colour = _MARK_COLOURS[mark.kind]
-        symbol = _MARK_SYMBOLS.get(mark.kind, "square-open" if mark.kind == "benchmark" else "star")
         traces.append(
             {
                 "x": [mark.x - 0.5],
-                "y": [0],
+                "y": [0 if mark.kind in ("worse", "better") else -1.2],
                 "yaxis": "y4",
                 "mode": "markers+text" if labelled else "markers",
-                "text": [mark.text if is_step else f"{mark.kind} changed"],
+                "text": [mark.text],
                 "textposition": "top center",
                 "textfont": {"color": colour, "size": 12},
                 "cliponaxis": False,
                 "hovertext": [plain(*mark.text.split("; "))],
                 "customdata": [[trend.commits["commit"][mark.x], next(iter(trend.lines))]],
-                "marker": {"color": colour, "size": 10, "symbol": symbol},
+                "marker": {"color": colour, "size": 10, "symbol": _MARK_SYMBOLS[mark.kind]},
                 "showlegend": False,
             }
         )
@@ -182,7 +189,7 @@ def _marks(trend: Trend) -> list[Trace]:
 
 
 def _shapes(trend: Trend, selected: int, has_errors: bool) -> list[Trace]:
-    upright = {"yref": "paper", "y0": 0, "y1": 0.95, "layer": "below"}
+    upright = {"yref": "paper", "y0": 0, "y1": 0.93, "layer": "below"}
     half = max(0.12, len(trend.commits) / 250)
     column = {"x0": selected - half, "x1": selected + half, "fillcolor": HIGHLIGHT}
     shapes = [{"type": "rect", **upright, **column, "line": {"width": 0}}]

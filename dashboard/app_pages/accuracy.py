@@ -1,12 +1,13 @@
 """Which precision and back end is the fastest that is good enough?"""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import data
 import filters
 import streamlit as st
-from charts import GREEN, GREY, LINE_COLOURS, RED, draw, plain, value_axis
+from charts import GREEN, GREY, LINE_COLOURS, RED, draw, log_axis, plain, value_axis
 from markup import link, muted, notice, show, state_chip, table, tag
 
 from perfpar.history.report import quantity
@@ -48,7 +49,9 @@ def main() -> None:
             [
                 link(_label(p), "parity", variant=p.variant, commit=commit, **filters.place(scope)),
                 quantity(p.seconds, "seconds"),
-                number(p.errors[measure]) if measure in p.errors else "",
+                number(p.errors[measure])
+                if measure in p.errors
+                else muted("not measured" if measure else ""),
                 state_chip(p.state),
             ]
             for p in points
@@ -78,14 +81,18 @@ def _verdict(choice: Choice, measure: str | None, limit: float | None) -> None:
         show(tag("h1", f"Nothing passes{within}", css="warn"))
         return
     best = choice.fastest
-    caveat = {
-        None: " This case has no measure of error: it passes or it does not.",
-        tradeoff.ERROR_RATIO: " Each precision has a tolerance of its own.",
-    }.get(measure, "")
-    about = (
-        f"At {quantity(best.seconds, 'seconds')}, it is the fastest that passes{within}.{caveat}"
+    about = [f"It takes {quantity(best.seconds, 'seconds')}."]
+    if measure is None:
+        about.append("This case has no measure of error: it passes or it does not.")
+    elif measure in best.errors:
+        about.append(f"{tradeoff.MEASURES[measure]}: {number(best.errors[measure])}.")
+    else:
+        about.append("What its precision loses was not measured in this case.")
+    if measure == tradeoff.ERROR_RATIO:
+        about.append("Each precision has a tolerance of its own.")
+    show(
+        tag("h1", f"Fastest that passes{within}: {_label(best)}"), tag("p", muted(" ".join(about)))
     )
-    show(tag("h1", _label(best)), tag("p", muted(about)))
 
 
 def _chart(points: list[Point], choice: Choice, measure: str | None, limit: float | None) -> None:
@@ -123,8 +130,8 @@ def _chart(points: list[Point], choice: Choice, measure: str | None, limit: floa
     cross = {"color": RED, "symbol": "x", "size": 12}
     traces.append({**at(wrong), "name": "wrong", "marker": cross, **_texts(wrong, about)})
     if choice.fastest in drawn:
-        ring = {"color": GREEN, "symbol": "circle-open", "size": 24, "line": {"width": 2}}
-        look = {"mode": "markers", "marker": ring, "hoverinfo": "skip", "name": "the choice"}
+        ring = {"color": GREEN, "symbol": "circle-open", "size": 20, "line": {"width": 2}}
+        look = {"mode": "markers", "marker": ring, "hoverinfo": "skip", "name": "fastest"}
         traces.append({**at([p for p in drawn if p == choice.fastest]), **look})
 
     low, high = points[0].seconds, points[-1].seconds
@@ -142,7 +149,8 @@ def _chart(points: list[Point], choice: Choice, measure: str | None, limit: floa
     }
     if measure:
         title = f"{tradeoff.MEASURES[measure]} (lower is closer)"
-        layout["yaxis"] = {"type": "log", "title": title, "tickformat": ".1~e", "nticks": 7}
+        layout["yaxis"] = {**log_axis(floor * 10, max(*errors, floor * 10)), "title": title}
+        layout["yaxis"]["tickformat"] = ".1~e"
     if limit:
         line = {"color": GREEN, "width": 1, "dash": "dash"}
         across = {"xref": "paper", "x0": 0, "x1": 1, "y0": limit, "y1": limit}
@@ -150,7 +158,7 @@ def _chart(points: list[Point], choice: Choice, measure: str | None, limit: floa
     draw(traces, layout, "accuracy")
 
 
-def _texts(points: list[Point], about: Any) -> dict[str, Any]:
+def _texts(points: list[Point], about: Callable[[Point], str]) -> dict[str, Any]:
     return {
         "mode": "markers+text",
         "text": [

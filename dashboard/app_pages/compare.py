@@ -59,6 +59,7 @@ def _of_commits(stored: list[Comparison]) -> Comparison | str:
     if len(scope.commits) < 2:
         return "Only one commit has been measured here. Run: perfpar run --last 2"
     default = filters.resolve("commit", scope.commits, next(iter(scope.commits)))
+    default = filters.resolve("head", scope.commits, default)
     base = filters.one("base", "Base", scope.commits, default=scope.before(default) or default)
     head = filters.one("head", "Head", scope.commits, default=default)
     if base == head:
@@ -103,17 +104,15 @@ def _at_one_commit(across: str) -> Comparison | str:
 
 def _side(side: Side, other: Side) -> str:
     """Named by what sets it apart."""
-    same: dict[str, None] = {
-        k: None for k in ("machine", "env") if getattr(side, k) == getattr(other, k)
-    }
-    label = replace(side, **same).label  # type: ignore[arg-type]
+    machine = side.machine if side.machine != other.machine else None
+    label = replace(side, machine=machine, env=side.env if side.env != other.env else None).label
     return tag("span", tag("code", label), " ", side.subject if side.commit != other.commit else "")
 
 
 def _show(comparison: Comparison) -> None:
     base, head = comparison.base, comparison.head
     found = verdict.findings(comparison)
-    sides_named = (_side(head, base), muted(" against "), _side(base, head))
+    sides_named = (_side(head, base), muted("against ", _side(base, head)))
     show(findings.banner(found, *sides_named), *findings.remarks(comparison))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(

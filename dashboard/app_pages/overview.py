@@ -12,7 +12,7 @@ from perfpar.history.views.overview import Cell, CommitLine, Overview, overview
 from perfpar.history.views.parity_map import failing_commits
 from perfpar.history.views.scope import Scope
 from perfpar.history.views.verdict import TONES, Finding
-from perfpar.history.views.wording import change, count, short
+from perfpar.history.views.wording import FAILING, change, count, short
 
 _MOST_NEEDING_ATTENTION = 5
 
@@ -60,8 +60,8 @@ def _sides(view: Overview, scope: Scope) -> list[str]:
 
     head = side(view.comparison.head.commit)
     if view.base is None:
-        return [head, muted(" is the first commit measured here")]
-    return [head, muted(" against "), side(view.base)]
+        return [head, muted("the first commit measured here")]
+    return [head, muted("against ", side(view.base))]
 
 
 def _attention(view: Overview, scope: Scope, commit: str) -> list[str]:
@@ -80,16 +80,17 @@ def _attention(view: Overview, scope: Scope, commit: str) -> list[str]:
 def _recent(lines: list[CommitLine], scope: Scope, shown: str) -> list[str]:
     rows = []
     for line in lines:
-        failing = {s: n for s, n in line.states.items() if s in ("FAIL", "ERROR")}
+        failing = {s: n for s, n in line.states.items() if s in FAILING}
         marks = [chip(f"{n} {kind}", TONES[kind]) for kind, n in line.steps.items()]
         if line.failed_runs:
             marks.append(chip(f"! {count(line.failed_runs, 'run')} failed", "bad"))
         if line.states:
-            marks.append(state_chips(failing or dict(list(line.states.items())[:1])))
+            ran = {state: n for state, n in line.states.items() if state != "SKIP"}
+            marks.append(state_chips(failing or ran or line.states))
         name = commit_name(line.commit, line.subject or line.day)
         css = "current" if line.commit == shown else ""
         to = link(name, "overview", css, commit=line.commit, **filters.place(scope))
-        rows.append([to, tag("span", *marks, css="chips")])
+        rows.append([to, tag("span", *marks or [tag("small", muted("no step"))], css="chips")])
     parts: list[str] = [table([], rows, "commits")]
     listed = {line.commit for line in lines}
     if other := next((c for c in failing_commits(scope) if c not in listed), None):

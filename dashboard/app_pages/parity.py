@@ -32,7 +32,7 @@ def main() -> None:
         *("parity", scope.machine, scope.env, commit, suite),
     )
     variant = filters.resolve("variant", cases.variants, cases.worst_at(commit) or "")
-    st.session_state["shown"]["variant"] = variant
+    filters.remember("variant", variant)
     filters.report_absent()
 
     left, right = st.columns([11, 10], gap="medium")

@@ -15,6 +15,10 @@ from perfpar.history.views.scope import Scope
 from perfpar.history.views.trend import Line, Trend
 
 _RANGES = {"50": "Last 50", "200": "Last 200", "all": "All"}
+_MARK_KEY = {
+    "environment": "★ The environment changed.",
+    "benchmark": "■ The benchmark changed.",
+}
 _MARK_TONES = {"worse": "warn", "better": "good"}
 
 
@@ -30,7 +34,11 @@ def main() -> None:
         focus = Line(benchmark, scope.machine, scope.env)
         last = filters.one("last", "Commits", _RANGES, default=_range_for(scope), width=120)
     offered, usual = data.remembered(lambda: view.companions(table, focus), "companions", focus)
-    chosen = filters.several("with", "Draw beside it", list(offered), usual) if offered else []
+    notices = st.container()
+    left, card = st.columns([7, 3], gap="medium")
+    chart = left.container()
+    with left:
+        chosen = filters.several("with", "Draw beside it", list(offered), usual) if offered else []
     others = tuple((label, offered[label]) for label in chosen)
     most = None if last == "all" else int(last)
     trend = data.remembered(
@@ -38,9 +46,10 @@ def main() -> None:
     )
     commits = trend.focus["commit"].tolist()
     commit = filters.resolve("commit", commits, commits[-1])
-    st.session_state["shown"]["commit"] = st.query_params.get("commit")
+    filters.remember("commit", st.query_params.get("commit"))
     row = trend.focus.iloc[commits.index(commit)]
-    filters.report_absent()
+    with notices:
+        filters.report_absent()
 
     def clicked(point: list[Any]) -> None:
         """A point of another line brings that line into focus, and keeps both drawn."""
@@ -50,7 +59,6 @@ def main() -> None:
         labels = [label for label, other in beside.items() if other in drawn]
         filters.pin({**line._asdict(), "commit": point[0], "with": labels or ["none"]})
 
-    chart, card = st.columns([7, 3], gap="medium")
     with chart:
         show(tag("h1", name(titles[benchmark]), css="name"))
         draw_trend(trend, row["x"], f"trend {focus} {row['commit']}", clicked)
@@ -71,7 +79,9 @@ def _caption(trend: Trend) -> str:
     if trend.noise is not None:
         band = f"The band is this benchmark's usual noise, ±{trend.noise:.1%}."
     better = "Higher" if trend.focus["higher_is_better"].iloc[-1] else "Lower"
-    return f"{better} is better. {band} Click a point for its commit; drag to zoom."
+    kinds = {mark.kind for mark in trend.marks}
+    key = "".join(f" {words}" for kind, words in _MARK_KEY.items() if kind in kinds)
+    return f"{better} is better. {band}{key} Click a point for its commit; drag to zoom."
 
 
 def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
@@ -80,7 +90,7 @@ def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
         if mark.x == row["x"] and mark.kind in _MARK_TONES:
             parts.append(tag("p", chip(f"step: {mark.text}", _MARK_TONES[mark.kind])))
         elif mark.x == row["x"]:
-            parts.append(notice(mark.text))
+            parts.append(notice(f"{_MARK_KEY[mark.kind]} {mark.text}"))
     if row["runs"] > 1:
         parts.append(notice(f"The last of {row['runs']} runs. The export has them all."))
     parts.append(verdict_lines(row))

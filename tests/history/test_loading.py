@@ -94,6 +94,7 @@ def test_a_bad_configuration_is_named(tmp_path, config):
         b'{"commit_hash": "a", "resu',
         b"\xff\x00\x01",
         b"[1]",
+        rb'{"commit_hash": "a", "date": 1, "results": {"\ud800": 1}}',
         b'{"commit_hash": "a", "date": 1, "results": {"x": 1}, "version": 3}',
         b'{"commit_hash": "a", "date": null, "results": {"x": 1}}',
         b'{"commit_hash": "a", "date": 1, "results": [1]}',

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,16 @@ import orjson
 import pyarrow as pa
 
 from perfpar.files import cache_folder, write_atomically
-from perfpar.history.result_file import Unreadable, read_result_file
+from perfpar.history.result_file import Row, Unreadable, read_result_file
 from perfpar.history.sources import COMPANION_SUFFIX, Stamp
-from perfpar.history.verdict_columns import canonical, read_companion, with_verdicts
+from perfpar.history.verdict_columns import (
+    NO_EXTRA,
+    Extra,
+    canonical,
+    read_companion,
+    storable,
+    with_verdicts,
+)
 
 Progress = Callable[[int, int], None]  # files read so far, files to read
 
@@ -53,6 +61,15 @@ class Parsed:
     rows: Any  # an Arrow table, whose column "file" is a place in `files`
 
 
+@dataclass
+class _Batch:
+    """Rows as Python objects, which are large, until they go into Arrow."""
+
+    numbers: list[int] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    extras: list[Extra] = field(default_factory=list)
+
+
 def parse_folder(folder: Path, stamps: dict[str, Stamp], progress: Progress | None) -> Parsed:
     """Parse the files that are new or changed since the last time, and reuse the rest."""
     cached = _read_cache(folder)
@@ -62,12 +79,12 @@ def parse_folder(folder: Path, stamps: dict[str, Stamp], progress: Progress | No
     files, tables = list(kept.files), [kept.rows]
     known = {entry.path for entry in files}
     fresh = [path for path in stamps if path not in known]
-    batch: list[tuple[Any, ...]] = []
+    batch = _Batch()
     for done, path in enumerate(fresh, 1):
         files.append(_parse_file(path, stamps[path], len(files), batch))
-        if len(batch) >= _ROWS_A_BATCH or (batch and done == len(fresh)):
+        if len(batch.rows) >= _ROWS_A_BATCH or (batch.rows and done == len(fresh)):
             tables.append(_as_table(batch))
-            batch = []
+            batch = _Batch()
         if progress and (done % 100 == 0 or done == len(fresh)):
             progress(done, len(fresh))
     parsed = Parsed(files, join_rows(tables))
@@ -95,7 +112,7 @@ def _select(parsed: Parsed, keep: list[bool]) -> Parsed:
     return Parsed(files, renumber(rows, places))
 
 
-def _parse_file(path: str, stamp: Stamp, number: int, batch: list[tuple[Any, ...]]) -> FileEntry:
+def _parse_file(path: str, stamp: Stamp, number: int, batch: _Batch) -> FileEntry:
     try:
         file = read_result_file(Path(path))
         companion = None
@@ -104,7 +121,9 @@ def _parse_file(path: str, stamp: Stamp, number: int, batch: list[tuple[Any, ...
         rows, extras = with_verdicts(file, companion)
     except (Unreadable, TypeError, AttributeError) as error:
         return FileEntry(path, list(stamp), [f"not loaded: {error}"])
-    batch += [(number, *row, *extra) for row, extra in zip(rows, extras, strict=True)]
+    batch.numbers += [number] * len(rows)
+    batch.rows += rows
+    batch.extras += extras
     header = file.header
     return FileEntry(
         path,
@@ -116,13 +135,21 @@ def _parse_file(path: str, stamp: Stamp, number: int, batch: list[tuple[Any, ...
         header.machine,
         header.env,
         canonical(header.environment),
-        str(companion.subject) if companion else "",
+        (companion and storable(companion.subject)) or "",
     )
 
 
-def _as_table(batch: list[tuple[Any, ...]]) -> Any:
-    columns = zip(*batch, strict=True)
-    arrays = [pa.array(values, field.type) for values, field in zip(columns, _SCHEMA, strict=True)]
+def _as_table(batch: _Batch) -> Any:
+    plain = batch.extras.count(NO_EXTRA) == len(batch.extras)
+    columns = [
+        batch.numbers,
+        *(list(map(itemgetter(n), batch.rows)) for n in range(len(batch.rows[0]))),
+        *(None if plain else list(map(itemgetter(n), batch.extras)) for n in range(len(NO_EXTRA))),
+    ]
+    arrays = [
+        pa.array(values, column.type) if values else pa.nulls(len(batch.rows), column.type)
+        for values, column in zip(columns, _SCHEMA, strict=True)
+    ]
     return pa.Table.from_arrays(arrays, schema=_SCHEMA)
 
 

@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ _COLUMNS = (
 )
 _LAST_DATE_MS = 9e12  # the year 2255, near the end of what pandas holds
 _MOST_COMBINATIONS = 1_000_000
+_FIVE_FLOATS = [float] * 5
 
 
 class Header(NamedTuple):
@@ -52,7 +54,10 @@ def read_json(path: Path) -> Any:
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError:  # asv writes bare NaN and Infinity, which orjson refuses
-        return json.loads(content)
+        data = json.loads(content)
+    if b"\\ud" in content:  # half of a surrogate pair is no text, and would stop the whole table
+        json.dumps(data, ensure_ascii=False).encode()
+    return data
 
 
 def read_result_file(path: Path) -> ResultFile:
@@ -106,16 +111,15 @@ def _started_ms(data: dict[str, Any]) -> int:
     return max((t for t in starts if type(t) is int and 0 < t < _LAST_DATE_MS), default=0)
 
 
-def _format_2_entries(data: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+def _format_2_entries(data: dict[str, Any]) -> Iterator[tuple[str, Sequence[Any]]]:
     stored = data["result_columns"]
-    places = [stored.index(name) if name in stored else len(stored) for name in _COLUMNS]
+    pick = itemgetter(*(stored.index(n) if n in stored else len(stored) for n in _COLUMNS))
     dropped_nulls = [None] * (len(stored) + 1)
     for name, entry in data["results"].items():
-        whole = (entry or []) + dropped_nulls
-        yield name, [whole[place] for place in places]
+        yield name, pick((entry or []) + dropped_nulls)
 
 
-def _format_1_entries(data: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+def _format_1_entries(data: dict[str, Any]) -> Iterator[tuple[str, Sequence[Any]]]:
     versions = data.get("benchmark_version") or {}
     for name, entry in data["results"].items():
         fields = entry if isinstance(entry, dict) else {"result": entry}
@@ -134,16 +138,25 @@ def _as_list(value: Any) -> list[Any]:
     return value if type(value) is list else [] if value is None else [value]
 
 
-def _unroll(name: str, entry: list[Any], rows: list[Row], problems: list[str]) -> None:
+def _unroll(name: str, entry: Sequence[Any], rows: list[Row], problems: list[str]) -> None:
     """Add a row for each combination of parameters."""
-    result, params, version, *spread = entry
+    result, params, version, lows, highs, q25s, q75s = entry
     version = str(version or "")
+    if not params:  # the two commonest shapes take a short way, for the speed of a first load
+        if result is None:
+            rows.append((name, "", version, None, None, None, None, None))
+            return
+        if type(result) is type(lows) is type(highs) is type(q25s) is type(q75s) is list:
+            five = result + lows + highs + q25s + q75s
+            if len(result) == 1 and list(map(type, five)) == _FIVE_FLOATS:
+                rows.append((name, "", version, *five))
+                return
     labels = _labels(params) if params else [""]
     values = _as_list(result) or [None] * len(labels)
     if len(values) != len(labels):
         problems.append(f"{name} has {len(values)} values for {len(labels)} sets of parameters")
         labels = [f"#{number}" for number in range(len(values))]
-    columns = [_as_list(column) for column in spread]
+    columns = [_as_list(column) for column in (lows, highs, q25s, q75s)]
     for number, (label, value) in enumerate(zip(labels, values, strict=True)):
         if type(value) is not float and value is not None:
             if isinstance(value, int):

@@ -3,10 +3,10 @@
 Text is worked out once for each file or benchmark and spread over the rows as categories.
 """
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ def _spread(labels: Sequence[str | None], places: Places) -> Any:
 
 def _machine_names(files: list[FileEntry]) -> list[str]:
     """The name inside each file; its folder's if it has none, or if other folders use it too."""
-    folders = [PurePath(entry.path).parent.name for entry in files]
+    folders = [entry.path.rsplit(os.sep, 2)[-2] for entry in files]  # pathlib is far slower
     homes = defaultdict(set)
     for entry, folder in zip(files, folders, strict=True):
         homes[entry.machine].add(folder)

@@ -69,14 +69,14 @@ def with_verdicts(file: ResultFile, companion: "Companion | None") -> tuple[list
         message = extra.message or failures.get(row[0])
         if not message and variant and extra.status == "ERROR":
             message = failures.get(variant.benchmark(naming.PARITY))
-        extras.append(extra._replace(unit=_text(units.get(row[0])), message=_text(message)))
+        extras.append(extra._replace(unit=storable(units.get(row[0])), message=storable(message)))
         if variant and figure == naming.TIME and record and isinstance(record.rate, int | float):
             rows.append((variant.benchmark(RATE), "", row[2], record.rate, None, None, None, None))
-            rate_extras.append(extra._replace(unit=_text(record.rate_unit) or "1/s"))
+            rate_extras.append(extra._replace(unit=storable(record.rate_unit) or "1/s"))
     return rows, extras + rate_extras
 
 
-def _text(value: object) -> str | None:
+def storable(value: object) -> str | None:
     """Text that Arrow can hold: a message may quote half of a surrogate pair."""
     return str(value).encode(errors="backslashreplace").decode() if value else None
 
@@ -98,4 +98,4 @@ def _verdict(record: "Record | None", tracked: str | None, base: dict[str, str])
         message = f"asv stored {status}, though the details beside it say {verdict.status}"
         return Extra(status=status, message=message, environment=environment)
     ratio = verdict.error_ratio if isinstance(verdict.error_ratio, int | float) else None
-    return Extra(None, status, _text(record.known_failure), ratio, verdict.message, environment)
+    return Extra(None, status, storable(record.known_failure), ratio, verdict.message, environment)

@@ -15,7 +15,7 @@ from perfpar.history.views.wording import FAILING
 
 _TOKENS_BEFORE = 4
 _TOKENS_AFTER = 6
-_HASH_LENGTH = 12
+_HASH_LENGTH = 10
 _SPECIAL = re.compile(r"[\\^$.|?*+()\[\]{}]")
 
 
@@ -56,21 +56,27 @@ def commands(scope: Scope, row: "pd.Series[Any]") -> dict[str, str]:
     own = isinstance(row["variant"], str)
     name = _SPECIAL.sub(r"\\\g<0>", row["variant"] if own else row["name"])
     bench = ["--bench", f"^{name}\\." if own else f"^{name}($|\\()"]
+    bench += ["--profile", "full"] if own else []  # a smaller profile may leave the case out
     commit = row["commit"][:_HASH_LENGTH]
-    found = {"Reproduce": ["perfpar", "run", commit, *bench]}
+    found = {"Reproduce": ["perfpar", "run", commit, "--again", *bench]}
     began = onset(scope, row)
-    good = began.last_passing if began else _measured_before(scope, row)
+    good = began.last_passing if began else _better_before(scope, row)
     if good:
         bad = began.first_failing[:_HASH_LENGTH] if began else commit
         found["Bisect"] = ["perfpar", "bisect", good[:_HASH_LENGTH], bad, *bench]
     return {purpose: shlex.join(words) for purpose, words in found.items()}
 
 
-def _measured_before(scope: Scope, row: "pd.Series[Any]") -> str | None:
+def _better_before(scope: Scope, row: "pd.Series[Any]") -> str | None:
+    """The commit of the last sound result before this one, unless this one is better."""
     rows = scope.rows
     past = rows[(rows["benchmark"] == row["benchmark"]) & (rows["order"] < row["order"])]
-    sound = past.loc[(past["outcome"] == "ok") & ~past["state"].isin(FAILING), "commit"]
-    return str(sound.iloc[-1]) if len(sound) else None
+    sound = past[(past["outcome"] == "ok") & ~past["status"].isin(FAILING)]
+    if sound.empty or row["outcome"] == "skipped":
+        return None
+    last = sound.iloc[-1]
+    gain = (row["value"] - last["value"]) * (1 if row["higher_is_better"] else -1)
+    return None if gain >= 0 else str(last["commit"])
 
 
 def token_pairs(tokens: Mapping[str, Any], first_position: int | None) -> list[TokenPair]:

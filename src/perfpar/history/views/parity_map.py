@@ -8,7 +8,7 @@ import pandas as pd
 from perfpar.history.views.scope import Scope, verdict_rows
 from perfpar.history.views.wording import FAILING, STATES
 
-_COMMITS_SHOWN = 20
+_COMMITS_SHOWN = 16
 _RANK = {state: rank for rank, state in enumerate(STATES)}
 
 

@@ -1,6 +1,7 @@
 """Speed against accuracy: every precision and back end of one case, at one commit."""
 
 import math
+import re
 from typing import NamedTuple
 
 from perfpar.history.loading import History
@@ -17,8 +18,10 @@ MEASURES = {
     "max_log_error": "Largest error in log space",
     ERROR_RATIO: "Error ÷ tolerance",
 }
-# A quantised kernel is judged on its own weights. Its user also pays what quantising loses.
+# A quantised kernel is judged on its own weights. Beside other precisions, its error is what
+# quantising loses, and is unknown where that was not measured.
 _LOSS_PREFIX = "quantisation_"
+_QUANTISED = re.compile(r"int[48]")
 
 
 class Point(NamedTuple):
@@ -38,11 +41,15 @@ class Choice(NamedTuple):
 
 
 def cases(scope: Scope, commit: str) -> list[str]:
-    """The timed cases, first those with the most precisions to choose from."""
-    rows = verdict_rows(scope.at(commit))
-    timed = rows[(rows["kind"] == "time") & (rows["outcome"] == "ok")]
-    sizes = timed.groupby(["suite", "case"], observed=True)["dtype"].agg(["nunique", "size"])
-    ranked = sizes.sort_values(["nunique", "size"], ascending=False, kind="stable")
+    """The timed cases: first those that measure what quantising loses, then by their precisions."""
+    here = scope.at(commit)
+    here = here[(here["outcome"] == "ok") & here["status"].notna()]
+    facts = here.assign(
+        timed=here["kind"] == "time",
+        loss=here["name"].str.contains(f".track_{_LOSS_PREFIX}", regex=False),
+    ).groupby(["suite", "case"], observed=True)
+    sizes = facts.agg(loss=("loss", "any"), dtypes=("dtype", "nunique"), timed=("timed", "sum"))
+    ranked = sizes[sizes["timed"] > 0].sort_values(list(sizes), ascending=False, kind="stable")
     return [f"{suite}.{case}" for suite, case in ranked.index]
 
 
@@ -50,15 +57,16 @@ def points(history: History, scope: Scope, commit: str, case: str) -> list[Point
     """Fastest first."""
     rows = verdict_rows(scope.at(commit))
     timed = (rows["kind"] == "time") & rows["value"].between(0, math.inf, inclusive="neither")
+    rows = rows[timed & rows["variant"].str.startswith(f"{case}/")]
+    mixed = not all(map(_QUANTISED.match, rows["dtype"]))
     found = []
-    for _, row in rows[timed & rows["variant"].str.startswith(f"{case}/")].iterrows():
+    for _, row in rows.iterrows():
         record = history.record(row)
-        metrics = {**(record.verdict.metrics if record else {}), ERROR_RATIO: row["error_ratio"]}
-        errors = {
-            name: max(metrics[name], metrics.get(_LOSS_PREFIX + name, 0.0))
-            for name in MEASURES
-            if math.isfinite(metrics.get(name, math.nan))
-        }
+        metrics = dict(record.verdict.metrics) if record else {}
+        if mixed and _QUANTISED.match(row["dtype"]):
+            metrics = {name: metrics.get(_LOSS_PREFIX + name, math.nan) for name in MEASURES}
+        metrics[ERROR_RATIO] = row["error_ratio"]
+        errors = {n: metrics[n] for n in MEASURES if math.isfinite(metrics.get(n, math.nan))}
         found.append(Point._make([*row[list(Point._fields[:6])], row["value"], errors]))
     return sorted(found, key=lambda point: point.seconds)
 

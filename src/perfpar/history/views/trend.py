@@ -141,7 +141,9 @@ def _fitted(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[Mark], float | None]
     for _, stretch in rows.groupby("stretch"):
         start, end = stretch.index[0], stretch.index[-1] + 1
         if start:
-            marks.append(Mark(orders[start], "benchmark", "the benchmark itself changed"))
+            marks.append(
+                Mark(orders[start], "benchmark", "Its earlier results are not comparable.")
+            )
         steps = find_steps(values[start:end])
         level[start:end] = levels(values[start:end], steps)
         noise = relative_noise(values[start:end])

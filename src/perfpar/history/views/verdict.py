@@ -57,7 +57,9 @@ def _finding(row: Row) -> Finding:
     if word and row.speed is not Speed.SLOWER:
         crashed = TONES[word] == "bad" and not row.head_status
         verdict = word
-        detail = report.reason(row) or ("The run failed; asv kept no reason." if crashed else "")
+        detail = report.reason(row.message) or (
+            "The run failed; asv kept no reason." if crashed else ""
+        )
     else:
         word = report.speed_word(row) or ("new" if row.note == "new" else "not compared")
         verdict = report.verdict_text(row) if TONES[word] != "plain" else word

@@ -1,0 +1,105 @@
+"""Every page on every kind of history, in Streamlit's own harness."""
+
+import html
+import math
+import re
+import sys
+from dataclasses import replace
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from perfpar.cli.dashboard import app_path
+from perfpar.history.compare import Side, compare
+from perfpar.history.comparisons_store import save_comparison
+from perfpar.history.loading import open_history
+from tests.dashboard import histories as made
+from tests.history.folders import commit_hash, unpack, write_result
+
+PAGES = ("overview", "trends", "compare", "parity", "accuracy")
+
+
+@pytest.fixture
+def visit(monkeypatch):
+    def text_of(folder, page, **filters):
+        monkeypatch.setattr(sys, "argv", ["app.py", str(folder)])
+        app = AppTest.from_file(str(app_path()), default_timeout=120)
+        app.switch_page(f"app_pages/{page}.py")
+        app.query_params.update(filters)
+        app.run()
+        assert not app.exception
+        bodies = [item.proto.body for item in app.get("html") if 'class="pp"' in item.proto.body]
+        code = " ".join(block.value for block in app.code)
+        return html.unescape(re.sub("<[^>]+>", "", " ".join(bodies))) + code
+
+    return text_of
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return made.write_history(tmp_path_factory.mktemp("results"))
+
+
+@pytest.mark.parametrize("name", ["django", "metpy", "openblas"])
+def test_real_histories_open_on_every_page(visit, outside_data, tmp_path_factory, name):
+    folder = unpack(outside_data, tmp_path_factory, name)
+    for page in PAGES:
+        assert "not checked" in visit(folder, page)
+
+
+def test_odd_values_open_on_every_page(visit, tmp_path):
+    odd = {"zero": 0, "negative": -1.5, "infinite": math.inf, "failed": None, "skipped": math.nan}
+    for number in range(9):
+        values = {f"track_{name}": value for name, value in odd.items()}
+        write_result(tmp_path, number, {**values, "time_swings": [0, 1e-9, 1e300][number % 3]})
+    (tmp_path / "box" / "cut.json").write_text("{")
+    for page in PAGES:
+        assert "cut.json: not loaded" in visit(tmp_path, page)
+    for name in [*(f"track_{name}" for name in odd), "time_swings"]:
+        assert name in visit(tmp_path, "trends", benchmark=name)
+
+
+def test_an_empty_folder_says_what_to_run(visit, tmp_path):
+    assert "perfpar run" in visit(tmp_path, "overview")
+
+
+def test_one_commit_is_enough(visit, tmp_path):
+    write_result(tmp_path, 0, {"time_x": 0.5})
+    assert "500 ms" in visit(tmp_path, "overview")
+    assert "not enough history" in visit(tmp_path, "trends")
+    assert "Only one commit" in visit(tmp_path, "compare")
+
+
+@pytest.mark.parametrize(
+    ("page", "filters", "expected"),
+    [
+        ("overview", {}, ["1 broke, 1 still failing", f"{made.SUBJECT} 23", "– 1 SKIP"]),
+        ("overview", {"q": "zebra"}, ["No benchmark matches"]),
+        ("overview", {"commit": "feedbeef"}, ["no results for feedbeef"]),
+        ("trends", {"benchmark": f"{made.PLAIN}.track_time"}, ["FAIL", "perfpar bisect"]),
+        ("compare", {"head": commit_hash(made.SLOWER_FROM)[:8]}, ["1 slower", "1.50× slower"]),
+        ("compare", {"across": "backend", "commit": commit_hash(5)}, ["onnxruntime", "1 faster"]),
+        ("compare", {"across": "device"}, ["missing", "no CUDA device"]),
+        ("compare", {"across": "machine"}, ["No commit has been measured on two machines"]),
+        ("parity", {}, ["[2, 7]", "first past tolerance: layer <1>", "first past tolerance: 2"]),
+        ("parity", {"variant": made.TOKENIZER}, ["✕ 31' <i>'", "the end"]),
+        ("parity", {"variant": made.SKIPPED}, ["no CUDA device"]),
+        ("accuracy", {"limit": "1e-3"}, ["up to 0.001: onnxruntime/float32/cpu"]),
+        ("accuracy", {"limit": "lots"}, ["is not a limit"]),
+        ("accuracy", {"case": "tokenizer.encode"}, ["Nothing passes"]),
+    ],
+)
+def test_a_url_opens_its_view(visit, results, page, filters, expected):
+    shown = visit(results, page, **filters)
+    for words in expected:
+        assert words in shown
+
+
+def test_compare_prefers_a_paired_run(visit, tmp_path):
+    for number in range(2):
+        write_result(tmp_path, number, {"time_x": 0.5})
+    stored = compare(open_history(tmp_path).table, Side(commit_hash(0)), Side(commit_hash(1)))
+    save_comparison(tmp_path, replace(stored, method="paired", measured_at="2026-01-01T00:00:00"))
+    assert "Measured in pairs" in visit(tmp_path, "compare")
+    assert "Measured in pairs" in visit(tmp_path, "compare", across="paired")
+    assert "Measured in pairs" not in visit(tmp_path, "compare", run="stored")
