@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from perfpar.engine import llama_int4, llama_onnx, llama_torch
 from perfpar.engine.llama_checkpoint import Checkpoint
 from perfpar.engine.llama_graph import LlamaWriter
+from perfpar.measure import devices
 from perfpar.suites.decoder.small import small_model
 from tests.suites.decoder.checking import altered_small_model
 from tests.suites.decoder.decoders import Float64Decoder
@@ -33,6 +34,18 @@ def test_the_cache_grows_and_rewinds_and_earlier_logits_stay(load):
     outputs = [decoder.forward(IDS[start:end].tolist(), start) for start, end in spans]
     for (start, end), logits in zip(spans, outputs, strict=True):
         assert_alike(logits, want[start:end])
+
+
+@pytest.mark.parametrize("device", ["cuda", "vulkan"])
+@pytest.mark.parametrize("dtype", ["float32", "int4"])
+def test_the_onnx_decoder_keeps_its_cache_on_another_device(device, dtype):
+    if reason := devices.unavailable(device, "onnxruntime"):
+        pytest.skip(reason)
+    model = str(small_model())
+    want = llama_onnx.load(model, dtype=dtype).forward(IDS[:7], 0)
+    decoder = llama_onnx.load(model, dtype=dtype, device=device)
+    for start, end in ((0, 3), (3, 4), (4, 7), (0, 1)):
+        assert_alike(decoder.forward(IDS[start:end], start), want[start:end])
 
 
 @every_loader

@@ -18,7 +18,7 @@ ONNXRUNTIME = Implementation(
     "onnxruntime",
     "perfpar.engine.llama_onnx:load",
     ("float32", "float16", "int4", "int4_int8"),
-    _BOTH,
+    (*_BOTH, "vulkan"),
     ("onnxruntime", "onnx", "safetensors"),
 )
 TRANSFORMERS = Implementation(
@@ -47,7 +47,7 @@ KERNELS = [
     ),
 ]
 
-# Each precision has its kernel on one device only.
+# Their kernels have no CUDA counterpart.
 _ONLY_ON_CPU = {("torch", "int4"), ("onnxruntime", "int4_int8")}
 
 
@@ -77,7 +77,15 @@ TRACKED = [
     *_tracked(ONNXRUNTIME, "^smollm2_", "full", "float16"),
     *_tracked(TRANSFORMERS, "^smollm2_(prefill|decode)$", "default", "float32"),
     *_tracked(TRANSFORMERS, "^smollm2_(prefill|decode)$", "full", "float16", "bfloat16"),
+    replace(
+        ONNXRUNTIME,
+        dtypes=("float32", "int4"),
+        devices=("vulkan",),
+        cases="^small_context$",
+        profile="full",
+    ),
     *KERNELS,
+    Implementation("plain_copy", "numpy:copy", cases="^copy$"),
 ]
 
 

@@ -47,7 +47,7 @@ class _BagTile:
     def times_rows(self, rows: Tensor) -> Tensor:
         if len(rows) <= _MOST_ROWS_PACKED:
             return torch.stack([self.times_row(row) for row in rows])
-        weights = self._bags(self.inputs, None).unflatten(0, (len(self.scales), -1))
+        weights = torch.unflatten(self._bags(self.inputs, None), 0, (len(self.scales), -1))
         weights.sub_(self.zero_points[:, None].float()).mul_(self.scales[:, None])
         return rows @ weights.flatten(0, 1)
 

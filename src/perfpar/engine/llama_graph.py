@@ -75,11 +75,13 @@ class Graph:
         )
 
     def packed_matmul(self, x: str, weights: Packed, dtype: str, named: str | None = None) -> str:
-        arrays = (weights.nibbles, weights.scales, pack_nibbles(weights.zero_points))
+        zero_points = pack_nibbles(weights.zero_points)
         return self.op(
             f"{_CONTRIB}.MatMulNBits",
             x,
-            *map(self.constant, arrays),
+            self.constant(weights.nibbles),
+            self.constant(weights.scales),
+            self.constant(zero_points),
             named=named,
             K=weights.inputs,
             N=weights.outputs,
@@ -180,7 +182,9 @@ class LlamaWriter:
             weights = Packed.stacked([self.packed[name] for name in names])
             return self.graph.packed_matmul(x, weights, self.dtype, named)
         matrix = np.concatenate([self.checkpoint[name] for name in names]).astype(self.activations)
-        constant = self.graph.constant(matrix)
+        if not self.fused:
+            return self.graph.op("MatMul", x, self.graph.constant(matrix.T), named=named)
+        constant = self.graph.constant(matrix)  # spares the transposing, which is slow to load
         return self.graph.op(f"{_CONTRIB}.FusedMatMul", x, constant, named=named, transB=1)
 
     def _cache(self, layer: int, shape: list[int | str]) -> tuple[list[str], list[str]]:
@@ -228,7 +232,8 @@ class LlamaWriter:
             for old, new, n in zip(past, (new_keys, new_values), present, strict=True)
         )
         grouped = op("Reshape", queries, integers(kv_heads, heads // kv_heads, -1, size))
-        scores = op(f"{_CONTRIB}.FusedMatMul", grouped, keys, transB=1, alpha=size**-0.5)
+        scaled = op("Mul", grouped, graph.constant(np.array(size**-0.5, self.activations)))
+        scores = op("MatMul", scaled, op("Transpose", keys, perm=[0, 1, 3, 2]))
         mixed = op("MatMul", op("Softmax", op("Add", scores, "mask"), axis=-1), values)
         by_token = op("Transpose", mixed, perm=[2, 0, 1, 3])
         return op("Reshape", by_token, integers(1, -1, heads * size))

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from .llama_checkpoint import Checkpoint, Config, cache_capacity
 from .llama_graph import Graph, LlamaWriter, activations_of, state_name
 from .llama_int4 import PackedWeights
-from .ort_session import DeviceArray, Session, open_session, ort, to_device
+from .ort_session import DeviceArray, Session, open_session, to_device
 from .quantise import Packed
 
 _DTYPES = {
     "cpu": ("float32", "float16", "int4", "int4_int8"),
     "cuda": ("float32", "float16", "int4"),
+    "vulkan": ("float32", "int4"),
 }
 
 
@@ -35,6 +36,8 @@ class _SharedCache:
         self._bound_to: Session | None = None
 
     def _placed(self, array: NDArray[Any]) -> DeviceArray:
+        import onnxruntime as ort  # not before ort_session, which turns its telemetry off
+
         return DeviceArray(ort.OrtValue.ortvalue_from_numpy(array, self._device), array)
 
     def _bind(self, session: Session, capacity: int) -> None:

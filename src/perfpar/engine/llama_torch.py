@@ -107,10 +107,9 @@ class Layer(nn.Module):
         keys, values = cache[:, :, : span.end]
         mixed = attention(rotated[: self.heads], keys, values, span.mask)
         # The residual stream stays in float32: it grows by layer, past float16's range in time.
-        x = x + self.output(mixed.transpose(0, 1).flatten(1))
+        x = x.add(self.output(mixed.transpose(0, 1).flatten(1)))
         gate, up = self.gate_and_up(self.mlp_norm(x)).chunk(2, dim=1)
-        added: Tensor = self.down(functional.silu(gate) * up)
-        return x + added
+        return x.add(self.down(functional.silu(gate) * up))
 
 
 class Llama:
@@ -184,5 +183,5 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Llama:
     if dtype not in _ACTIVATIONS:
         raise NotImplementedError(f"the torch decoder runs in {', '.join(_ACTIVATIONS)}")
     if device == "cuda":
-        torch.backends.cuda.matmul.fp32_precision = "ieee"  # no TF32
+        torch.set_float32_matmul_precision("highest")  # no TF32
     return Llama(Checkpoint(model), dtype, device)

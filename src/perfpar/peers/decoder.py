@@ -38,7 +38,7 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Adapter:
     if dtype not in ("float32", "float16", "bfloat16"):
         raise NotImplementedError(f"the transformers adapter does not run in {dtype}")
     if device == "cuda":
-        torch.backends.cuda.matmul.fp32_precision = "ieee"  # no TF32
+        torch.set_float32_matmul_precision("highest")  # no TF32
     transformers.logging.disable_progress_bar()
     try:
         network = transformers.AutoModelForCausalLM.from_pretrained(

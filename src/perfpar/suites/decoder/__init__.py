@@ -3,7 +3,7 @@
 from perfpar.case import Case, Request
 from perfpar.errors import UsageError, require
 from perfpar.suites.decoder.cases import decoder_cases, thorough_cases
-from perfpar.suites.decoder.kernels import kernel_cases
+from perfpar.suites.decoder.kernels import copy_case, kernel_cases
 from perfpar.suites.decoder.models import SMOLLM2
 from perfpar.suites.decoder.precisions import SCHEMES
 
@@ -14,7 +14,7 @@ _SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 def cases() -> list[Case]:
     """What asv tracks."""
-    return [*decoder_cases(), *kernel_cases()]
+    return [*decoder_cases(), *kernel_cases(), copy_case()]
 
 
 def checked_dtype(dtype: str | None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.case import Case, Context, Trial
-from perfpar.parity import Status, Verdict, judge_tensor, worst
+from perfpar.parity import Status, Verdict, judge_ids, judge_tensor, worst
 from perfpar.parity.exact import wrong_shape
 from perfpar.suites.decoder.precisions import INT8_BLOCK, SCHEMES, Scheme
 
@@ -20,6 +20,7 @@ _ROWS = (1, 2, 7, 64)
 _SHAPES = ((192, 576), (64, 1536), (128, 256), (33, 160), (70, 100))
 _GROUP_SIZES = (16, 32, 64, 128)
 _TIMED_SHAPE = (1536, 576)
+_SMOLLM2_PACKED_BYTES = 86_000_000  # nibbles, scales and zero points
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,20 @@ def _attention_verdicts(context: Context) -> Iterator[Verdict]:
 def _attention(context: Context) -> Trial:
     inputs = [context.place(array) for array in next(_attention_inputs())[1]]
     return Trial(lambda: context.target(*inputs), lambda: worst(_attention_verdicts(context)))
+
+
+def _copy(context: Context) -> Trial:
+    source = np.arange(_SMOLLM2_PACKED_BYTES // 8)
+    return Trial(
+        lambda: context.target(source),
+        lambda: judge_ids(context.target(source), source),
+        work=source.nbytes,
+    )
+
+
+def copy_case() -> Case:
+    """No decoder, but a yardstick: each token must read all of the weights."""
+    return Case("copy", _copy, "a new array the size of SmolLM2 in 4 bits", rate_unit="B/s")
 
 
 def kernel_cases() -> list[Case]:

@@ -58,7 +58,7 @@ def _all_in_float64() -> Iterator[None]:
 def _rounded_to_int8(module: Any, args: tuple[Tensor]) -> Tensor:
     width = args[0].shape[-1]
     blocks = torch.nn.functional.pad(args[0], (0, -width % INT8_BLOCK))
-    blocks = blocks.unflatten(-1, (-1, INT8_BLOCK))
+    blocks = torch.unflatten(blocks, -1, (-1, INT8_BLOCK))
     steps = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
     return ((blocks / steps).round() * steps).flatten(-2)[..., :width]
 
