@@ -16,10 +16,10 @@ Change = dict[str, Any]
 
 
 def _describe(change: Change) -> str:
-    from perfpar.history.report import quantity
+    from perfpar.history.report import quantity, reason
 
     if change["before"] is None:
-        return f"{change['status']} {change['message'] or ''}".strip().splitlines()[0]
+        return reason(f"{change['status']} {change['message'] or ''}")
     before, after = (quantity(change[level], change["unit"]) for level in ("before", "after"))
     return f"{before} → {after}"
 

@@ -56,7 +56,7 @@ def print_parity(rows: Sequence[Row], names: Mapping[Row, str]) -> None:
     for row in rows:
         word = text(f"  {row.parity:<14}", _STYLES.get(row.parity or Parity.PASS, ""))
         out.print(word, text(one_line(names[row])), soft_wrap=True)
-        if why := report.reason(row):
+        if why := report.reason(row.message):
             out.print(text(f"{'':17}{why}", "dim"), soft_wrap=True)
 
 

@@ -54,7 +54,7 @@ class Tally:
     def add_pair(self, plan: Plan) -> None:
         present = [(side, side.benchmark) for side in (self.base, self.head) if side.benchmark]
         entrants = [(side.contender, benchmark) for side, benchmark in present]
-        attempts, log_ratio = run_pair(entrants, judge=self.pairs == 0)
+        attempts, log_ratio = run_pair(entrants, first=self.pairs == 0)
         self.pairs += 1
         for (side, _), attempt in zip(present, attempts, strict=True):
             side.add(attempt)

@@ -198,7 +198,8 @@ class Comparison:
     def measured_anything(self) -> bool:
         """Whether any two figures were compared, or any verdict was reached on head."""
         return any(
-            (row.base is not None and row.head is not None)
+            row.ratio is not None
+            or row.speed is not None
             or row.head_status in ("PASS", "FAIL")
             or (row.head_status == "ERROR" and row.base is not None)
             for row in self.rows

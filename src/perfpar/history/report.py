@@ -54,10 +54,10 @@ def verdict_text(row: Row) -> str:
     return ": ".join(filter(None, [speed_word(row), row.note]))
 
 
-def reason(row: Row) -> str:
-    """Why a row failed or did not run, on one line. A traceback ends with its cause."""
-    lines = row.message.strip().splitlines() or [""]
-    line = lines[0] if len(lines) == 1 else f"{lines[0]} … {lines[-1]}"
+def reason(message: str) -> str:
+    """Why something failed, on one line. A traceback ends with its cause, so its end is kept."""
+    lines = message.strip().splitlines() or [""]
+    line = lines[0] if len(lines) == 1 else f"{lines[0]} … {lines[-1].strip()}"
     return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "…"
 
 

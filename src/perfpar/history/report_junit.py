@@ -40,7 +40,7 @@ def _parity_problem(row: Row, strict: bool) -> Problem | None:
         tag = "failure" if row.head_status == "FAIL" else "error"
     elif row.parity is Parity.NO_LONGER_RUN and strict:
         tag = "failure"
-    return tag, ": ".join(filter(None, [row.parity, report.reason(row)])), row.message
+    return tag, ": ".join(filter(None, [row.parity, report.reason(row.message)])), row.message
 
 
 def _speed_problem(row: Row) -> Problem:

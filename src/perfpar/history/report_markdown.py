@@ -20,7 +20,10 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     notable = [row for row in comparison.rows if row.parity in report.NOTABLE_PARITY]
     lines += _table(
         ("Benchmark", "Parity", "Why"),
-        [[_cell(names[row]), f"**{row.parity}**", _cell(report.reason(row))] for row in notable],
+        [
+            [_cell(names[row]), f"**{row.parity}**", _cell(report.reason(row.message))]
+            for row in notable
+        ],
     )
 
     lines += [f"### Speed: {report.speed_summary(comparison)}", ""]
@@ -32,7 +35,10 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
         (changed if row.speed in (Speed.SLOWER, Speed.FASTER) else others).append(cells)
     lines += _table(report.SPEED_COLUMNS, changed)
     if others:
-        lines += [f"<details><summary>{len(others)} with no change found</summary>", ""]
+        lines += [
+            f"<details><summary>{len(others)} with no verdict of slower or faster</summary>",
+            "",
+        ]
         lines += [*_table(report.SPEED_COLUMNS, others), "</details>", ""]
 
     if comparison.environment_changes:

@@ -27,6 +27,7 @@ _PENALTY_PER_LOG_LENGTH = 3.0
 _LOSS_CAP = 0.7
 # The first of two fits passes over bursts, so that the second learns how common they are.
 _FIRST_LOSS_CAP = 0.3
+_FARTHEST_BURST = 25.0
 _NEWEST = 3
 _RESIDUAL_GRID = np.linspace(-60, 60, 1201)
 _KERNEL = (1 + np.linspace(-6, 6, 121) ** 2) ** -2.5
@@ -51,7 +52,7 @@ def find_steps(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[int]:
         loss = _student_loss(_LOSS_CAP * penalty)
     else:
         penalty = max(_LEAST_LONG_PENALTY, _PENALTY_PER_LOG_LENGTH * np.log(len(series)))
-        first_steps = _fit(series, _student_loss(_FIRST_LOSS_CAP * penalty), penalty)
+        first_steps = _fit(series, _first_loss(penalty), penalty)
         # The newest results may be the start of a step: they must not pass for usual noise.
         residuals = (series - levels(series, first_steps))[:-_NEWEST]
         loss = _learnt_loss(residuals, _LOSS_CAP * penalty)
@@ -72,6 +73,13 @@ def levels(values: ArrayLike, steps: list[int]) -> Floats:
 
 def _student_loss(cap: float) -> Loss:
     return lambda residuals: np.minimum(5 * np.log1p(residuals**2 / 4), cap)
+
+
+def _first_loss(penalty: float) -> Loss:
+    near = _student_loss(_FIRST_LOSS_CAP * penalty)
+    return lambda residuals: np.where(
+        np.abs(residuals) < _FARTHEST_BURST, near(residuals), _LOSS_CAP * penalty
+    )
 
 
 def _learnt_loss(residuals: Floats, cap: float) -> Loss:

@@ -62,26 +62,35 @@ class Attempt:
 
 
 def run_pair(
-    entrants: Sequence[tuple[Contender, Benchmark]], *, judge: bool
+    entrants: Sequence[tuple[Contender, Benchmark]], *, first: bool
 ) -> tuple[list[Attempt], float | None]:
     """Run base and head, or one alone. Also gives the log of head ÷ base, if both were timed.
 
-    Some libraries do not survive a fork, so a failure in a forked process is tried again without.
+    A benchmark's first pair also judges parity, and finds out whether it survives a fork.
     """
-    attempts, log_ratio = _run_once(entrants, judge)
-    suspects = [a for a in attempts if a.error and a.contender.may_fork]
-    if not suspects:
-        return attempts, log_ratio
+    forked = _run_once(entrants, first)
+    failures = _failures(forked[0])
+    if not (first and failures and entrants[0][0].may_fork):
+        return forked
+    _allow_forks(entrants, False)
+    unforked = _run_once(entrants, first)
+    _allow_forks(entrants, True)
+    # A commit that crashes now and then must not be excused by one good run.
+    if _failures(unforked[0]) < failures and (
+        failures == 2 or _failures(_run_once(entrants, judge=False)[0])
+    ):
+        _allow_forks(entrants, False)
+        return unforked
+    return forked
+
+
+def _failures(attempts: list[Attempt]) -> int:
+    return sum(attempt.error is not None for attempt in attempts)
+
+
+def _allow_forks(entrants: Sequence[tuple[Contender, Benchmark]], allowed: bool) -> None:
     for contender, _ in entrants:
-        contender.may_fork = False
-    again, again_log_ratio = _run_once(entrants, judge)
-    cured = any(a.error and not b.error for a, b in zip(attempts, again, strict=True))
-    # Where only one side failed, the commit is the likelier cause: it crashes now and then.
-    if cured and len(suspects) == len(attempts):
-        return again, again_log_ratio
-    for contender, _ in entrants:
-        contender.may_fork = True
-    return attempts, log_ratio
+        contender.may_fork = allowed
 
 
 def _run_once(

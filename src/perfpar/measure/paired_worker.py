@@ -61,8 +61,8 @@ def die_with_parent() -> None:
 def why() -> str:
     """The exception being handled: its kind and text, then the place."""
     kind, error, trace = sys.exc_info()
-    frames = traceback.format_tb(trace)[-3:]
-    return f"{getattr(kind, '__name__', kind)}: {error}\n{''.join(frames)}".strip()
+    places = [f"\n{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(trace)[-3:]]
+    return f"{getattr(kind, '__name__', kind)}: {error}{''.join(places)}"
 
 
 def variant_class(benchmark: Any) -> Any:
@@ -178,8 +178,8 @@ def serve(channel: Channel, benchmark: Any) -> None:
     if variant:
         judge, time_calls = variant.open_timer()
         sample = lambda size: time_calls(size) / size  # noqa: E731
+    set_up(benchmark)
     try:
-        set_up(benchmark)
         if hasattr(benchmark, "benchmark_timing"):
             sample = asv_sampler(benchmark)
         if sample is None:

@@ -1,0 +1,69 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from perfpar.gate.sequential import Plan
+from perfpar.history.comparison import Speed
+from perfpar.measure.paired import balanced_log_ratio
+
+PLAN = Plan(benchmarks=16, threshold=0.02)
+NOISES = {
+    "normal": lambda rng, size: rng.normal(0, 0.015, size),
+    "heavy tails": lambda rng, size: 0.01 * rng.standard_t(2, size),
+    "loud": lambda rng, size: rng.normal(0, 0.2, size),
+    "two speeds": lambda rng, size: 0.2 * np.subtract(*rng.integers(2, size=(2, *size))),
+}
+
+
+def decide(log_ratios):
+    for look in PLAN.looks:
+        if (speed := PLAN.estimate(log_ratios[:look]).speed) is not Speed.UNSURE:
+            break
+    return speed, look
+
+
+def simulate(noise, change, count):
+    draws = NOISES[noise](np.random.default_rng(0), (count, PLAN.looks[-1]))
+    return [decide(pairs) for pairs in draws + math.log(change)]
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_at_most_one_comparison_in_twenty_raises_a_false_alarm(noise):
+    alarms = [speed in (Speed.SLOWER, Speed.FASTER) for speed, _ in simulate(noise, 1, 16 * 200)]
+    assert np.reshape(alarms, (200, 16)).any(axis=1).mean() <= 0.05
+
+
+@pytest.mark.parametrize("noise", ["normal", "heavy tails"])
+def test_a_slowdown_of_five_percent_is_found_and_never_called_the_same(noise):
+    speeds = [speed for speed, _ in simulate(noise, 1.05, 400)]
+    assert speeds.count(Speed.SLOWER) >= 0.95 * len(speeds)
+    assert Speed.SAME not in speeds
+
+
+def test_pairs_are_spent_only_where_the_answer_is_open():
+    assert {look for _, look in simulate("normal", 2, 50)} == {6}
+    assert {look for _, look in simulate("loud", 1, 50)} == {26}
+
+
+@given(st.lists(st.floats(-3, 3), min_size=6, max_size=30))
+def test_swapping_the_sides_mirrors_the_verdict(log_ratios):
+    forward, backward = PLAN.estimate(log_ratios), PLAN.estimate([-x for x in log_ratios])
+    assert forward.low <= forward.ratio <= forward.high
+    assert forward.low == pytest.approx(1 / backward.high)
+    assert (forward.speed is Speed.SLOWER) == (backward.speed is Speed.FASTER)
+
+
+@given(st.integers(6, 1000))
+def test_looks_rise_to_the_limit(most):
+    looks = Plan(1, 0.02, most).looks
+    assert looks == sorted(set(looks)) and looks[-1] == most
+
+
+def test_an_advantage_of_going_second_cancels():
+    head_first = [True, False, False, True, False, True]
+    base = [0.8 if first else 1.0 for first in head_first]
+    head = [1.05 * (1.0 if first else 0.8) for first in head_first]
+    assert math.exp(balanced_log_ratio(base, head, head_first)) == pytest.approx(1.05)
