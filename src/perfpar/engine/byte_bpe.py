@@ -30,7 +30,7 @@ class ByteBPE:
         if lacking := list(_unsupported(spec)):
             raise NotImplementedError(f"the bundled BPE does not support {', '.join(lacking)}")
         self.vocabulary: dict[str, int] = spec["model"]["vocab"]
-        self.merges: list[tuple[str, str]] = [
+        self.merges: list[tuple[str, ...]] = [
             tuple(pair.split(" ") if isinstance(pair, str) else pair)
             for pair in spec["model"]["merges"]
         ]
@@ -83,7 +83,7 @@ class ByteBPE:
         return [self.vocabulary[piece] for piece in merge(spelled, self._ranks.get)]
 
     @cached_property
-    def _ranks(self) -> dict[tuple[str, str], int]:
+    def _ranks(self) -> dict[tuple[str, ...], int]:
         return {pair: rank for rank, pair in enumerate(self.merges)}
 
     @cached_property

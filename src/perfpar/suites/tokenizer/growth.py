@@ -18,6 +18,7 @@ CHARACTERS = "a 7.\n語"
 LONGEST = 102_400
 _SPAN = 32
 _LIMIT = 5.0  # n log n with cache misses stays near 2
+_SUSPECT = 2.0  # a small quadratic term may be showing: go up to four times further
 _ROUNDS = 3  # each must be over the limit
 _SLOW_SECONDS = 0.25  # a text that takes this long is judged before a longer one is tried
 _HARMLESS_SECONDS = 0.02
@@ -38,7 +39,7 @@ def judge_runs(pair: Pair, characters: Sequence[str] = CHARACTERS) -> Verdict:
 
 
 def judge_growth(pair: Pair, make_text: Callable[[int], str]) -> Verdict:
-    """Double the length up to LONGEST, or until the time is seen to grow too steeply."""
+    """Double the length until the time is seen to grow too steeply, or the text is long enough."""
     length = LONGEST // _SPAN
     while True:
         text = make_text(length)
@@ -50,7 +51,8 @@ def judge_growth(pair: Pair, make_text: Callable[[int], str]) -> Verdict:
             raise
         if seconds > _SLOW_SECONDS or length >= LONGEST:
             verdict = _against_short_texts(pair, make_text, length, seconds)
-            if not verdict.passed or length >= LONGEST:
+            suspect = verdict.metrics["growth"] > _SUSPECT and seconds > _HARMLESS_SECONDS
+            if not verdict.passed or length >= (4 * LONGEST if suspect else LONGEST):
                 return verdict
         length *= 2
 

@@ -5,6 +5,7 @@ import hashlib
 import io
 from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 from perfpar.errors import Skip, missing_extra
 from perfpar.files import cache_folder, write_atomically
@@ -17,7 +18,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 T5 = "google-t5/t5-small"
 XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
 
-_LLAMA_SETTINGS = {
+_LLAMA_SETTINGS: dict[str, Any] = {
     "model_type": "bpe",
     "vocab_size": 3000,
     "byte_fallback": True,

@@ -72,7 +72,7 @@ def _read_tokenizer_json(path: Path) -> Original:
         "tokenizers",
         lambda texts: [e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=False)],
         lambda id_lists: tokenizer.decode_batch(id_lists, skip_special_tokens=False),
-        tokenizer.id_to_token,
+        lambda id_: tokenizer.id_to_token(id_) or "",
         sorted(set(tokenizer.get_vocab().values())),
         [token.content for _, token in sorted(tokenizer.get_added_tokens_decoder().items())],
     )

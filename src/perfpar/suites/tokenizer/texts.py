@@ -17,6 +17,7 @@ _SPACES = [
 ]
 _CONTRACTIONS = ["s", "t", "re", "ve", "m", "ll", "d", "em", "\u017f"]
 _ODDITIES = [
+    *("Pokémon café naïve José", "é's", "語's", "я'll", "٣'s", "²'s", "€'s", "e\u0301's", "_'s"),
     *("word", "Word", "WORD", "camelCaseName", "snake_case_name", "x2y", "2x", "H2O", "a.b", "a/b"),
     *(
         "3.14159",
