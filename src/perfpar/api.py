@@ -1,22 +1,21 @@
 """The public API, which `perfpar` exports."""
 
-import copy
 import importlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from perfpar import parity
-from perfpar.case import Case, Context, Implementation, Profile, Request, Trial
+from perfpar.case import Case, Implementation, Profile, Request
 from perfpar.measure import bridge
 from perfpar.measure.checking import SUITES
 from perfpar.measure.child import Command
 from perfpar.measure.targets import checkout
 from perfpar.measure.trial import judge
 from perfpar.measure.variant import variants
-from perfpar.parity import Status, Verdict
+from perfpar.own_cases import Kind, OwnCase, check_kind, judge_outputs, outputs, type_name
+from perfpar.parity import Status
 from perfpar.parity.arrays import is_floating
 
 __all__ = [
@@ -29,26 +28,12 @@ __all__ = [
     "pytest_cases",
 ]
 
-Kind = Literal["tensor", "probs", "logits", "ids"]
 Cases = str | Case | Iterable[Case]
 Implementations = Implementation | Sequence[Implementation]
 
 
-def _judge(got: Any, want: Any, kind: Kind, baseline: Any, dtype: str | None) -> Verdict:
-    judges = {
-        "tensor": parity.judge_tensor,
-        "probs": parity.judge_probs,
-        "logits": parity.judge_logits,
-    }
-    if kind == "ids":
-        return parity.judge_ids(got, want)
-    if kind not in judges:
-        raise ValueError(f"kind is {kind!r}; use tensor, probs, logits or ids")
-    return judges[kind](got, want, baseline=baseline, precision=dtype)
-
-
 def assert_parity(
-    got: Any, want: Any, *, kind: Kind = "tensor", baseline: Any = None, dtype: str | None = None
+    got: Any, want: Any, *, kind: Kind = "tensor", baseline: Any = None, dtype: Any = None
 ) -> None:
     """Raise AssertionError unless `got` agrees with the reference `want`, best in float64.
 
@@ -56,7 +41,14 @@ def assert_parity(
     precision that `got` was computed in, if its type does not show it.
     """
     __tracebackhide__ = True
-    verdict = _judge(got, want, kind, baseline, dtype)
+    check_kind(kind)
+    precision = None if dtype is None else type_name(dtype)
+    # A typed `1` or `[0, 1]` stands for real numbers, where an array of integers must be equal.
+    typed = kind != "ids" and isinstance(want, int | list) and np.asarray(want).dtype.kind == "i"
+    found = outputs(got)
+    if typed and all(is_floating(output) for output in found.values()):
+        want = np.asarray(want, np.float64)
+    verdict = judge_outputs(found, outputs(want), kind, outputs(baseline), precision)
     if not verdict.passed:
         raise AssertionError(f"{verdict.status}: {verdict.message}")
 
@@ -68,6 +60,7 @@ def define_case(
     *,
     kind: Kind = "tensor",
     dtypes: Sequence[str] = ("float32",),
+    baseline: Callable[..., Any] | None = None,
     profile: Profile = "smoke",
     version: str = "1",
 ) -> Case:
@@ -75,37 +68,15 @@ def define_case(
 
     Floating-point arrays are rounded to each of `dtypes`. `reference` runs on them twice: in
     float64 for the answer, and at that precision as the baseline that sets the tolerance.
+    `baseline` is other plain code to run in that second place.
     Change `version` with the inputs, to start the timing history afresh.
     """
-
-    def cast(arguments: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-        return {
-            key: value.astype(dtype)
-            if isinstance(value, np.ndarray) and is_floating(value)
-            else copy.deepcopy(value)
-            for key, value in arguments.items()
-        }
-
-    def prepare(context: Context) -> Trial:
-        rounded = cast(inputs(np.random.default_rng(0)), context.dtype)
-        arrays = [key for key, value in rounded.items() if isinstance(value, np.ndarray)]
-        given = cast(rounded, context.dtype)
-        given.update({key: context.place(given[key]) for key in arrays})
-
-        def judge_output() -> Verdict:
-            got = context.fetch(context.target(**given))
-            for key in arrays:
-                if parity.as_array(given[key]).tobytes() != rounded[key].tobytes():
-                    return Verdict(Status.FAIL, f"the argument {key} was modified")
-            want = reference(**cast(rounded, "float64"))
-            baseline = parity.as_array(reference(**cast(rounded, context.dtype)))
-            # A reference that widens its inputs is no baseline: its error would be zero.
-            usable = baseline.dtype.name == context.dtype
-            return _judge(got, want, kind, baseline if usable else None, context.dtype)
-
-        return Trial(lambda: context.target(**given), judge_output)
-
-    return Case(name, prepare, f"{name} {version}", dtypes, profile)
+    check_kind(kind)
+    names = [type_name(dtype) for dtype in ([dtypes] if isinstance(dtypes, str) else dtypes)]
+    if not names or not all("float" in name for name in names):
+        raise ValueError(f"dtypes takes floating-point types, not {dtypes!r}")
+    own = OwnCase(inputs, reference, kind, baseline)
+    return Case(name, own.prepare, f"{name} {version}", names, profile)
 
 
 def _cases(cases: Cases, model: str | None, options: Mapping[str, object]) -> list[Case]:

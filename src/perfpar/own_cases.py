@@ -1,0 +1,152 @@
+"""Judging users' own outputs: what is behind `assert_parity` and `define_case`."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from perfpar import parity
+from perfpar.case import Context, Trial
+from perfpar.parity import Status, Verdict, as_array
+from perfpar.parity.arrays import Array, Precision, is_floating
+from perfpar.tensor_files import dtype_named
+
+Kind = Literal["tensor", "probs", "logits", "ids"]
+Outputs = dict[str, Array]
+
+_JUDGES = {
+    "tensor": parity.judge_tensor,
+    "probs": parity.judge_probs,
+    "logits": parity.judge_logits,
+}
+_ORDER_HINT = (
+    "\nThis is no more than a long sum in another order can give. If that is the cause, "
+    "give define_case a baseline= that sums in a plain loop."
+)
+
+
+def check_kind(kind: str) -> None:
+    if kind not in get_args(Kind):
+        raise ValueError(f"kind is {kind!r}; use tensor, probs, logits or ids")
+
+
+def type_name(dtype: Any) -> str:
+    """NumPy's name for a type of NumPy or torch, or for a short name such as bf16."""
+    spelled = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
+    return dtype_named(spelled.removeprefix("torch.")).name
+
+
+def outputs(value: Any, fetch: Callable[[Any], Array] = as_array) -> Outputs:
+    """Several outputs come as a dict, or as a tuple that holds an array. A lone one has no name."""
+    if isinstance(value, tuple) and any(getattr(item, "ndim", 0) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        return {f"output {key!r}": fetch(item) for key, item in value.items() if item is not None}
+    return {} if value is None else {"": fetch(value)}
+
+
+def _judge_one(
+    got: Array, want: Array, kind: Kind, baseline: Array | None, dtype: str | None
+) -> Verdict:
+    if want.dtype.kind == "c":
+        return Verdict(Status.ERROR, "complex numbers are not judged: give (x.real, x.imag)")
+    if kind == "ids" or (kind == "tensor" and want.dtype.kind in "biu"):
+        return parity.judge_ids(got, want)
+    return _JUDGES[kind](got, want, baseline=baseline, precision=dtype)
+
+
+def judge_outputs(
+    got: Outputs, want: Outputs, kind: Kind, baseline: Outputs, dtype: str | None
+) -> Verdict:
+    if not want:
+        return Verdict(Status.ERROR, "nothing to compare: the reference gave no output")
+    if got.keys() != want.keys():
+        found, wanted = (
+            ", ".join(name or "one output" for name in side) or "no output" for side in (got, want)
+        )
+        return Verdict(Status.FAIL, f"expected {wanted}; got {found}")
+    verdicts = (
+        (name, _judge_one(got[name], want[name], kind, baseline.get(name), dtype)) for name in want
+    )
+    return parity.worst(verdict.about(name) if name else verdict for name, verdict in verdicts)
+
+
+def _cast(arguments: Mapping[str, Any], dtype: str) -> dict[str, Any]:
+    return {
+        key: value.astype(dtype)
+        if isinstance(value, np.ndarray) and is_floating(value)
+        else copy.deepcopy(value)
+        for key, value in arguments.items()
+    }
+
+
+def _closer(*verdicts: Verdict) -> Verdict:
+    return min(verdicts, key=lambda verdict: (not verdict.passed, verdict.error_ratio or np.inf))
+
+
+@dataclass(frozen=True)
+class OwnCase:
+    inputs: Callable[[np.random.Generator], Mapping[str, Any]]
+    reference: Callable[..., Any]
+    kind: Kind
+    baseline: Callable[..., Any] | None
+
+    def prepare(self, context: Context) -> Trial:
+        drawn = self.inputs(np.random.default_rng(0))
+        if not isinstance(drawn, Mapping):
+            raise TypeError(f"inputs must return a dict of arguments, not {type(drawn).__name__}")
+        rounded = _cast(drawn, context.dtype)
+        arrays = [key for key, value in rounded.items() if isinstance(value, np.ndarray)]
+        given = _cast(rounded, context.dtype)
+        given.update({key: context.place(given[key]) for key in arrays})
+
+        def judge() -> Verdict:
+            got = outputs(context.target(**given), context.fetch)
+            for key in arrays:
+                if as_array(given[key]).tobytes() != rounded[key].tobytes():
+                    return Verdict(Status.FAIL, f"the argument {key} was modified")
+            return self._judge(got, drawn, context.dtype)
+
+        return Trial(lambda: context.target(**given), judge)
+
+    def _judge(self, got: Outputs, drawn: Mapping[str, Any], dtype: str) -> Verdict:
+        def run(function: Callable[..., Any], stored: str, computed: str) -> Outputs:
+            return outputs(function(**_cast(_cast(drawn, stored), computed)), _copied)
+
+        def against(baseline: Outputs) -> Verdict:
+            return judge_outputs(got, want, self.kind, baseline, dtype)
+
+        want = run(self.reference, dtype, "float64")
+        if want and not any(output.size for output in want.values()):
+            return Verdict(Status.ERROR, "nothing to compare: the reference holds no values")
+        if self.baseline:
+            return against(run(self.baseline, dtype, dtype))
+
+        # A run at the reference's own precision is no baseline: its error would be zero.
+        with np.errstate(over="ignore", invalid="ignore"):
+            plain = {
+                name: output
+                for name, output in run(self.reference, dtype, dtype).items()
+                if name in want and output.dtype.name == dtype != want[name].dtype.name
+            }
+        verdict = against(plain)
+        if not plain:
+            return verdict
+        precision = Precision.named(dtype)
+        if precision.accumulator_rounding == precision.rounding:
+            slight = verdict.status is Status.FAIL and against({}).passed
+            return replace(verdict, message=verdict.message + _ORDER_HINT) if slight else verdict
+        if verdict.status is Status.FAIL:
+            return verdict
+        # NumPy can sum in the narrow type itself, which no kernel does, and would then excuse
+        # real faults. So the error must also be usual, or what rounding the inputs brings.
+        unrounded = run(self.reference, "float64", "float64")
+        bound = _closer(against({}), against({name: unrounded[name] for name in plain}))
+        return bound if verdict.status is Status.ERROR else parity.worst([verdict, bound])
+
+
+def _copied(output: Any) -> Array:
+    """A reference may write each answer into one buffer."""
+    return np.array(as_array(output))

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import perfpar
+from perfpar.measure.trial import judge_all
+from perfpar.parity import Status
+
+
+def verdict_on(target, reference, shape=(16, 256), scale=1.0, **options):
+    case = perfpar.define_case(
+        "own", lambda rng: {"x": scale * rng.normal(size=shape)}, reference, **options
+    )
+    [verdict] = judge_all([case], target).values()
+    return verdict
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def norm(x):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True))
+
+
+def norm_in_a_loop(x):
+    return x / np.sqrt(np.cumsum(x * x, -1)[:, -1:] / x.shape[-1])
+
+
+def widened(function, factor=1.0):
+    return lambda x: (factor * function(x.astype(np.float32))).astype(x.dtype)
+
+
+@pytest.mark.parametrize("length", [256, 4096])
+def test_numpys_narrow_sums_excuse_nothing(length):
+    options = {"shape": (16, length), "dtypes": ["bf16"]}
+    assert verdict_on(widened(softmax), softmax, **options).passed
+    assert verdict_on(widened(softmax, 1.1), softmax, **options).status is Status.FAIL
+
+
+def test_a_baseline_that_overflows_is_not_needed():
+    assert verdict_on(widened(norm), norm, scale=300, dtypes="float16").passed
+
+
+def test_narrow_code_may_magnify_rounding_as_its_inputs_do():
+    def steep(x):
+        return np.sin(x * 100)
+
+    assert verdict_on(steep, steep, scale=0.1, dtypes=["float16"]).passed
+
+
+@pytest.mark.parametrize(
+    ("reference", "dtype"), [(norm, "float64"), (lambda x: norm(x.astype("f4")), "float32")]
+)
+def test_the_reference_is_not_its_own_baseline(reference, dtype):
+    options = {"shape": (16, 4096), "dtypes": [dtype]}
+    assert verdict_on(norm_in_a_loop, reference, **options).passed
+    assert verdict_on(lambda x: norm(x) * 1.001, reference, **options).status is Status.FAIL
+
+
+def test_a_long_plain_loop_is_pointed_to_a_baseline_of_its_own():
+    def backwards(x):
+        return norm_in_a_loop(x[:, ::-1])[:, ::-1]
+
+    shape = (16, 16384)
+    assert "baseline=" in verdict_on(backwards, norm, shape).message
+    assert "baseline=" not in verdict_on(lambda x: x, norm, shape).message
+    assert verdict_on(backwards, norm, shape, baseline=norm_in_a_loop).passed
+    wrong = verdict_on(lambda x: norm(x) * 1.0001, norm, shape, baseline=norm_in_a_loop)
+    assert wrong.status is Status.FAIL
+
+
+@pytest.mark.parametrize("kind", ["tensor", "ids"])
+@pytest.mark.parametrize("nothing", [None, [], {}])
+def test_functions_that_return_nothing_do_not_pass(kind, nothing):
+    assert verdict_on(lambda x: nothing, lambda x: nothing, kind=kind).status is Status.ERROR
+
+
+def test_each_of_several_outputs_is_judged():
+    def both(x):
+        return norm(x), x.argmax(-1)
+
+    assert verdict_on(both, both).passed
+    assert verdict_on(lambda x: (norm(x), x.argmin(-1)), both).message.startswith("output 1: ")
+    assert verdict_on(norm, both).message == "expected output 0, output 1; got one output"
+    assert verdict_on(lambda x: {"a": x}, lambda x: {"a": -x}).status is Status.FAIL
+
+
+@pytest.mark.parametrize(
+    ("got", "want"),
+    [
+        (None, None),
+        (np.ones(4), np.ones(4) + 1j),
+        (np.float32([1_000_001]), np.array([1_000_000])),
+        ([1_000_001], [1_000_000]),
+    ],
+)
+def test_assert_parity_does_not_pass(got, want):
+    with pytest.raises(AssertionError):
+        perfpar.assert_parity(got, want)
+
+
+def test_a_typed_whole_number_is_a_real_one():
+    perfpar.assert_parity(np.float32(0.99999994), 1)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "fp16", np.float16, np.dtype("f2"), "torch.float16"])
+def test_types_are_spelled_as_in_diff(dtype):
+    want = np.linspace(1, 2, 100)
+    perfpar.assert_parity(want.astype("f2").astype("f4"), want, dtype=dtype)
+
+
+@pytest.mark.parametrize("options", [{"kind": "prob"}, {"dtypes": ["int8"]}, {"dtypes": []}])
+def test_a_mistyped_case_is_refused_where_it_is_defined(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        perfpar.define_case("own", dict, norm, **options)
