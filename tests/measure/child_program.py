@@ -39,6 +39,12 @@ def misbehave():
     match MODE:
         case "crash":
             os.abort()
+        case "crash with a helper":
+            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", *sys.argv[2:]])
+            os.abort()
+        case "noise, then a reply":
+            output.write(b"debug\n")
+            reply([b""])
         case "noise":
             print("ok", flush=True)
         case "flood":
@@ -65,7 +71,7 @@ while header := read(12):
     _, operation, count = struct.unpack("<4sII", header)
     parts = [read(struct.unpack("<Q", read(8))[0]) for _ in range(count)]
     if operation == 1:
-        reply([b"cpu"])
+        reply([b"CPU\0" if "C string" in sys.argv else b"cpu"])
     elif MODE:
         misbehave()
     elif operation == 3:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.case import Case, Implementation, Trial
-from perfpar.measure.child import Command, stop_children
+from perfpar.measure.child import ChildError, Command, stop_children
 from perfpar.measure.trial import judge, measure
 from perfpar.measure.variant import Variant
 from perfpar.parity import Status, judge_ids
@@ -58,6 +58,8 @@ def test_the_childs_own_compute_time_is_what_is_kept():
     [
         ("crash", "signal 6"),
         ("noise", "wrote b'ok"),
+        ("noise, then a reply", "wrote b'debug\\n' where"),
+        ("crash with a helper", "signal 6"),
         ("flood", "wrote b'yyy"),
         ("huge part", "past the limit"),
         ("many parts", "2,147,483,648 parts"),
@@ -69,7 +71,8 @@ def test_the_childs_own_compute_time_is_what_is_kept():
 )
 def test_a_misbehaving_child_is_an_error_and_is_not_left_running(mode, words):
     tag = uuid.uuid4().hex
-    verdict = judge(variant_of(mode, tag, timeout=3 if mode == "hang" else None)).verdict
+    timeout = 3 if mode in ("hang", "crash with a helper") else None
+    verdict = judge(variant_of(mode, tag, timeout=timeout)).verdict
     assert verdict.status is Status.ERROR
     assert words in verdict.message
     assert verdict.message.endswith("last words")
@@ -95,3 +98,12 @@ def test_a_child_serves_the_sampler_suite(tmp_path):
 @pytest.mark.parametrize("line", ["./absent", "", "'unclosed"])
 def test_a_command_that_cannot_start_is_bad_usage(tmp_path, line):
     assert perfpar(tmp_path, "check", "softmax", "--cmd", line).returncode == 2
+
+
+def test_the_device_may_be_sent_as_a_c_string_in_capitals():
+    assert judge(variant_of("", "C string")).verdict.passed
+
+
+def test_a_program_that_the_build_did_not_make_is_named(tmp_path):
+    with pytest.raises(ChildError, match=r"\./absent cannot be started in .*No such file"):
+        Command("softmax", "./absent")("float32", "cpu", tmp_path)

@@ -72,7 +72,7 @@ class _Served:
         self._child = Child(command.arguments, folder)
         settings = [text.encode() for text in (command.suite, model, dtype, device)]
         (ran_on,) = self._call(Operation.LOAD, settings, 1, 0)
-        self.ran_on = ran_on.decode(errors="replace")
+        self.ran_on = ran_on.decode(errors="replace").strip("\0\r\n ").lower()
 
     def _call(self, operation: Operation, parts: list[bytes], count: int, size: int) -> list[bytes]:
         command = self._command

@@ -49,15 +49,19 @@ class Child:
         self._stderr = b""
         self._broken: ChildError | None = None
         self._turn = threading.Lock()
-        self._process = subprocess.Popen(
-            arguments,
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # a group of its own, so that what it starts dies with it
-            preexec_fn=die_with_parent if os.name == "posix" else None,
-        )
+        try:
+            self._process = subprocess.Popen(
+                arguments,
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # a group of its own, so that what it starts dies with it
+                preexec_fn=die_with_parent if os.name == "posix" else None,
+            )
+        except OSError as error:
+            where = f"{arguments[0]} cannot be started in {folder}"
+            raise ChildError(f"{where}: {error.strerror}") from None
         self._input = cast(IO[bytes], self._process.stdin)
         self._output = cast(IO[bytes], self._process.stdout)
         self._listener = threading.Thread(target=self._keep_stderr, daemon=True)
@@ -107,6 +111,7 @@ class Child:
             marker += self._read(1)
         if marker != MARKER:
             noise = (marker + self._output.peek()[:80]) if hasattr(self._output, "peek") else marker
+            noise = noise.partition(MARKER)[0]  # what follows is a reply, and unreadable
             raise ChildError(f"wrote {noise!r} where {MARKER.decode()} was due; log to stderr")
         status, announced, seconds = _REPLY.unpack(self._read(_REPLY.size))
         if status not in (_DONE, _FAILED, _REFUSED):
@@ -148,8 +153,12 @@ class Child:
                 if status == _FAILED:
                     raise ChildError(f"failed: {answer[0].decode(errors='replace')}")
                 # A tick of a coarse clock is allowed for; more points to the wrong unit.
-                if not 0 <= seconds <= time.perf_counter() - start + 0.02:
-                    raise ChildError(f"reported {seconds:g} s of compute, which cannot be")
+                wall = time.perf_counter() - start
+                if not 0 <= seconds <= wall + 0.02:
+                    raise ChildError(
+                        f"reported {seconds:g} s of compute in a call of {wall:.2g} s; "
+                        "send seconds of wall time, not milliseconds or CPU time"
+                    )
             except (ChildError, EOFError) as error:
                 hung = time.perf_counter() - start >= limit
                 self.stop(grace=0 if isinstance(error, ChildError) else 1)
@@ -162,8 +171,11 @@ class Child:
     def _explain(
         self, error: Exception, operation: Operation, hung_for: float | None
     ) -> ChildError:
-        if hung_for:
-            what = f"gave no whole reply within {hung_for:g} s"
+        if hung_for and self._process.returncode not in (0, -signal.SIGKILL):
+            ended = describe_exit(self._process.returncode)
+            what = f"{ended}, and a process that it started kept its output open"
+        elif hung_for:
+            what = f"gave no whole reply within {hung_for:g} s (does it flush its output?)"
         else:
             what = str(error) or describe_exit(self._process.returncode)
         message = f"asked to {operation.name.lower()}, the child {what}"
