@@ -139,3 +139,24 @@ def test_no_extra_is_needed(tmp_path):
     )
     command = [sys.executable, "-c", without_extras, "diff", "a.safetensors", "a.safetensors"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((WANT, RIGHT, "--baseline", np.full(WANT.shape, "a")), "holds text"),
+        ((-abs(WANT), -abs(RIGHT), "--as", "probs"), "--as logits"),
+        (
+            (WANT, WANT.astype(ml_dtypes.float8_e4m3fn), "--dtype", "f8_e4m3"),
+            "give --baseline",
+        ),
+    ],
+)
+def test_what_cannot_be_judged_is_explained(diff, arguments, words):
+    code, output = diff(*arguments)
+    assert code == 2
+    assert words in output
+
+
+def test_an_output_that_is_its_own_baseline_is_warned_of(diff):
+    assert "its own baseline" in diff(WANT, RIGHT, "--baseline", "1.npy")[1]

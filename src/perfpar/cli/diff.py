@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ import typer
 from rich.table import Table
 
 from perfpar.cli.options import AsJson
-from perfpar.cli.output import out, print_json, progress, text
+from perfpar.cli.output import err, out, print_json, progress, text
 from perfpar.errors import UsageError
 
 if TYPE_CHECKING:
@@ -85,7 +86,10 @@ def _judge(kind: Kind, got: Any, want: Any, baseline: Any, precision: str | None
         "probs": parity.judge_probs,
         "logits": parity.judge_logits,
     }[kind]
-    return judge(got, want, baseline=baseline, precision=precision)
+    verdict = judge(got, want, baseline=baseline, precision=precision)
+    if baseline is None and verdict.status is parity.Status.ERROR and verdict.metrics:
+        return replace(verdict, message="the type is too coarse for a default: give --baseline")
+    return verdict
 
 
 def _check_comparable(path: Path, tensors: "Tensors", kind: Kind) -> None:
@@ -108,6 +112,15 @@ def _check_baseline(path: Path, baseline: "Tensors", want: "Tensors") -> None:
         if baseline[name].shape != tensor.shape:
             shapes = f"{list(baseline[name].shape)}, the reference {list(tensor.shape)}"
             raise UsageError(f"the baseline {path} has the shape {shapes}")
+        if baseline[name].dtype.kind in "OSU" and tensor.dtype.kind not in "OSU":
+            raise UsageError(f"the baseline {path} holds text, where the reference has numbers")
+
+
+def _check_probabilities(path: Path, want: "Tensors") -> None:
+    for name, tensor in want.items():
+        if tensor.size and (tensor < 0).all():
+            subject = f"{path}: {name or 'it'}"
+            raise UsageError(f"{subject} is all negative; judge log-probabilities --as logits")
 
 
 def _print(verdicts: "dict[str, Verdict]", unjudged: list[str], got: Path) -> None:
@@ -170,6 +183,8 @@ def command(
         found = _renamed(_read(got, layout), wanted)
         plain = _renamed(_read(baseline, layout), wanted) if baseline else {}
         _check_comparable(want, wanted, kind)
+        if kind == "probs":
+            _check_probabilities(want, wanted)
         if baseline:
             _check_comparable(baseline, plain, kind)
             _check_baseline(baseline, plain, wanted)
@@ -182,6 +197,8 @@ def command(
             else:
                 verdicts[name] = Verdict(Status.FAIL, f"missing from {got}")
 
+    if baseline and baseline.samefile(got):
+        err.print("warning: GOT is its own baseline, so its errors set their own tolerance")
     unjudged = [name for name in found if name not in wanted]
     statuses = {verdict.status for verdict in verdicts.values()}
     status = next(s for s in (Status.FAIL, Status.ERROR, Status.PASS) if s in statuses)
