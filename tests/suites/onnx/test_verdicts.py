@@ -227,3 +227,27 @@ def test_a_model_that_needs_more_memory_is_skipped_with_both_figures(tmp_path):
     assert verdict.status is Status.SKIP
     assert "1,000,000,000 MiB" in verdict.message
     assert "MiB are free" in verdict.message
+
+
+def test_an_int8_graph_may_tip_a_few_values_into_the_next_step(tmp_path):
+    random = np.random.default_rng(0)
+    layer = """
+        q{n} = QuantizeLinear(h{n}, s{n}, zero) d{n} = DequantizeLinear(q{n}, s{n}, zero)
+        v{n} = DequantizeLinear(w{n}, step) h{m} = MatMul(d{n}, v{n})"""
+    nodes = "".join(layer.format(n=n, m=n + 1) for n in range(3))
+    model = graph(
+        f"(float[4096, 64] h0) => (float[4096, 64] h3) {{ {nodes} }}",
+        zero=np.array(128, np.uint8),
+        step=np.array(np.pi / 850, np.float32),
+        **{f"s{n}": np.array(np.sqrt(n + 2) / 83, np.float32) for n in range(3)},
+        **{f"w{n}": random.integers(-60, 60, (64, 64), np.int8) for n in range(3)},
+    )
+    path = save(model, tmp_path / "int8.onnx")
+
+    def scaled(factor):
+        return with_weights(lambda name, v: v * np.float32(factor) if name == "step" else v)
+
+    rounded_otherwise = verdict_on(path, scaled(1 + 2**-23))
+    assert rounded_otherwise.passed
+    assert rounded_otherwise.metrics["max_abs_error"] > 1e-3
+    assert verdict_on(path, scaled(1.002)).status is Status.FAIL

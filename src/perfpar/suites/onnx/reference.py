@@ -19,6 +19,9 @@ from perfpar.suites.onnx.sides import Side, blame
 from perfpar.tensor_files import Tensors
 
 _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not a weight
+_SCALED = ("QuantizeLinear", "DequantizeLinear")
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_QUANTISED_DRAWS = 8
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -64,6 +67,10 @@ def _nudged(values: Array, random: np.random.Generator) -> Array:
     return np.where(values == np.rint(values), values, moved)
 
 
+def _energy(noise: Array) -> float:
+    return float(np.square(noise).sum())
+
+
 @dataclass(frozen=True)
 class Reference:
     """Judges a model's outputs against stored ones or, for the rest, the unoptimised CPU run."""
@@ -96,14 +103,15 @@ class Reference:
             return self.stored
         return self.computed | self.stored
 
-    @cached_property
-    def _noise(self) -> Tensors:
+    def _moved(self, seed: int) -> Tensors:
         """How far each output moves when the inputs and weights move by one rounding."""
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(seed)
         model = onnx.load_model(self.model, format="protobuf")
+        scales = {node.input[1] for node in model.graph.node if node.op_type in _SCALED}
         for weights in model.graph.initializer:
             values = numpy_helper.to_array(weights)
-            if values.size > _MOST_SETTINGS and values.dtype.kind == "f":
+            is_weight = values.size > _MOST_SETTINGS or weights.name in scales
+            if is_weight and values.dtype.kind == "f":
                 weights.CopyFrom(numpy_helper.from_array(_nudged(values, random), weights.name))
         inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
         with graphs.saved(model, large=self.is_large) as path:
@@ -114,6 +122,16 @@ class Reference:
                 for name, values in self.computed.items()
                 if is_floating(values) and name in moved and moved[name].shape == values.shape
             }
+
+    @cached_property
+    def _noise(self) -> Tensors:
+        noise = self._moved(0)
+        if any(node.op_type in _QUANTISERS for node in graphs.read_model(self.model).graph.node):
+            # A rounding tips a value into the next step only now and then, so one draw may miss it.
+            for seed in range(1, _QUANTISED_DRAWS):
+                for name, moved in self._moved(seed).items():
+                    noise[name] = max(noise.get(name, moved), moved, key=_energy)
+        return noise
 
     def _noise_of(self, name: str) -> Array | None:
         try:
