@@ -10,7 +10,7 @@ MODE = sys.argv[1] if len(sys.argv) > 1 else ""
 read, output = sys.stdin.buffer.read, sys.stdout.buffer
 
 
-def reply(parts, status=0, seconds=1e-6):
+def reply(parts, status=0, seconds=0 if "no clock" in sys.argv else 1e-6):
     output.write(b"PFP1" + struct.pack("<IId", status, len(parts), seconds))
     for part in parts:
         output.write(struct.pack("<Q", len(part)) + part)

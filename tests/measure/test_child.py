@@ -107,3 +107,7 @@ def test_the_device_may_be_sent_as_a_c_string_in_capitals():
 def test_a_program_that_the_build_did_not_make_is_named(tmp_path):
     with pytest.raises(ChildError, match=r"\./absent cannot be started in .*No such file"):
         Command("softmax", "./absent")("float32", "cpu", tmp_path)
+
+
+def test_a_child_with_no_clock_is_timed_from_outside():
+    assert 0 not in measure(variant_of("", "no clock")).samples

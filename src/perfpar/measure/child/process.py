@@ -46,6 +46,7 @@ class ChildHung(ChildError):
 class Child:
     def __init__(self, arguments: Sequence[str], folder: Path) -> None:
         self.compute_seconds = 0.0
+        self._times_itself = False
         self._stderr = b""
         self._broken: ChildError | None = None
         self._turn = threading.Lock()
@@ -165,7 +166,9 @@ class Child:
                 raise self._explain(error, operation, limit if hung else None) from None
             finally:
                 watchdog.cancel()
-            self.compute_seconds += seconds
+            # A child that only ever says 0 has no clock, and must not look infinitely fast.
+            self._times_itself |= seconds > 0 and operation is not Operation.LOAD
+            self.compute_seconds += seconds if self._times_itself else wall
             return answer
 
     def _explain(
