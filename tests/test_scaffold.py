@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from perfpar.errors import UsageError
 from perfpar.history import load
-from perfpar.scaffold import WORKFLOW
+from perfpar.scaffold import WORKFLOW, Wishes, planned_files
 from tests.scratch import commit, git, perfpar, perfpar_json, run_module
 
 
@@ -120,3 +121,26 @@ def test_the_workflows_shell_steps_run(workflow_repo, tmp_path):
     summary = tmp_path / "summary.md"
     assert step("Compare", workflow_repo, BASE=base, GITHUB_STEP_SUMMARY=str(summary)) == 1
     assert "newly failing" in summary.read_text().lower()
+
+
+def test_an_absolute_path_into_the_repo_follows_the_commits(tmp_path):
+    def binding(**wishes):
+        return planned_files(tmp_path, Wishes(**wishes))[0][tmp_path / "benchmarks/softmax.py"]
+
+    assert "'./src/kernel.py:softmax'" in binding(impl=f"{tmp_path}/src/kernel.py:softmax")
+    assert "'./build/engine -v'" in binding(cmd=f"{tmp_path}/build/engine -v")
+    (tmp_path / "pyvenv.cfg").touch()
+    assert f"'{tmp_path}/bin/python serve.py'" in binding(cmd=f"{tmp_path}/bin/python serve.py")
+
+
+def test_init_copes_with_a_program_named_benchmarks_and_says_what_it_left(tmp_path):
+    commit(tmp_path, "Start", {"benchmarks": "", "makefile": "all:"})
+    assert "built with: make" in perfpar(tmp_path, "init", "--cmd", "./one").stdout
+    assert "./one" in (tmp_path / "perfpar_benchmarks/softmax.py").read_text()
+    assert "--cmd was not used" in perfpar(tmp_path, "init", "--cmd", "./two").stdout
+
+
+def test_a_quoted_version_is_named(tmp_path):
+    (tmp_path / "asv.conf.json").write_text('{"version": "1", "repo": "."}')
+    with pytest.raises(UsageError, match="unquoted"):
+        planned_files(tmp_path, Wishes())

@@ -29,6 +29,13 @@ def find_config(start: Path) -> Path:
     raise UsageError(f"no asv.conf.json in {start} or above it; `perfpar init` writes one")
 
 
+def _read_config(path: Path) -> Any:
+    try:
+        return Config.load(str(path))
+    except TypeError as error:
+        raise ValueError('it must be an object with "version": 1, the number unquoted') from error
+
+
 @dataclass(frozen=True)
 class Project:
     """asv takes `conf`'s paths relative to the current folder: use it inside `active()`."""
@@ -41,7 +48,7 @@ class Project:
         """Also switches our plugin on, whether the configuration names it or not."""
         path = find_config(start)
         try:
-            conf = Config.load(str(path))
+            conf = _read_config(path)
             with chdir(path.parent):
                 for plugin in conf.plugins:
                     plugin_manager.import_plugin(plugin)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
@@ -16,7 +17,7 @@ WORKFLOW = Path(".github/workflows/perfpar.yml")
 
 _BUILDS = {
     "CMakeLists.txt": ["cmake -S . -B build -DCMAKE_BUILD_TYPE=Release", "cmake --build build"],
-    "Makefile": ["make"],
+    **{name: ["make"] for name in ("Makefile", "makefile", "GNUmakefile")},
     "Cargo.toml": ["cargo build --release"],
     "Package.swift": ["swift build -c release"],
 }
@@ -83,12 +84,25 @@ def _config_for(folder: Path, wishes: Wishes) -> dict[str, Any]:
     return asv_config(as_word(folder.name), given or usual)
 
 
-def _binding(wishes: Wishes) -> tuple[str, str]:
+def _in_each_commit(word: str, folder: Path) -> str:
+    """An absolute path into the repo would have the working tree judged as every commit."""
+    path = Path(word)
+    if not path.is_absolute() or (path.parent.parent / "pyvenv.cfg").exists():
+        return word  # a virtual environment's programs are in no commit
+    path = path.parent.resolve() / path.name
+    return f"./{path.relative_to(folder).as_posix()}" if path.is_relative_to(folder) else word
+
+
+def _binding(folder: Path, wishes: Wishes) -> tuple[str, str]:
     """The benchmark module's name and text."""
     if wishes.cmd:
-        target = f"perfpar.Command({wishes.suite!r}, {wishes.cmd!r})"
+        program, *rest = shlex.split(wishes.cmd)
+        moved = _in_each_commit(program, folder)
+        line = wishes.cmd if moved == program else shlex.join([moved, *rest])
+        target = f"perfpar.Command({wishes.suite!r}, {line!r})"
     elif wishes.impl:
-        target = repr(wishes.impl)
+        source, _, name = wishes.impl.rpartition(":")
+        target = repr(f"{_in_each_commit(source, folder)}:{name}")
     else:
         return "example", _template("example.py.txt")
     model = f", model={wishes.model!r}" if wishes.model else ""
@@ -111,7 +125,7 @@ def _own_source() -> str:
 def planned_files(folder: Path, wishes: Wishes) -> tuple[dict[Path, str], list[str]]:
     """What to write where it does not exist yet, and what the user should know."""
     files, notes = {}, []
-    module, binding = _binding(wishes)
+    module, binding = _binding(folder, wishes)
     if any((folder / name).exists() for name in CONFIG_NAMES):
         conf = Project.load(folder).conf
         benchmarks, results = folder / conf.benchmark_dir, conf.results_dir
@@ -125,7 +139,8 @@ def planned_files(folder: Path, wishes: Wishes) -> tuple[dict[Path, str], list[s
     else:
         config = _config_for(folder, wishes)
         # asv imports every module in its folder, so it cannot share one with other scripts.
-        if any(path.name != "__init__.py" for path in (folder / "benchmarks").glob("*.py")):
+        usual = folder / "benchmarks"
+        if usual.is_file() or any(path.name != "__init__.py" for path in usual.glob("*.py")):
             config["benchmark_dir"] = "perfpar_benchmarks"
         if (folder / "results").exists():
             config["results_dir"] = "perfpar_results"
@@ -135,7 +150,10 @@ def planned_files(folder: Path, wishes: Wishes) -> tuple[dict[Path, str], list[s
         if steps := config["build_command"]:
             notes.append(f"Each commit is built with: {' && '.join(steps)}")
     files[benchmarks / "__init__.py"] = ""
-    files[benchmarks / f"{module}.py"] = binding
+    file = benchmarks / f"{module}.py"
+    files[file] = binding
+    if (wishes.cmd or wishes.impl) and file.is_file() and file.read_bytes() != binding.encode():
+        notes.append(f"{'--cmd' if wishes.cmd else '--impl'} was not used: edit {file}.")
     if wishes.github:
         source = _own_source()
         workflow = _template("workflow.yml").replace('"@RESULTS@"', json.dumps(results))
