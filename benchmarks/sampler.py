@@ -5,7 +5,7 @@ from perfpar.suites.sampler import cases
 
 BACKENDS = [
     bundled.NUMBA,
-    *in_full_only_but("filters|top_p|top_p_batch_1", bundled.NUMPY),
+    *in_full_only_but("top_p|top_p_batch_1", bundled.NUMPY),
     *in_full_only_but("top_p|top_p_batch_1", bundled.TORCH),
     *in_full_only_but("top_p", bundled.TRITON),
     *in_full_only_but("top_p|top_p_batch_1", bundled.TRANSFORMERS),

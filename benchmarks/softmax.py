@@ -5,7 +5,7 @@ from perfpar.suites.softmax import cases, copy_case
 
 BACKENDS = [
     bundled.NUMBA,
-    *in_full_only_but("main|unfinished|large_logits", bundled.NUMPY),
+    *in_full_only_but("main|unfinished", bundled.NUMPY),
     *in_full_only_but("main|unfinished", bundled.TORCH),
     *in_full_only_but("main|unfinished", bundled.ONNX_RUNTIME),
     *in_full_only_but("main|unfinished", bundled.TRITON),

@@ -1,5 +1,6 @@
 """The samplers and random streams that come with perfpar, and the peers timed beside them."""
 
+from perfpar.bundled.softmax import NUMBA_NEEDS
 from perfpar.case import Implementation, Request
 
 _BOTH = ("cpu", "cuda")
@@ -7,7 +8,7 @@ NUMPY = Implementation("numpy", "perfpar.engine.sampler_numpy:sample")
 TORCH = Implementation(
     "torch", "perfpar.engine.sampler_torch:sample", devices=_BOTH, requires=["torch"]
 )
-NUMBA = Implementation("numba", "perfpar.engine.sampling:sample", requires=["numba"])
+NUMBA = Implementation("numba", "perfpar.engine.sampling:sample", requires=NUMBA_NEEDS)
 TRITON = Implementation(
     "triton", "perfpar.engine.sampler_triton:sample", devices=["cuda"], requires=["torch", "triton"]
 )
@@ -18,7 +19,7 @@ STREAMS = [
     Implementation(
         "torch", "perfpar.engine.philox_torch:random_words", devices=_BOTH, requires=["torch"]
     ),
-    Implementation("numba", "perfpar.engine.philox_numba:random_words", requires=["numba"]),
+    Implementation("numba", "perfpar.engine.philox_numba:random_words", requires=NUMBA_NEEDS),
 ]
 
 _PEERS_NEED = ["torch", "transformers.generation.logits_process"]

@@ -3,6 +3,8 @@
 from perfpar.case import Implementation, Request
 
 _BOTH = ("cpu", "cuda")
+# Numba imports the second at its first call; named here, it is imported once for all benchmarks.
+NUMBA_NEEDS = ("numba", "numba.np.arraymath")
 NUMPY = Implementation("numpy", "perfpar.engine.softmax_numpy:softmax")
 TORCH = Implementation(
     "torch", "perfpar.engine.softmax_torch:softmax", devices=_BOTH, requires=["torch"]
@@ -15,7 +17,7 @@ ONNX_RUNTIME = Implementation(
 )
 # Not in the smoke profile: a machine's first run, and any change to them, compiles them.
 NUMBA = Implementation(
-    "numba", "perfpar.engine.sampling:softmax", requires=["numba"], profile="default"
+    "numba", "perfpar.engine.sampling:softmax", requires=NUMBA_NEEDS, profile="default"
 )
 TRITON = Implementation(
     "triton",

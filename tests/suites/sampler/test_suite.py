@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfpar.bundled.sampler import KERNELS, MULTINOMIAL, TRANSFORMERS
+from perfpar.bundled.sampler import KERNELS, MULTINOMIAL, NUMBA, TRANSFORMERS
 from perfpar.case import Request
 from perfpar.errors import UsageError
 from perfpar.measure.trial import judge, judge_all
@@ -37,7 +37,8 @@ def test_bundled_samplers_pass(kernel):
 
 @pytest.mark.parametrize("name", samplers.RIGHT)
 def test_differently_written_samplers_pass(name):
-    assert_all_pass(judge_all(cases(), samplers.RIGHT[name]))
+    assert_all_pass(judge_all(cases(), samplers.RIGHT[name], "float32"))
+    assert_all_pass(judge_all(named("filters", "ties"), samplers.RIGHT[name], "float16"))
 
 
 def test_the_processors_of_transformers_pass():
@@ -73,7 +74,7 @@ def test_the_suite_stays_within_its_false_alarm_budget(monkeypatch):
     counted = []
     surprise = frequencies._surprise
     monkeypatch.setattr(frequencies, "_surprise", lambda *t: counted.append(t) or surprise(*t))
-    assert_all_pass(judge_all(cases(), KERNELS[0], "float32"))
+    assert_all_pass(judge_all(cases(), NUMBA, "float32"))
     assert 0 < 2 * len(counted) <= frequencies.MOST_COUNTS
 
 

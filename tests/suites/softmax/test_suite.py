@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from perfpar.bundled.softmax import KERNELS
+from perfpar.bundled.softmax import KERNELS, PLAIN_COPY, TORCH_COMPILE
 from perfpar.case import Request
 from perfpar.errors import UsageError
 from perfpar.measure.trial import judge_all
 from perfpar.parity import Status
-from perfpar.suites.softmax import cases, check_cases
+from perfpar.suites.softmax import cases, check_cases, copy_case
 from perfpar.suites.softmax.inputs import Recipe
 from perfpar.suites.softmax.reference import reference
 from tests.suites.softmax import kernels
@@ -31,8 +31,9 @@ def test_bundled_kernels_pass(kernel):
 
 @pytest.mark.parametrize("name", kernels.RIGHT)
 def test_differently_written_kernels_pass(name):
-    # The other row cases reach these kernels as inputs that the remaining cases cover.
-    suite = [case for case in cases() if "rows" not in case.name or "2" in case.name]
+    # To a kernel that takes one array, these bring nothing that the other cases lack.
+    repeats = ("rows", "unfinished", "logits_plain", "probs_bias")
+    suite = [case for case in cases() if not case.name.startswith(repeats)]
     assert failures(judge_all(suite, kernels.RIGHT[name])) == {}
 
 
@@ -50,6 +51,18 @@ def test_a_failure_comes_with_a_row_short_enough_to_read():
     assert all(
         fact in small for fact in ("logits [", "temperature ", "bias [", "expected [", "got [")
     )
+
+
+def test_a_copy_is_judged_as_a_copy():
+    assert failures(judge_all([copy_case()], PLAIN_COPY)) == {}
+    assert len(failures(judge_all([copy_case()], np.zeros_like))) == 2
+
+
+def test_the_peer_under_torch_compile_is_right():
+    import torch
+
+    with torch.compiler.set_stance("force_eager"):  # compiling takes longer than all other tests
+        assert failures(judge_all(cases(), TORCH_COMPILE, "float32")) == {}
 
 
 def test_a_modified_argument_is_named():

@@ -66,8 +66,9 @@ class Recipe:
         batch_slots = np.arange(0, slots, 2)
         if self.shuffled_slots:
             batch_slots = random.permutation(slots)[: self.batch]
-        # The widths of the slots in use are spread from all beams down to one.
-        beam_widths = random.integers(1, self.beams + 1, slots)
+        # Slots in use range from all beams down to one. The others are narrow, so that a width
+        # read from the wrong slot leaves beams undone.
+        beam_widths = np.ones(slots, np.int64)
         beam_widths[batch_slots] = np.linspace(self.beams, 1, self.batch).round()
         end_ids = random.integers(0, self.vocab, slots)
         inputs = Inputs(
