@@ -1,8 +1,10 @@
 import json
 import os
 import shutil
+import site
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -144,3 +146,20 @@ def test_a_quoted_version_is_named(tmp_path):
     (tmp_path / "asv.conf.json").write_text('{"version": "1", "repo": "."}')
     with pytest.raises(UsageError, match="unquoted"):
         planned_files(tmp_path, Wishes())
+
+
+def test_an_editable_install_does_not_stand_in_for_every_commit(tmp_path):
+    repo, environment = tmp_path / "repo", tmp_path / "environment"
+    repo.mkdir()
+    commit(repo, "Wrong", {"src/norms/__init__.py": norm_source(1e-3)})
+    commit(repo, "Right", {"src/norms/__init__.py": norm_source(1e-5)})
+    perfpar(repo, "init")
+    follow_kernel(repo, "norms:rms_norm")
+    venv.create(environment, symlinks=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    ours = [f"import site; site.addsitedir({folder!a})\n" for folder in site.getsitepackages()]
+    (packages / "editable.pth").write_text("".join([*ours, str(repo / "src")]))
+
+    run = [environment / "bin/python", "-m", "perfpar", "run", "--last", "2", "--json"]
+    commits = json.loads(subprocess.run(run, cwd=repo, capture_output=True).stdout)["commits"]
+    assert [entry["results"][0]["status"] for entry in commits] == ["FAIL", "PASS"]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import site
+import subprocess
 import sys
 import sysconfig
 import venv
@@ -13,6 +14,22 @@ from asv import util
 from asv.environment import Environment, EnvironmentUnavailable
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_OWN_FOLDER = Path(__file__).parents[2]
+
+
+def _twins_in_commit(repo: Path, checkout: Path) -> dict[str, str]:
+    """For each folder of the repo on the import path, the same folder of the commit under test.
+
+    An editable install puts them there, and would have the working tree judged as every commit.
+    """
+    twins = {}
+    for entry in filter(None, sys.path):
+        folder = Path(entry).resolve()
+        if folder.is_relative_to(repo) and folder != _OWN_FOLDER.resolve():
+            listing = ["git", "-C", str(repo), "ls-files", "--", str(folder)]
+            if subprocess.run(listing, capture_output=True).stdout:
+                twins[entry] = str(checkout / folder.relative_to(repo))
+    return twins
 
 
 class SharedEnvironment(Environment):  # type: ignore[misc]
@@ -27,6 +44,7 @@ class SharedEnvironment(Environment):  # type: ignore[misc]
         if python != _PYTHON:
             raise EnvironmentUnavailable(f"a shared environment has Python {_PYTHON}, not {python}")
         self._requirements = requirements  # asv's constructor reads it before setting it
+        self._repo = Path(conf.repo).resolve()
         super().__init__(conf, python, requirements, tagged_env_vars)
 
     @classmethod
@@ -43,9 +61,11 @@ class SharedEnvironment(Environment):  # type: ignore[misc]
         folders = site.getsitepackages()
         if site.ENABLE_USER_SITE:
             folders.insert(0, site.getusersitepackages())
-        folders.append(str(Path(__file__).parents[2]))
+        folders.append(str(_OWN_FOLDER))
         packages = sysconfig.get_path("purelib", "venv", {"base": self._path})
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
+        twins = _twins_in_commit(self._repo, Path(self._path, "project").absolute())
+        lines.append(f"import sys; sys.path[:] = map({twins!a}.get, sys.path, sys.path)\n")
         Path(packages, "shared.pth").write_text("".join(lines), encoding="ascii")
         if self._requirements:
             wanted = [
