@@ -12,7 +12,8 @@ def test_another_architecture_runs_through_the_adapter_and_is_traced(tmp_path):
     config = transformers.GPT2Config(
         vocab_size=100, n_positions=96, n_embd=32, n_layer=9, n_head=2, initializer_range=0.2
     )
-    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    config.save_pretrained(tmp_path)
+    torch.save(transformers.GPT2LMHeadModel(config).state_dict(), tmp_path / "pytorch_model.bin")
 
     def with_the_other_gelu_in_layer_7(model):
         adapter = peer.load(model)

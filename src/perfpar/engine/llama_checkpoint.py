@@ -1,6 +1,7 @@
 """A Llama checkpoint in Hugging Face's layout, as NumPy arrays for any back end."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -113,13 +114,13 @@ class LayerNames:
 def _weight_files(model: str) -> list[Path]:
     from huggingface_hub.errors import EntryNotFoundError
 
-    try:
-        single = model_file(model, "model.safetensors")
-        if single.is_file():
+    with suppress(EntryNotFoundError):
+        if (single := model_file(model, "model.safetensors")).is_file():
             return [single]
-    except EntryNotFoundError:
-        pass
-    index = json.loads(model_file(model, "model.safetensors.index.json").read_bytes())
+    try:
+        index = json.loads(model_file(model, "model.safetensors.index.json").read_bytes())
+    except (EntryNotFoundError, FileNotFoundError) as error:
+        raise NotImplementedError("the bundled Llama reads only safetensors weights") from error
     return [model_file(model, name) for name in sorted(set(index["weight_map"].values()))]
 
 

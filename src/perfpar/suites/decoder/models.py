@@ -29,15 +29,18 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _weight_files(name: str) -> tuple[Path, ...]:
-    try:
-        return (model_file(name, "model.safetensors"),)
-    except Skip as missing:
-        try:
-            index = model_file(name, "model.safetensors.index.json")
-        except Skip:
-            raise missing from None
-    shards = sorted(set(_read_json(index)["weight_map"].values()))
-    return (index, *(model_file(name, shard) for shard in shards))
+    """The first layout that is there, in the order in which transformers prefers them."""
+    refusals = []
+    for single in ("model.safetensors", "pytorch_model.bin"):
+        for filename in (single, f"{single}.index.json"):
+            try:
+                path = model_file(name, filename)
+            except Skip as refusal:
+                refusals.append(refusal)
+                continue
+            shards = _read_json(path).get("weight_map", {}) if path.suffix == ".json" else {}
+            return (path, *(model_file(name, shard) for shard in sorted(set(shards.values()))))
+    raise refusals[0]
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,9 @@ class Model:
 
         count = 0
         for path in self.weight_files:
-            if path.suffix == ".safetensors":
+            if path.suffix == ".bin":  # a pickle, which is not ours to open: take it for 16-bit
+                count += path.stat().st_size // 2
+            elif path.suffix == ".safetensors":
                 try:
                     with safe_open(path, "numpy") as file:
                         shapes = (file.get_slice(key).get_shape() for key in file.keys())  # noqa: SIM118
