@@ -139,4 +139,5 @@ def pytest_cases(
                 f"now passes, but is declared to fail: {record.known_failure}", stacklevel=1
             )
 
-    return test
+    parametrised: Callable[..., None] = test
+    return parametrised
