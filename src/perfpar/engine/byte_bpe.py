@@ -110,7 +110,8 @@ def _splitting_steps(spec: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _unsupported(spec: dict[str, Any]) -> Iterator[str]:
     model = spec["model"]
-    if (kind := model.get("type", "BPE" if "merges" in model else "without merges")) != "BPE":
+    untyped = "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    if (kind := model.get("type", untyped)) != "BPE":  # older files name no type
         yield f"the model type {kind}"
     if spec.get("normalizer"):
         yield f"the normalizer {spec['normalizer']['type']}"

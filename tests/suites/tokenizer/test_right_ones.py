@@ -89,10 +89,11 @@ def simulated(seconds_for):
     return pair_of(load, sample_characters())
 
 
-def test_two_stalls_in_the_long_run_are_no_alarm():
+@pytest.mark.parametrize(("stalls", "stall"), [(2, 10.0), (12, 0.05)])
+def test_stalls_in_the_long_run_are_no_alarm(stalls, stall):
     def seconds_for(length, elapsed):
-        stalled = length > 100_000 and sum(seconds > 5 for seconds in elapsed) < 2
-        return length * 1e-6 + 10 * stalled
+        stalled = length > 100_000 and sum(seconds > stall for seconds in elapsed) < stalls
+        return length * 5e-8 + stall * stalled
 
     assert judge_runs(simulated(seconds_for), "a").passed
 

@@ -76,7 +76,7 @@ def _read_pair(inputs: Path, outputs: Path) -> list[Golden]:
     if _SEPARATOR.replace("\n", "\r\n") in content:
         raise UsageError(f"{inputs} has CRLF line ends, which alter its texts: restore it with LF")
     if not content.rstrip("\n").endswith(_SEPARATOR[:-1]):
-        raise UsageError(f"{inputs} is cut off: it does not end in {_SEPARATOR.strip()}")
+        raise UsageError(f"{inputs} is cut off or altered: it does not end in {_SEPARATOR!r}")
     texts = (content.rstrip("\n") + "\n").split(_SEPARATOR)[:-1]
 
     *lines, unfinished = _read_text(outputs, "utf-8-sig").split("\n")

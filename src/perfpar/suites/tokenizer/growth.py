@@ -19,7 +19,8 @@ LONGEST = 102_400
 _SPAN = 32
 _LIMIT = 5.0  # n log n with cache misses stays near 2
 _SUSPECT = 2.0  # a small quadratic term may be showing: go up to four times further
-_ROUNDS = 3  # each must be over the limit
+# Every round must be over the limit. One interruption can spoil a quick round, so those get more.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 20, 2.0
 _SLOW_SECONDS = 0.25  # a text that takes this long is judged before a longer one is tried
 _HARMLESS_SECONDS = 0.02
 
@@ -60,7 +61,8 @@ def judge_growth(pair: Pair, make_text: Callable[[int], str]) -> Verdict:
 def _against_short_texts(
     pair: Pair, make_text: Callable[[int], str], length: int, seconds: float
 ) -> Verdict:
-    for attempt in range(_ROUNDS):
+    spent = 0.0
+    for attempt in range(_MOST_ROUNDS):
         # No length comes twice, or a word cache would answer.
         if attempt:
             seconds = _seconds_for(pair, [make_text(length + attempt)])
@@ -70,6 +72,9 @@ def _against_short_texts(
         ratio = seconds / max(linear, 1e-9)
         if ratio <= _LIMIT or seconds <= _HARMLESS_SECONDS:
             return Verdict(Status.PASS, metrics={"growth": ratio})
+        spent += seconds
+        if attempt + 1 >= _FEWEST_ROUNDS and spent > _ROUNDS_SECONDS:
+            break
     message = (
         f"time grows faster than the text, as if quadratic: {spell(make_text(length))} took "
         f"{seconds:.3g} s to encode and decode, {ratio:.1f} times as long for each character as "
