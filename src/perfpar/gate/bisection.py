@@ -12,7 +12,7 @@ from perfpar.measure.paired_builds import Builder, BuildFailed
 from perfpar.measure.project import Project
 
 Fault = Literal["parity", "speed"]
-# Told of each commit that is tried, with "good", "bad" or why it was stepped over.
+# Told of each commit that is tried, with its verdict or why it was stepped over.
 Listener = Callable[[Side, str], None]
 # From a commit's row and the bad end's: whether it has the fault; None if that cannot be told.
 Test = Callable[[Row, Row], bool | None]
@@ -142,7 +142,7 @@ class _Search:
         test: Test = is_broken if fault == "parity" else is_slower
         answers = {row: test(row, wanted[row.benchmark]) for row in rows if row.benchmark in wanted}
         if faulty := [row for row, answer in answers.items() if answer]:
-            return faulty, "bad"
+            return faulty, "wrong" if fault == "parity" else "slower"
         if unclear := [row for row, answer in answers.items() if answer is None]:
             return None, f"stepped over: {unclear[0].benchmark} is {unclear[0].parity or 'unsure'}"
-        return [], "good"
+        return [], "not wrong" if fault == "parity" else "not slower"

@@ -15,7 +15,7 @@ def numbered_series(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], NDAr
         return
     codes, labels = zip(*(pd.factorize(table[name]) for name in SERIES_COLUMNS), strict=True)
     names = [[*found.tolist(), ""] for found in labels]  # a missing label has the code -1
-    series = np.ravel_multi_index(codes, [len(known) for known in names], mode="wrap")
+    series = np.asarray(np.ravel_multi_index(codes, list(map(len, names)), mode="wrap"))
     order = table["order"].to_numpy()
     rows = np.lexsort((order, series))
     ends_series = np.append(np.diff(series[rows]) != 0, True)

@@ -92,7 +92,8 @@ def _learnt_loss(residuals: Floats, cap: float) -> Loss:
 
 def _nearest_on_grid(residuals: Floats) -> np.ndarray:
     low, second, high = _RESIDUAL_GRID[[0, 1, -1]]
-    return np.rint((np.clip(residuals, low, high) - low) / (second - low)).astype(np.intp)
+    places: Floats = np.rint((np.clip(residuals, low, high) - low) / (second - low))
+    return places.astype(np.intp)
 
 
 def _fit(series: Floats, loss_of: Loss, penalty: float) -> list[int]:
