@@ -126,7 +126,7 @@ def reach(rows: Sequence[Row]) -> float:
     """The log ratio at the ends of an axis that holds every ratio and most intervals."""
     ends = sorted(abs(math.log(end)) for row in rows for end in (row.low, row.high) if end)
     ratios = [abs(math.log(row.ratio)) for row in rows if row.ratio]
-    return 1.1 * max([0.05, *ratios, *ends[len(ends) * 9 // 10 :][:1]])
+    return min(1.1 * max([0.05, *ratios, *ends[len(ends) * 9 // 10 :][:1]]), math.log(1000))
 
 
 def interval(finding: Finding, reach: float) -> str:

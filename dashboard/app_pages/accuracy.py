@@ -174,7 +174,7 @@ def _not_checked(scope: Scope, commit: str) -> None:
     where = {"commit": commit, **filters.place(scope)}
     show(
         tag("h1", "Accuracy: not checked"),
-        tag("p", "No case was both timed and judged at this commit, so there is nothing to weigh."),
+        tag("p", "No case was both timed and judged at this commit."),
         tag("p", link("See its times", "overview", **where)),
     )
 

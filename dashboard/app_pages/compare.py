@@ -99,7 +99,9 @@ def _at_one_commit(across: str) -> Comparison | str:
     names = list(options)
     base = filters.one("base", "Base", names)
     head = filters.one("head", "Head", names, default=next(n for n in names if n != base))
-    return _stored(options[base], options[head]) if base != head else "Choose two different sides."
+    if base == head:
+        return "Choose two different sides."
+    return sides.only_shared(_stored(options[base], options[head]))
 
 
 def _side(side: Side, other: Side) -> str:

@@ -1,5 +1,7 @@
 """What can be compared with what."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from perfpar.history.comparison import Comparison, Side
@@ -19,13 +21,30 @@ def machine_sides(table: pd.DataFrame, commit: str) -> dict[str, Side]:
 
 
 def variant_sides(scope: Scope, commit: str, across: str) -> dict[str, Side]:
-    """By back end, device or dtype; those with the most results first."""
+    """By back end, device or dtype: the one with the most results, then those most like it."""
     rows = scope.at(commit)
-    measured = (rows["outcome"] == "ok").groupby(rows[across], observed=True).sum()
+    measured = rows["outcome"] == "ok"
+    sizes = measured.groupby(rows[across], observed=True).sum()
+    if sizes.empty:
+        return {}
+    in_common = rows["case"].isin(rows.loc[rows[across] == sizes.idxmax(), "case"])
+    shared = (measured & in_common).groupby(rows[across], observed=True).sum()
     return {
         name: Side(commit, scope.machine, env=scope.env, **{across: name})
-        for name in measured.sort_values(ascending=False, kind="stable").index
+        for name in shared.sort_values(ascending=False, kind="stable").index
     }
+
+
+def only_shared(comparison: Comparison) -> Comparison:
+    """At one commit, a case that only one side has is neither new nor missing."""
+    rows = [
+        row
+        for row in comparison.rows
+        if (row.base is not None or row.base_status) and (row.head is not None or row.head_status)
+    ]
+    left_out = len(comparison.rows) - len(rows)
+    notes = [f"Left out: {left_out} that only one side has run."] if left_out else []
+    return replace(comparison, rows=rows, notes=[*comparison.notes, *notes])
 
 
 def paired_runs(stored: list[Comparison], base: str, head: str, machine: str) -> list[Comparison]:
