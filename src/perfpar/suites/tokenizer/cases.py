@@ -92,7 +92,6 @@ def _all_cases() -> Iterator[Case]:
 _SMOKE = {"gpt2_encode_prose", "gpt2_decode", "smollm2_edges"}
 _DEFAULT = {
     *("gpt2_encode_code", "gpt2_encode_scripts", "gpt2_edges"),
-    *("gpt2_run_10k", "gpt2_run_100k"),
     *("smollm2_encode_prose", "smollm2_encode_code", "smollm2_encode_scripts", "smollm2_decode"),
     *("sentencepiece_encode_prose", "sentencepiece_edges", "characters_dialects"),
     "xlm_roberta_normal_forms",
