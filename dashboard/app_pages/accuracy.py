@@ -131,8 +131,8 @@ def _chart(points: list[Point], choice: Choice, measure: str | None, limit: floa
     traces.append({**at(wrong), "name": "wrong", "marker": cross, **_texts(wrong, about)})
     if choice.fastest in drawn:
         ring = {"color": GREEN, "symbol": "circle-open", "size": 20, "line": {"width": 2}}
-        look = {"mode": "markers", "marker": ring, "hoverinfo": "skip", "name": "fastest"}
-        traces.append({**at([p for p in drawn if p == choice.fastest]), **look})
+        marked = {"mode": "markers", "marker": ring, "hoverinfo": "skip", "name": "fastest"}
+        traces.append({**at([p for p in drawn if p == choice.fastest]), **marked})
 
     low, high = points[0].seconds, points[-1].seconds
     margin = max(math.log10(high / low) / 8, 0.1)

@@ -49,7 +49,7 @@ def serve(paths: Iterable[Path], *, port: int | None = None, host: str = LOOPBAC
     from streamlit.web import cli
 
     # Streamlit would ask an outside service for our address when a foreign page connects.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     threading.Thread(target=_announce, args=(host, port), daemon=True).start()
     with suppress(KeyboardInterrupt, typer.Abort):
         cli.main(
