@@ -75,7 +75,7 @@ def _better_before(scope: Scope, row: "pd.Series[Any]") -> str | None:
     if sound.empty or row["outcome"] == "skipped":
         return None
     last = sound.iloc[-1]
-    gain = (row["value"] - last["value"]) * (1 if row["higher_is_better"] else -1)
+    gain = (float(row["value"]) - float(last["value"])) * (1 if row["higher_is_better"] else -1)
     return None if gain >= 0 else str(last["commit"])
 
 
