@@ -17,6 +17,7 @@ _EXTRA_FOR_MODULE = {
     "tokenizers": "tokenizers",
     "torch": "torch",
     "transformers": "torch",
+    "triton": "triton",
 }
 
 

@@ -50,8 +50,6 @@ def outputs(value: Any, fetch: Callable[[Any], Array] = as_array) -> Outputs:
 def _judge_one(
     got: Array, want: Array, kind: Kind, baseline: Array | None, dtype: str | None
 ) -> Verdict:
-    if want.dtype.kind == "c":
-        return Verdict(Status.ERROR, "complex numbers are not judged: give (x.real, x.imag)")
     if kind == "ids" or (kind == "tensor" and want.dtype.kind in "biu"):
         return parity.judge_ids(got, want)
     return _JUDGES[kind](got, want, baseline=baseline, precision=dtype)

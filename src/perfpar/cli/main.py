@@ -5,7 +5,6 @@ import signal
 import sys
 import traceback
 from importlib.metadata import version
-from importlib.util import find_spec
 from io import TextIOWrapper
 from typing import Annotated, cast
 
@@ -57,8 +56,7 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_perfpar)
     for name in names:
-        if find_spec(f"perfpar.cli.{name}"):
-            app.command(name)(importlib.import_module(f"perfpar.cli.{name}").command)
+        app.command(name)(importlib.import_module(f"perfpar.cli.{name}").command)
     return app
 
 

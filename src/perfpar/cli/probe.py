@@ -107,13 +107,13 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show a forward pass token by token, and the layer where it stops being finite."""
+    require("torch", "tokenizers", "safetensors", "huggingface_hub")
     from perfpar.measure.trial import verdict_for
     from perfpar.suites.decoder import checked_dtype, probing
     from perfpar.suites.decoder.models import Model
 
     dtype, device = checked_dtype(dtype), checked_device(device)
     candidates = _candidates(backend, impl, dtype)
-    require("tokenizers", "safetensors", "huggingface_hub")
     layer = finding = None
     with progress(f"loading {model}") as update, redirect_stdout(sys.stderr):
         found = Model.find(model)

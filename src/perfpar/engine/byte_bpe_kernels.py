@@ -1,12 +1,11 @@
-"""The Numba kernels of the byte-level BPE: splitting UTF-8 into words, and merging each word.
-
-Numba's cache notices changes to this file only, so every constant that it compiles in is here.
-"""
+"""The Numba kernels of the byte-level BPE: splitting UTF-8 into words, and merging each word."""
 
 from typing import Any
 
 import numpy as np
 from numba import njit
+
+from .numba_cache import kept_on_disk
 
 OTHER, LETTER, NUMBER, NEW_NUMBER, SPACE = range(5)
 _BLANK, _APOSTROPHE = b" '"
@@ -22,7 +21,7 @@ _LONG_WORD = 1024  # from here on, a pass over all ranks costs less than a heap
 
 def _compiled(function: Any) -> Any:
     # These allocate nothing, and counting references to their arrays would only slow them.
-    return njit(cache=True, _nrt=False)(function)
+    return njit(_nrt=False)(function)
 
 
 @_compiled
@@ -186,7 +185,8 @@ def _merge_by_rank(nodes: Any, table: Any, links: Any, heads: Any) -> None:
                 at = nodes[at, _NEXT]
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@kept_on_disk
+@njit  # type: ignore[untyped-decorator]
 def encode(
     data: bytes, kind_of: Any, byte_ids: Any, table: Any, ordered_ranks: int, isolates_digits: bool
 ) -> Any:

@@ -1,21 +1,19 @@
-"""What the Numba kernels share: cached compilation, float16, a vectorisable exp and threads."""
+"""What the Numba kernels share: compilation, float16, a vectorisable exp and threads."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import platformdirs
 from llvmlite import ir
 from numba import types
-from numba.core import caching
 from numba.extending import intrinsic as _intrinsic
 from numpy.typing import NDArray
+
+from .numba_cache import kept_on_disk
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,33 +23,6 @@ f32 = np.float32
 _FLOAT, _HALF, _INT32 = ir.FloatType(), ir.HalfType(), ir.IntType(32)
 # Below this many elements a thread takes longer to wake than to work.
 _ELEMENTS_A_THREAD = 1 << 17
-
-
-@cache
-def _cache_folder() -> str:
-    """Named after all the kernels' source, wherever it lies.
-
-    Numba's own cache is lost with each checkout, and misses a change to a function that a kernel
-    calls in another file: it would run, and pass, the code of the previous commit.
-    """
-    here = Path(__file__).parent
-    sources = [path.read_bytes() for path in (*sorted(here.glob("*_numba.py")), here / "philox.py")]
-    digest = hashlib.sha256(repr([__name__, numba.__version__, sources]).encode()).hexdigest()
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_path("perfpar") / "numba"
-    return str(Path(root, digest[:16]))
-
-
-class _Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
-    def get_cache_path(self) -> str:
-        return _cache_folder()
-
-
-class _Store(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _Store
 
 
 def exact(function: Function) -> Function:
@@ -68,9 +39,7 @@ def vectorised(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function for Python to call, from several threads, and keep it on disk."""
-    compiled = numba.njit(error_model="numpy", nogil=True)(function)
-    compiled._cache = _Cache(function)
-    return cast(Function, compiled)
+    return cast(Function, kept_on_disk(numba.njit(error_model="numpy", nogil=True)(function)))
 
 
 def storage(array: Array) -> Array:

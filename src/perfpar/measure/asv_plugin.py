@@ -88,6 +88,9 @@ def setup() -> None:
 
     @_wrap(Environment, "install_project")
     def _(install: Any, environment: Any, conf: Any, repo: Any, commit: str) -> None:
+        if environment.installed_commit_hash != commit:
+            # asv moves the checkout first: after a kill, it would pass for the previous commit.
+            environment._set_installed_commit_hash(None)
         try:
             install(environment, conf, repo, commit)
         except util.ProcessError as error:

@@ -15,6 +15,8 @@ from asv.environment import Environment, EnvironmentUnavailable
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _OWN_FOLDER = Path(__file__).parents[2]
+# meson-python and scikit-build-core hook the working tree in ahead of the installed commit.
+_EDITABLE_HOOKS_LAST = "import sys; sys.meta_path.sort(key=lambda f: 'editable' in f.__module__)\n"
 
 
 def _twins_in_commit(repo: Path, checkout: Path) -> dict[str, str]:
@@ -66,6 +68,7 @@ class SharedEnvironment(Environment):  # type: ignore[misc]
         lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
         twins = _twins_in_commit(self._repo, Path(self._path, "project").absolute())
         lines.append(f"import sys; sys.path[:] = map({twins!a}.get, sys.path, sys.path)\n")
+        lines.append(_EDITABLE_HOOKS_LAST)
         Path(packages, "shared.pth").write_text("".join(lines), encoding="ascii")
         if self._requirements:
             wanted = [

@@ -40,6 +40,8 @@ def wrong_structure(got: Array, want: Array) -> Verdict | None:
     """What must hold before finite values are worth comparing."""
     if verdict := wrong_shape(got, want):
         return verdict
+    if want.dtype.kind == "c":
+        return Verdict(Status.ERROR, "complex numbers are not judged: give (x.real, x.imag)")
     if not (is_floating(got) or got.dtype.kind in "biu"):
         return Verdict(Status.FAIL, f"the values are {got.dtype.name}, expected real numbers")
     finite = np.isfinite(want)

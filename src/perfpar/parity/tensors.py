@@ -73,7 +73,8 @@ def compare_finite(
         gap = distance(values[rows, columns], exact)
         size = np.abs(exact)
         size[~np.isfinite(size)] = 0.0
-        return gap / (size + least_scale[rows, None]), float(gap.max())
+        # Halved, so that the sum stays finite for the largest float64 values.
+        return gap / 2 / (size / 2 + least_scale[rows, None] / 2), float(gap.max())
 
     with np.errstate(over="ignore"):
         for rows, columns in itertools.product(row_blocks(wanted), column_blocks(wanted)):
@@ -113,7 +114,8 @@ def judge_tensor(
     `precision` is the declared one; by default it is the coarser of the two arrays' types.
     """
     got, want = as_array(got), as_array(want)
-    if not (is_floating(want) or is_floating(got)) or want.dtype.kind in "OSUT":
+    exact = want.dtype.kind != "c" and not (is_floating(want) or is_floating(got))
+    if exact or want.dtype.kind in "OSUT":
         return judge_ids(got, want)
     rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
     plain = None if baseline is None else as_array(baseline)

@@ -12,6 +12,9 @@ def model_file(model: str, filename: str) -> Path:
             raise Skip(f"{model} has no {filename}")
         return Path(model) / filename
 
+    if model.startswith((".", "/", "~")) or Path(model).exists():
+        raise Skip(f"{model} is not a folder")
+
     import huggingface_hub
 
     try:
