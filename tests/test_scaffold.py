@@ -15,6 +15,11 @@ from perfpar.history import load
 from perfpar.scaffold import WORKFLOW, Wishes, planned_files
 from tests.scratch import commit, git, perfpar, perfpar_json, run_module
 
+PYPROJECT = (
+    '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+    '[project]\nname = "norms"\nversion = "1"\n'
+)
+
 
 def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and ".git" not in p.parts}
@@ -46,11 +51,7 @@ def test_init_needs_a_repo_and_overwrites_nothing(tmp_path):
 
 
 def test_a_python_package_is_installed_from_each_commit(tmp_path):
-    pyproject = (
-        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
-        '[project]\nname = "norms"\nversion = "1"\n'
-    )
-    commit(tmp_path, "Right", {"pyproject.toml": pyproject, "norms/__init__.py": norm_source(1e-5)})
+    commit(tmp_path, "Right", {"pyproject.toml": PYPROJECT, "norms/__init__.py": norm_source(1e-5)})
     commit(tmp_path, "Wrong", {"norms/__init__.py": norm_source(1e-3)})
     perfpar(tmp_path, "init")
     follow_kernel(tmp_path, "norms:rms_norm")
@@ -148,17 +149,34 @@ def test_a_quoted_version_is_named(tmp_path):
         planned_files(tmp_path, Wishes())
 
 
-def test_an_editable_install_does_not_stand_in_for_every_commit(tmp_path):
+IMPORT_HOOK = """
+import sys
+from importlib.machinery import PathFinder
+
+class Finder:
+    def find_spec(self, name, path, target=None):
+        return PathFinder.find_spec(name, [{folder!r}]) if name == "norms" else None
+
+sys.meta_path.insert(0, Finder())
+"""
+
+
+@pytest.mark.parametrize("by_hook", [False, True])
+def test_an_editable_install_does_not_stand_in_for_every_commit(tmp_path, monkeypatch, by_hook):
     repo, environment = tmp_path / "repo", tmp_path / "environment"
     repo.mkdir()
-    commit(repo, "Wrong", {"src/norms/__init__.py": norm_source(1e-3)})
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")
+    packaging = {"pyproject.toml": PYPROJECT} if by_hook else {}
+    commit(repo, "Wrong", {"src/norms/__init__.py": norm_source(1e-3), **packaging})
     commit(repo, "Right", {"src/norms/__init__.py": norm_source(1e-5)})
     perfpar(repo, "init")
     follow_kernel(repo, "norms:rms_norm")
     venv.create(environment, symlinks=True)
     (packages,) = environment.glob("lib/*/site-packages")
     ours = [f"import site; site.addsitedir({folder!a})\n" for folder in site.getsitepackages()]
-    (packages / "editable.pth").write_text("".join([*ours, str(repo / "src")]))
+    (packages / "_norms_editable.py").write_text(IMPORT_HOOK.format(folder=str(repo / "src")))
+    last = "import _norms_editable" if by_hook else str(repo / "src")
+    (packages / "editable.pth").write_text("".join([*ours, last]))
 
     run = [environment / "bin/python", "-m", "perfpar", "run", "--last", "2", "--json"]
     commits = json.loads(subprocess.run(run, cwd=repo, capture_output=True).stdout)["commits"]

@@ -21,6 +21,9 @@ PAGES = ("overview", "trends", "compare", "parity", "accuracy")
 
 @pytest.fixture
 def visit(monkeypatch):
+    # Streamlit makes the app __main__, which every process spawned later would then run.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
     def text_of(folder, page, **filters):
         monkeypatch.setattr(sys, "argv", ["app.py", str(folder)])
         app = AppTest.from_file(str(app_path()), default_timeout=120)

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.case import Context
-from perfpar.engine import sampler_numpy, sampler_torch, sampling, sampling_numba
+from perfpar.engine import numba_cache, sampler_numpy, sampler_torch, sampling, sampling_numba
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.sampler.reference import Row, distribution
 from perfpar.suites.softmax.inputs import Recipe
@@ -128,10 +128,10 @@ def test_the_sampler_refuses_a_row_with_no_distribution(poison):
 
 
 def test_compiled_code_is_found_by_its_source_not_its_place(tmp_path, monkeypatch):
-    folder = sampling_numba._cache_folder.__wrapped__
+    folder = numba_cache._cache_folder.__wrapped__
     before = folder()
-    copy = shutil.copytree(Path(sampling_numba.__file__).parent, tmp_path / "engine")
-    monkeypatch.setattr(sampling_numba, "__file__", str(copy / "sampling_numba.py"))
+    copy = shutil.copytree(Path(numba_cache.__file__).parent, tmp_path / "engine")
+    monkeypatch.setattr(numba_cache, "__file__", str(copy / "numba_cache.py"))
     assert folder() == before
     with (copy / "philox.py").open("a") as callee:
         callee.write("LOW = 0\n")

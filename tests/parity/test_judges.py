@@ -184,3 +184,11 @@ def test_a_mismatch_far_down_a_long_row_is_located():
     got = want.astype(np.float32)
     got[1, [140_000, 149_000]] += 1
     assert judge_tensor(got, want).mismatch.index == (1, 140_000)
+
+
+def test_the_largest_float64_values_are_told_apart():
+    assert judge_tensor(np.full(4, 1e308), np.full(4, 1.7e308)).status is Status.FAIL
+
+
+def test_a_complex_reference_is_refused():
+    assert judge_tensor(np.ones(4), np.ones(4) + 1j).status is Status.ERROR

@@ -149,7 +149,7 @@ def _unroll(name: str, entry: Sequence[Any], rows: list[Row], problems: list[str
         if type(result) is type(lows) is type(highs) is type(q25s) is type(q75s) is list:
             five = result + lows + highs + q25s + q75s
             if len(result) == 1 and list(map(type, five)) == _FIVE_FLOATS:
-                rows.append((name, "", version, *five))
+                rows.append((name, "", version, *five))  # type: ignore[arg-type]
                 return
     labels = _labels(params) if params else [""]
     values = _as_list(result) or [None] * len(labels)

@@ -115,7 +115,7 @@ def _benchmark_columns(
         *(_labels_and_places(rows[name]) for name in ("name", "params", "unit")), strict=True
     )
     shape = tuple(map(len, labels))
-    of_benchmark, keys = pd.factorize(np.ravel_multi_index(places, shape))
+    of_benchmark, keys = pd.factorize(np.asarray(np.ravel_multi_index(places, shape)))
     described = [
         _describe(labels[0][n], labels[1][p], labels[2][u] or units.get(labels[0][n]))
         for n, p, u in zip(*np.unravel_index(keys, shape), strict=True)

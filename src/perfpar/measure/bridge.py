@@ -9,9 +9,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
-from perfpar.case import PROFILES, Case, Implementation, Profile
+from perfpar.case import PROFILES, Case, Implementation
 from perfpar.measure import handover
 from perfpar.measure.lifetime import die_with_parent
 from perfpar.measure.trial import Measurement, OpenTrial, measure, verdict_for
@@ -123,7 +123,7 @@ def bind(
     suite = namespace["__name__"].split(".", 1)[-1]
     bound = [
         variant
-        for variant in variants(suite, cases, implementations, cast(Profile, profile))
+        for variant in variants(suite, cases, implementations, profile)
         if os.environ.get(DEVICE_VARIABLE, variant.device) == variant.device
     ]
     for variant in bound:

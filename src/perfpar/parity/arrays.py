@@ -38,7 +38,7 @@ class Precision:
 
     @classmethod
     def named(cls, name: str) -> "Precision":
-        info = ml_dtypes.finfo(np.dtype(name))
+        info = ml_dtypes.finfo(np.dtype(name))  # type: ignore[no-untyped-call]
         rounding = float(info.eps) / 2
         # Fast code flushes subnormals to zero, but float16 needs its own for everyday values.
         underflow = float(info.smallest_subnormal) if info.nexp < 8 else 4 * float(info.tiny)

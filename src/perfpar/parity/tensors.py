@@ -84,7 +84,7 @@ def compare_finite(
                 row_worst[side, rows] = np.maximum(row_worst[side, rows], relative.max(axis=1))
                 squares[side] += np.square(relative).sum()
 
-        compared = max(1, np.count_nonzero(np.isfinite(want)))
+        compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         errors, *of_baseline = (
             Errors(float(worst.max()), float(np.sqrt(total / compared)))
             for worst, total in zip(row_worst, squares, strict=True)

@@ -55,8 +55,8 @@ class Overview:
 def overview(scope: Scope, commit: str) -> Overview:
     base, here = scope.before(commit), scope.at(commit)
     if base:
-        sides = (Side(one, scope.machine, env=scope.env) for one in (base, commit))
-        comparison = compare(scope.rows, *sides)
+        before, after = (Side(one, scope.machine, env=scope.env) for one in (base, commit))
+        comparison = compare(scope.rows, before, after)
     else:
         comparison = _first_commit(here, commit)
     wrong = ("FAIL", "ERROR")

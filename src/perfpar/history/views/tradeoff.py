@@ -49,7 +49,9 @@ def cases(scope: Scope, commit: str) -> list[str]:
         loss=here["name"].str.contains(f".track_{_LOSS_PREFIX}", regex=False),
     ).groupby(["suite", "case"], observed=True)
     sizes = facts.agg(loss=("loss", "any"), dtypes=("dtype", "nunique"), timed=("timed", "sum"))
-    ranked = sizes[sizes["timed"] > 0].sort_values(list(sizes), ascending=False, kind="stable")
+    ranked = sizes[sizes["timed"] > 0].sort_values(
+        ["loss", "dtypes", "timed"], ascending=False, kind="stable"
+    )
     return [f"{suite}.{case}" for suite, case in ranked.index]
 
 
