@@ -47,8 +47,10 @@ def test_a_wrong_kernel_exits_1_and_is_shown_where(folder):
     assert "first at [" in done.stdout
 
 
-def test_a_crash_or_hang_costs_only_its_own_case(folder):
-    code, document = check(folder, "unstable", "--case", "^(main|probs_plain)$", "--timeout", "6")
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_a_crash_or_hang_costs_only_its_own_case(folder, jobs):
+    chosen = ["--case", "^(main|probs_plain)$", "--timeout", "6", "--jobs", jobs]
+    code, document = check(folder, "unstable", *chosen)
     rows = document["results"]
     assert (code, [row["status"] for row in rows]) == (1, ["ERROR", "PASS", "ERROR", "PASS"])
     assert "signal 6" in rows[0]["message"]

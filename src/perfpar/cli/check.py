@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from perfpar.case import Implementation, Request
 
 _DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_LIGHT_SUITES = ("softmax", "sampler", "tokenizer")
 
 
 def _given(
@@ -75,6 +76,9 @@ def command(
     timeout: Annotated[
         float | None, typer.Option(min=0.1, help="Seconds that a case may go without progress.")
     ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=64, help="Processes that judge cases at once.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Judge an implementation now, without git or asv: yours, or the bundled ones."""
@@ -90,8 +94,12 @@ def command(
     if cmd and timeout:
         timeout += 5  # the child's own limit comes first, since it knows the standard error
     plan = CheckPlan(request, given, checked_pattern(case), checked_pattern(backend))
+    # A user's code may not bear a second copy of itself, nor a device a second model.
+    jobs = jobs or (2 if not given and suite in _LIGHT_SUITES and request.device == "cpu" else 1)
     with progress(f"setting up {suite}") as update:
-        outcomes = judge_supervised(plan, lambda name, share: update(str(name), share), timeout)
+        outcomes = judge_supervised(
+            plan, lambda name, share: update(str(name), share), timeout, jobs
+        )
 
     records = [record for _, record in outcomes]
     if impl and (lacking := records[0].verdict.message).startswith("not in this commit: "):
