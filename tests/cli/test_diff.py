@@ -145,7 +145,8 @@ def test_no_extra_is_needed(tmp_path):
     ("arguments", "words"),
     [
         ((WANT, RIGHT, "--baseline", np.full(WANT.shape, "a")), "holds text"),
-        ((-abs(WANT), -abs(RIGHT), "--as", "probs"), "--as logits"),
+        ((WANT, RIGHT, "--baseline", RIGHT * np.nan), "holds NaN or infinity"),
+        ((WANT, RIGHT, "--as", "probs"), "--as logits"),
         (
             (WANT, WANT.astype(ml_dtypes.float8_e4m3fn), "--dtype", "f8_e4m3"),
             "give --baseline",
@@ -160,3 +161,13 @@ def test_what_cannot_be_judged_is_explained(diff, arguments, words):
 
 def test_an_output_that_is_its_own_baseline_is_warned_of(diff):
     assert "its own baseline" in diff(WANT, RIGHT, "--baseline", "1.npy")[1]
+
+
+def test_a_baseline_of_another_type_is_warned_of(diff):
+    assert "baseline is float16" in diff(WANT, RIGHT, "--baseline", RIGHT.astype("f2"))[1]
+    assert "warning" not in diff(WANT, RIGHT, "--baseline", RIGHT)[1]
+
+
+def test_only_a_near_miss_points_to_the_baseline(diff):
+    assert "--baseline" in diff(WANT, RIGHT * np.float32(1.0001))[1]
+    assert "--baseline" not in diff(WANT, RIGHT * 2)[1]

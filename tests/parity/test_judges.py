@@ -65,11 +65,11 @@ def test_a_small_bias_everywhere_fails_as_a_whole():
     assert "overall" in verdict.message
 
 
-@pytest.mark.parametrize("loud", ["row", "element", "mask"])
+@pytest.mark.parametrize("loud", ["row", "element", "mask", "added mask"])
 def test_large_values_do_not_excuse_errors_in_small_ones(loud):
     want = normal(4, 100)
-    place = {"row": np.s_[0], "element": np.s_[1, 0], "mask": np.s_[:, :90]}[loud]
-    want[place] = -1e9 if loud == "mask" else want[place] * 1e9
+    place = {"row": np.s_[0], "element": np.s_[1, 0]}.get(loud, np.s_[:, :90])
+    want[place] = {"mask": -1e9, "added mask": want[place] - 1e4}.get(loud, want[place] * 1e9)
     got = want.astype(np.float32)
     got[1, 95] += 0.01
     assert judge_tensor(got, want, baseline=want.astype(np.float32)).mismatch.index == (1, 95)

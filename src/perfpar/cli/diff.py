@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Kind = Literal["tensor", "probs", "logits", "ids"]
 
 _BYTES_TO_JUDGE_AN_ELEMENT = 64  # a row is judged whole, in several float64 copies
+_NEAR_MISS = 10  # error ÷ tolerance that a long float32 sum can reach without a baseline
 _METRICS = {
     "max_abs_error": ("largest absolute", ".2g"),
     "max_rel_error": ("largest relative", ".2g"),
@@ -89,6 +90,9 @@ def _judge(kind: Kind, got: Any, want: Any, baseline: Any, precision: str | None
     verdict = judge(got, want, baseline=baseline, precision=precision)
     if baseline is None and verdict.status is parity.Status.ERROR and verdict.metrics:
         return replace(verdict, message="the type is too coarse for a default: give --baseline")
+    if baseline is None and 1 < (verdict.error_ratio or 0) < _NEAR_MISS:
+        advice = "Long sums can drift this far in right code: --baseline would tell"
+        return replace(verdict, message=f"{verdict.message}. {advice}")
     return verdict
 
 
@@ -106,6 +110,10 @@ def _check_comparable(path: Path, tensors: "Tensors", kind: Kind) -> None:
 
 
 def _check_baseline(path: Path, baseline: "Tensors", want: "Tensors") -> None:
+    import numpy as np
+
+    from perfpar.parity.arrays import is_floating
+
     for name, tensor in want.items():
         if name not in baseline:
             raise UsageError(f"the baseline {path} has no tensor {name!r}")
@@ -114,13 +122,31 @@ def _check_baseline(path: Path, baseline: "Tensors", want: "Tensors") -> None:
             raise UsageError(f"the baseline {path} has the shape {shapes}")
         if baseline[name].dtype.kind in "OSU" and tensor.dtype.kind not in "OSU":
             raise UsageError(f"the baseline {path} holds text, where the reference has numbers")
+        if is_floating(tensor) and (np.isfinite(tensor) & ~np.isfinite(baseline[name])).any():
+            raise UsageError(
+                f"the baseline {path} holds NaN or infinity where the reference is finite,"
+                " so its error is unknown"
+            )
+
+
+def _warn_of_other_type(baseline: "Tensors", got: "Tensors") -> None:
+    from perfpar.parity.arrays import is_floating
+
+    for name, tensor in got.items():
+        plain = baseline.get(name, tensor)
+        if is_floating(tensor) and plain.dtype.name != tensor.dtype.name:
+            types = f"the baseline is {plain.dtype.name} and GOT is {tensor.dtype.name}"
+            err.print(f"warning: {types}; the tolerance is fair only if both ran at one precision")
+            return
 
 
 def _check_probabilities(path: Path, want: "Tensors") -> None:
     for name, tensor in want.items():
-        if tensor.size and (tensor < 0).all():
+        if (tensor < 0).any():
             subject = f"{path}: {name or 'it'}"
-            raise UsageError(f"{subject} is all negative; judge log-probabilities --as logits")
+            raise UsageError(
+                f"{subject} holds negative values; judge logits and log-probabilities --as logits"
+            )
 
 
 def _print(verdicts: "dict[str, Verdict]", unjudged: list[str], got: Path) -> None:
@@ -199,6 +225,8 @@ def command(
 
     if baseline and baseline.samefile(got):
         err.print("warning: GOT is its own baseline, so its errors set their own tolerance")
+    if precision is None:
+        _warn_of_other_type(plain, found)
     unjudged = [name for name in found if name not in wanted]
     statuses = {verdict.status for verdict in verdicts.values()}
     status = next(s for s in (Status.FAIL, Status.ERROR, Status.PASS) if s in statuses)

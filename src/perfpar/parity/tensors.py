@@ -22,6 +22,14 @@ from perfpar.parity.verdict import Verdict
 _SAMPLED_COLUMNS = 257
 _SAMPLED_ELEMENTS = 65_537
 _FEWEST_MAGNITUDES = 8
+_LEAST_MASK = 1e3
+
+
+def _lower_median(sizes: Array, counts: Array) -> Array:
+    """Of each sorted row, over the entries that count; 0 if none does."""
+    rank = counts.cumsum(axis=1)
+    middle = (2 * rank >= rank[:, -1:]).argmax(axis=1)
+    return np.where(rank[:, -1] > 0, sizes[np.arange(len(sizes)), middle], 0.0)
 
 
 def _median_magnitudes(rows: Array, most: int) -> tuple[Array, Array]:
@@ -34,10 +42,13 @@ def _median_magnitudes(rows: Array, most: int) -> tuple[Array, Array]:
     sizes = np.sort(np.abs(rows[:, columns].astype(np.float64)), axis=1)
     counts = (sizes > 0) & np.isfinite(sizes)
     counts[:, 1:] &= sizes[:, 1:] != sizes[:, :-1]
-    rank = counts.cumsum(axis=1)
-    number = rank[:, -1]
-    middle = (2 * rank >= number[:, None]).argmax(axis=1)
-    return np.where(number > 0, sizes[np.arange(len(sizes)), middle], 0.0), number
+    median = _lower_median(sizes, counts)
+    if (median >= _LEAST_MASK).any():
+        # A mask that was added to the scores leaves many values, all close to it. They count once.
+        mask = median[:, None]
+        counts &= (mask < _LEAST_MASK) | (sizes == mask) | (np.abs(sizes - mask) > mask / 100)
+        median = _lower_median(sizes, counts)
+    return median, counts.sum(axis=1)
 
 
 def _typical_magnitudes(rows: Array) -> Array:
