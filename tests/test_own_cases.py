@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import special
 
 import perfpar
 from perfpar.measure.trial import judge_all
@@ -58,16 +59,47 @@ def test_the_reference_is_not_its_own_baseline(reference, dtype):
     assert verdict_on(lambda x: norm(x) * 1.001, reference, **options).status is Status.FAIL
 
 
-def test_a_long_plain_loop_is_pointed_to_a_baseline_of_its_own():
-    def backwards(x):
-        return norm_in_a_loop(x[:, ::-1])[:, ::-1]
+@pytest.mark.parametrize("shape", [(1, 16384), (64, 4096), (16, 16384)])
+def test_a_long_plain_loop_passes_and_hides_no_wrong_constant(shape):
+    def reference(x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+    def loop(epsilon):
+        return lambda x: x / np.sqrt(np.cumsum(x * x, -1)[:, -1:] / x.shape[-1] + epsilon)
+
+    assert verdict_on(loop(1e-5), reference, shape).passed
+    assert verdict_on(loop(1e-6), reference, shape).status is Status.FAIL
+
+
+def test_a_plain_loop_passes_against_scipy_and_blas():
+    def softmax_in_a_loop(x):
+        powers = np.exp(x - x.max(-1, keepdims=True))
+        return powers / np.cumsum(powers, -1)[:, -1:]
+
+    def products_in_a_loop(x):
+        return np.cumsum(x[:4, None] * x[4:], -1)[..., -1]
+
+    shape = (32, 16384)
+    assert verdict_on(softmax_in_a_loop, lambda x: special.softmax(x, -1), shape).passed
+    assert verdict_on(products_in_a_loop, lambda x: x[:4] @ x[4:].T, shape).passed
+
+
+def test_sums_that_cannot_be_reordered_are_pointed_to_a_baseline():
+    def opaque(x):
+        return norm(np.ascontiguousarray(x))
 
     shape = (16, 16384)
-    assert "baseline=" in verdict_on(backwards, norm, shape).message
-    assert "baseline=" not in verdict_on(lambda x: x, norm, shape).message
-    assert verdict_on(backwards, norm, shape, baseline=norm_in_a_loop).passed
-    wrong = verdict_on(lambda x: norm(x) * 1.0001, norm, shape, baseline=norm_in_a_loop)
+    assert "baseline=" in verdict_on(norm_in_a_loop, opaque, shape).message
+    assert "baseline=" not in verdict_on(lambda x: x, opaque, shape).message
+    assert verdict_on(norm_in_a_loop, opaque, shape, baseline=norm_in_a_loop).passed
+    wrong = verdict_on(lambda x: norm(x) * 1.0001, opaque, shape, baseline=norm_in_a_loop)
     assert wrong.status is Status.FAIL
+
+
+def test_an_answer_left_in_memory_by_an_earlier_call_does_not_pass():
+    left_behind = norm(np.random.default_rng(0).normal(size=(16, 256)).astype(np.float32))
+    verdict = verdict_on(lambda x: left_behind, norm)
+    assert (verdict.status, "second draw" in verdict.message) == (Status.FAIL, True)
 
 
 @pytest.mark.parametrize("kind", ["tensor", "ids"])

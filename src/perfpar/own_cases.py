@@ -11,6 +11,8 @@ from perfpar import parity
 from perfpar.case import Context, Trial
 from perfpar.parity import Status, Verdict, as_array
 from perfpar.parity.arrays import Array, Precision, is_floating
+from perfpar.parity.tolerance import BASELINE_MULTIPLE
+from perfpar.plain_loops import looping
 from perfpar.tensor_files import dtype_named
 
 Kind = Literal["tensor", "probs", "logits", "ids"]
@@ -92,7 +94,22 @@ class OwnCase:
     baseline: Callable[..., Any] | None
 
     def prepare(self, context: Context) -> Trial:
-        drawn = self.inputs(np.random.default_rng(0))
+        timed = self._trial(context, seed=0)
+
+        def judge() -> Verdict:
+            # An output that is never written can hold the right answer, left in that memory by an
+            # earlier call on the same inputs. It will hardly do so for two sets of inputs.
+            if not (first := timed.judge()).passed:
+                return first
+            second = self._trial(context, seed=1).judge()
+            if not second.passed:
+                return second.about("on a second draw of the inputs")
+            return parity.worst([first, second])
+
+        return Trial(timed.call, judge)
+
+    def _trial(self, context: Context, seed: int) -> Trial:
+        drawn = self.inputs(np.random.default_rng(seed))
         if not isinstance(drawn, Mapping):
             raise TypeError(f"inputs must return a dict of arguments, not {type(drawn).__name__}")
         rounded = _cast(drawn, context.dtype)
@@ -134,8 +151,11 @@ class OwnCase:
             return verdict
         precision = Precision.named(dtype)
         if precision.accumulator_rounding == precision.rounding:
-            slight = verdict.status is Status.FAIL and against({}).passed
-            return replace(verdict, message=verdict.message + _ORDER_HINT) if slight else verdict
+            if verdict.status is not Status.FAIL or not against({}).passed:
+                return verdict
+            if (retried := against(self._with_loops(plain, want, drawn, dtype))).passed:
+                return retried
+            return replace(verdict, message=verdict.message + _ORDER_HINT)
         if verdict.status is Status.FAIL:
             return verdict
         # NumPy can sum in the narrow type itself, which no kernel does, and would then excuse
@@ -143,6 +163,32 @@ class OwnCase:
         unrounded = run(self.reference, "float64", "float64")
         bound = _closer(against({}), against({name: unrounded[name] for name in plain}))
         return bound if verdict.status is Status.ERROR else parity.worst([verdict, bound])
+
+    def _with_loops(
+        self, plain: Outputs, want: Outputs, drawn: Mapping[str, Any], dtype: str
+    ) -> Outputs:
+        """A baseline that adds to the tolerance the error of summing term by term.
+
+        That error counts once, not as a multiple: no usual order of summing is worse, and a
+        wrong constant must not hide behind it.
+        """
+        arguments = {
+            key: looping(value) if isinstance(value, np.ndarray) else value
+            for key, value in _cast(drawn, dtype).items()
+        }
+        try:
+            looped = outputs(self.reference(**arguments), _copied)
+        except Exception:  # the reference needs ordinary arrays
+            return plain
+        if not judge_outputs(looped, want, self.kind, {}, dtype).passed:
+            return plain
+        widened = {}
+        with np.errstate(invalid="ignore"):
+            for name, output in plain.items():
+                gap = (looped[name] - want[name]) / BASELINE_MULTIPLE
+                further = want[name] + gap + np.copysign(output - want[name], gap)
+                widened[name] = np.where(np.isfinite(further), further, output)
+        return widened
 
 
 def _copied(output: Any) -> Array:
