@@ -50,3 +50,27 @@ def test_assert_parity_names_the_first_mismatch():
 def test_names_that_asv_would_misread_are_refused():
     with pytest.raises(ValueError, match="letters, digits and underscores"):
         perfpar.Implementation("llama.cpp", abs)
+
+
+def test_a_lone_name_is_a_list_of_one_and_a_precision_may_be_short():
+    case = perfpar.define_case("own", dict, abs, dtypes=["float32", "float16"])
+    mine = perfpar.Implementation("mine", abs, dtypes="fp16", devices="cpu", requires="numpy")
+    namespace = {"__name__": "benchmarks.own"}
+    perfpar.bind(namespace, case, mine)
+    assert list(namespace)[1:] == ["own/mine/float16/cpu"]
+    assert mine.requires == ("numpy",)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"dtypes": ["half"]}, "the cases have float32"),
+        ({"cases": "other"}, "no case goes"),
+        ({"profile": "quick"}, "smoke, default, full"),
+        ({"target": "kernel.py"}, "FILE.py:NAME"),
+    ],
+)
+def test_an_implementation_that_would_never_run_is_refused(settings, words):
+    case = perfpar.define_case("own", dict, abs)
+    with pytest.raises(ValueError, match=words):
+        perfpar.bind({}, case, perfpar.Implementation("mine", **{"target": abs, **settings}))

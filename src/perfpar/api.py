@@ -3,6 +3,7 @@
 import importlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,30 @@ def _cases(cases: Cases, model: str | None, options: Mapping[str, object]) -> li
     return list(importlib.import_module(f"perfpar.suites.{cases}").check_cases(request))
 
 
-def _listed(implementations: Implementations) -> Sequence[Implementation]:
-    return [implementations] if isinstance(implementations, Implementation) else implementations
+def _spelled_as_in(dtype: Any, offered: set[str]) -> str:
+    try:
+        return dtype if dtype in offered else type_name(dtype)
+    except ValueError:  # such as int4, which only some suites have
+        return str(dtype)
+
+
+def _paired(
+    cases: list[Case], implementations: Implementations
+) -> tuple[list[Case], list[Implementation]]:
+    """Nothing may go unjudged, in silence, for how a precision or a case is spelled."""
+    offered = {dtype for case in cases for dtype in case.dtypes}
+    listed = []
+    for given in implementations if isinstance(implementations, Iterable) else [implementations]:
+        if not isinstance(given, Implementation):
+            raise TypeError(f'give perfpar.Implementation("name", target), not {given!r}')
+        dtypes = given.dtypes and [_spelled_as_in(dtype, offered) for dtype in given.dtypes]
+        listed.append(replace(given, dtypes=dtypes))
+    if cases and listed and not variants("any", cases, listed):
+        raise ValueError(
+            "no case goes with these implementations: see their dtypes and cases; "
+            f"the cases have {', '.join(sorted(offered))}"
+        )
+    return cases, listed
 
 
 def bind(
@@ -106,7 +129,7 @@ def bind(
 
     `cases` is the name of a suite, with its `model` and options, or cases of your own.
     """
-    bridge.bind(namespace, _cases(cases, model, options), _listed(implementations))
+    bridge.bind(namespace, *_paired(_cases(cases, model, options), implementations))
 
 
 def pytest_cases(
@@ -120,9 +143,9 @@ def pytest_cases(
     """The same cases as a parametrised test: `test_kernel = pytest_cases("softmax", kernel)`."""
     import pytest
 
-    chosen = variants("test", _cases(cases, model, options), _listed(implementations), profile)
+    chosen = variants("test", *_paired(_cases(cases, model, options), implementations), profile)
     if not chosen:
-        raise ValueError("no case goes with these implementations")
+        raise ValueError(f"no case goes with these implementations on the {profile} profile")
 
     @pytest.mark.parametrize("variant", chosen, ids=lambda variant: variant.name.class_name)
     def test(variant: Any) -> None:

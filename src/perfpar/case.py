@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.errors import Skip
-from perfpar.naming import WORD
+from perfpar.naming import TARGET, WORD
 from perfpar.parity import Verdict, as_array
 
 Profile = Literal["smoke", "default", "full"]
@@ -21,6 +21,11 @@ _DLPACK_DEVICES = {1: "cpu", 2: "cuda", 3: "cpu", 7: "vulkan", 8: "mps", 10: "ro
 def _check_name(name: str) -> None:
     if not WORD.fullmatch(name):
         raise ValueError(f"the name {name!r} may hold only letters, digits and underscores")
+
+
+def _check_profile(profile: str) -> None:
+    if profile not in PROFILES:
+        raise ValueError(f"profile is {profile!r}; use one of {', '.join(PROFILES)}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,12 @@ class Implementation:
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+        _check_profile(self.profile)
+        if isinstance(self.target, str) and not TARGET.fullmatch(self.target):
+            raise ValueError(f"the target {self.target!r} is not FILE.py:NAME or MODULE:NAME")
+        for listed in ("dtypes", "devices", "requires"):
+            if isinstance(alone := getattr(self, listed), str):  # or each letter would be one
+                object.__setattr__(self, listed, (alone,))
 
 
 @dataclass
@@ -124,6 +135,7 @@ class Case:
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+        _check_profile(self.profile)
 
 
 @dataclass(frozen=True)

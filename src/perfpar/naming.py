@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 # asv reads "." as a module boundary and "-" as the start of a parameter index.
 WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]*")
+TARGET = re.compile(r".+:[\w.]+")  # FILE.py:NAME or MODULE:NAME
 _NAME = re.compile(r"([\w.]+)\.(\w+)/(\w+)/(\w+)/(\w+)(?:\.track_(\w+))?")
 
 TIME = "time"

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from perfpar.errors import UsageError
+from perfpar.naming import TARGET
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -31,7 +32,7 @@ def checked_implementation(suite: str, impl: str | None, cmd: str | None) -> Non
 
     if impl is not None and cmd is not None:
         raise UsageError("give --impl or --cmd, not both")
-    if impl is not None and not re.fullmatch(r".+:[\w.]+", impl):
+    if impl is not None and not TARGET.fullmatch(impl):
         raise UsageError(f"--impl takes FILE.py:NAME or MODULE:NAME, not {impl!r}")
     if cmd is not None:
         Command(suite, cmd)
