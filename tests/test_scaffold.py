@@ -132,6 +132,10 @@ def test_an_absolute_path_into_the_repo_follows_the_commits(tmp_path):
 
     assert "'./src/kernel.py:softmax'" in binding(impl=f"{tmp_path}/src/kernel.py:softmax")
     assert "'./build/engine -v'" in binding(cmd=f"{tmp_path}/build/engine -v")
+    commit(tmp_path, "Start", {"run.py": ""})
+    (tmp_path / "model").touch()
+    line = f"python {tmp_path}/run.py {tmp_path}/model"
+    assert f"'python ./run.py {tmp_path}/model'" in binding(cmd=line)
     (tmp_path / "pyvenv.cfg").touch()
     assert f"'{tmp_path}/bin/python serve.py'" in binding(cmd=f"{tmp_path}/bin/python serve.py")
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -42,12 +43,30 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def _prefer_checkout(package: str) -> None:
+    """A repo that is not installed for each commit must not lose to a copy installed by hand."""
+    if package in sys.modules:
+        return
+    environment = os.environ.get("ASV_ENV_DIR")
+    if found := importlib.util.find_spec(package):
+        if not environment:
+            return
+        if found.origin and Path(found.origin).resolve().is_relative_to(
+            Path(environment).resolve()
+        ):
+            return
+    for folder in map(str, (checkout(), checkout() / "src")):
+        if PathFinder.find_spec(package, [folder]):
+            sys.path.insert(0, folder)
+
+
 def _import(source: str) -> ModuleType:
     if source.endswith(".py"):
         path = checkout() / Path(source).expanduser()
         if not path.is_file():
             raise NotInCommit(f"not in this commit: {source}")
         return _import_file(path)
+    _prefer_checkout(source.partition(".")[0])
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:

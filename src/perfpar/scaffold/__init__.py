@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
@@ -93,12 +94,26 @@ def _in_each_commit(word: str, folder: Path) -> str:
     return f"./{path.relative_to(folder).as_posix()}" if path.is_relative_to(folder) else word
 
 
+def _command_in_each_commit(line: str, folder: Path) -> str:
+    program, *rest = words = shlex.split(line)
+    if (Path(program).parent.parent / "pyvenv.cfg").exists() and "/" in program:
+        program = str(Path(program).absolute())
+    # A script follows the commits. An argument that git does not know, such as a model, cannot.
+    moved = [_in_each_commit(program, folder)] + [
+        _in_each_commit(word, folder) if _is_tracked(word, folder) else word for word in rest
+    ]
+    return line if moved == words else shlex.join(moved)
+
+
+def _is_tracked(path: str, folder: Path) -> bool:
+    listing = ["git", "-C", str(folder), "ls-files", "--error-unmatch", "--", path]
+    return subprocess.run(listing, capture_output=True).returncode == 0
+
+
 def _binding(folder: Path, wishes: Wishes) -> tuple[str, str]:
     """The benchmark module's name and text."""
     if wishes.cmd:
-        program, *rest = shlex.split(wishes.cmd)
-        moved = _in_each_commit(program, folder)
-        line = wishes.cmd if moved == program else shlex.join([moved, *rest])
+        line = _command_in_each_commit(wishes.cmd, folder)
         target = f"perfpar.Command({wishes.suite!r}, {line!r})"
     elif wishes.impl:
         source, _, name = wishes.impl.rpartition(":")
