@@ -8,9 +8,11 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from perfpar.measure.recorder import Recorder
 from perfpar.records import Companion
 from perfpar.scaffold import asv_config
 from tests.scratch import ROOT, commit, git, perfpar, perfpar_json, run_module
@@ -198,6 +200,22 @@ def test_a_partial_run_drops_nothing_and_a_new_judge_judges_again(tmp_path):
     assert verdicts(perfpar_json(tmp_path, "run")[1])["b"]["status"] == "FAIL"
 
 
+def test_a_new_build_command_or_data_file_is_a_new_judge(tmp_path):
+    settings = {**asv_config("scratch"), "benchmark_dir": tmp_path, "env_dir": tmp_path / "env"}
+
+    def judge(file, **changed):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(file)
+        recorder = Recorder()
+        recorder.start(SimpleNamespace(**settings | changed))
+        return recorder.judge
+
+    first = judge("own.py")
+    assert first == judge("__pycache__/own.pyc") == judge("env/log")
+    assert first != judge("own.py", build_command=["make FAST_MATH=1"])
+    assert first != judge("answers.npy")
+
+
 def test_a_run_that_measures_nothing_exits_2(tmp_path):
     assert "perfpar init" in perfpar(tmp_path, "run").stderr
     project(tmp_path, "")
@@ -207,6 +225,7 @@ def test_a_run_that_measures_nothing_exits_2(tmp_path):
         (("--bench", "("), "not a regular expression"),
         (("nowhere",), "not a commit"),
         (("HEAD..HEAD",), "no commits"),
+        (("--machine", "linux/x64"), "no slash"),
     ]:
         done = perfpar(tmp_path, "run", *arguments)
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr

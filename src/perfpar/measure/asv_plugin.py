@@ -54,6 +54,8 @@ def _write_json(
 def register_machine(name: str | None = None) -> None:
     """Do what `asv machine --yes` does, unless asv knows this machine already."""
     name = name or machine.Machine.get_unique_machine_name()
+    if Path(name).name != name or name.startswith("."):
+        raise util.UserError(f"the machine name {name!r} names a folder: no slash or leading dot")
     try:
         machine.MachineCollection.load(name)
     except util.UserError:
@@ -73,7 +75,7 @@ def setup() -> None:
             [patterns] if isinstance(patterns, str) else patterns
         )
         with results_lock(Path(conf.results_dir)):
-            recorder.start(Path(conf.benchmark_dir), conf.repo)
+            recorder.start(conf)
             return run(conf, *args, **kwargs)
 
     @_wrap(runner, "get_spawner")

@@ -21,21 +21,39 @@ from perfpar.records import SUFFIX, Companion, Record
 
 _SAVE_EVERY_SECONDS = 5.0
 _KEPT_CHARACTERS = 2000
-_JUDGING_PACKAGES = ("bundled", "parity", "peers", "suites")
+_JUDGING_FILES = (
+    *(f"{package}/**/*.py" for package in ("bundled", "parity", "peers", "suites")),
+    "own_cases.py",
+    "plain_loops.py",
+)
 
 
 def companion_path(results: Any, folder: Path) -> Path:
     return (folder / str(results._filename)).with_suffix(SUFFIX)
 
 
-def _judge_digest(benchmark_folder: Path) -> str:
+def _judge_digest(conf: Any) -> str:
+    """Of all that a verdict depends on, apart from the commit and the installed libraries."""
+    benchmark_folder = Path(conf.benchmark_dir).resolve()
     # In perfpar's own repo the judge is the working tree's, whichever copy runs asv.
-    own = benchmark_folder.resolve().parent / "src" / "perfpar"
+    own = benchmark_folder.parent / "src" / "perfpar"
     package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for folder in [benchmark_folder, *(package / name for name in _JUDGING_PACKAGES)]:
-        for path in sorted(folder.rglob("*.py")):
-            digest.update(path.read_bytes())
+    outputs = [Path(folder).resolve() for folder in (conf.env_dir, conf.results_dir, conf.html_dir)]
+    files = [
+        path
+        for path in sorted(benchmark_folder.rglob("*"))  # data too, such as saved answers
+        if path.is_file()
+        and not any(map(path.is_relative_to, outputs))
+        and not any(
+            part.startswith((".", "__pycache__"))
+            for part in path.relative_to(benchmark_folder).parts
+        )
+    ]
+    files += [path for pattern in _JUDGING_FILES for path in sorted(package.glob(pattern))]
+    digest = hashlib.sha256(repr((conf.build_command, conf.install_command)).encode())
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
 
 
@@ -54,8 +72,8 @@ class Recorder:
         self._build_failures: dict[str, str] = {}
         self._pending: WeakKeyDictionary[Any, _Pending] = WeakKeyDictionary()
 
-    def start(self, benchmark_folder: Path, repo: str) -> None:
-        self.judge, self._repo = _judge_digest(benchmark_folder), repo
+    def start(self, conf: Any) -> None:
+        self.judge, self._repo = _judge_digest(conf), conf.repo
         self._build_failures.clear()
 
     def build_failed(self, commit: str, output: str) -> None:

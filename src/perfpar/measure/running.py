@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
@@ -25,6 +26,10 @@ from perfpar.parity import Status
 from perfpar.records import Companion, Record
 
 Listener = Callable[[str, str, float], None]  # commit, benchmark, the share of all that is done
+# In the traceback of a benchmark file that does not import, these bury the user's own line.
+_FRAME_OF_ASV = re.compile(
+    r'(?m)^( +)File ".*\b(asv|asv_runner|importlib)[/\\.][\w.]+>?".*\n(\1 .*\n)*'
+)
 
 
 @dataclass
@@ -111,10 +116,12 @@ def run_commits(
                 _returns=found,
             )
     except UsageError as error:
-        raise UsageError(f"{error}\n{asv_output.getvalue()[-3000:].strip()}") from error
+        said = _FRAME_OF_ASV.sub("", asv_output.getvalue())
+        raise UsageError(f"{error}\n{said[-3000:].strip()}".strip()) from error
     if not found:
         last_words = asv_output.getvalue().strip().rpartition("\n")[2].lstrip("· ")
-        raise UsageError(f"nothing was measured on the {profile} profile: {last_words}")
+        where = f"on the {profile} profile" + (f" and the device {device}" if device else "")
+        raise UsageError(f"nothing was measured {where}: {last_words}")
 
     folder, environments = project.results_folder, {env.name for env in found["environments"]}
     name = found["machine_params"]["machine"]
