@@ -3,7 +3,12 @@ import re
 import numpy as np
 import pytest
 
+from perfpar.case import Request
+from perfpar.cli.check_onnx import json_rows
 from perfpar.measure import devices
+from perfpar.naming import VariantName
+from perfpar.parity import Status, Verdict
+from perfpar.records import Record
 from tests.scratch import perfpar
 from tests.suites.onnx.graphs import graph, save, stack, store
 
@@ -60,6 +65,14 @@ def test_a_baseline_that_does_not_pass_fails_the_run(zoo, file, line):
     done = check(zoo, ["right.onnx", file])
     assert done.returncode == 1
     assert done.stdout.partition("baseline regression:")[2].strip() == line
+
+
+def test_a_json_row_has_the_models_name_and_category(tmp_path):
+    manifest = tmp_path / "zoo.toml"
+    manifest.write_text('[[model]]\nname = "my net"\nfile = "a.onnx"\ncategory = "candidate"')
+    name = VariantName("onnx", "my_net", "onnxruntime", "float32", "cpu")
+    [row] = json_rows(Request("onnx", str(manifest)), [(name, Record(Verdict(Status.SKIP)))])
+    assert (row["model"], row["category"], row["status"]) == ("my net", "candidate", "SKIP")
 
 
 def test_a_crash_costs_one_row(zoo):

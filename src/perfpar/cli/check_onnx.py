@@ -1,10 +1,12 @@
 """The table and the exit code of `perfpar check onnx`."""
 
+from typing import Any
+
 from rich.table import Table
 
 from perfpar.case import Request
 from perfpar.cli.output import out, text
-from perfpar.cli.verdicts import Outcomes, status_label, totals
+from perfpar.cli.verdicts import Outcomes, as_json, status_label, totals
 from perfpar.naming import VariantName
 from perfpar.parity import Status
 from perfpar.records import Record
@@ -63,13 +65,14 @@ def report(request: Request, outcomes: Outcomes) -> None:
         if verdict.status is Status.ERROR:
             side, cause = _side_and_cause(name, verdict.message)
             remarks[Status.ERROR].append(f"{model} ({side}): {cause}")
-        else:
+        elif verdict.message or not verdict.passed:
             remarks[verdict.status].append(f"{model}: {verdict.message}")
     out.print(table)
 
     if hardware := next((record.hardware for _, record in outcomes if record.hardware), None):
         out.print(text(f"\nran on {request.device}: {hardware}"))
     out.print(f"\n{totals(record for _, record in outcomes)}")
+    _section("passed with a wider tolerance", remarks[Status.PASS])
     _section("skipped", remarks[Status.SKIP])
     _section("failures", remarks[Status.FAIL])
     _section("errors", remarks[Status.ERROR])
@@ -81,6 +84,14 @@ def report(request: Request, outcomes: Outcomes) -> None:
             if category == BASELINE and not record.verdict.passed
         ],
     )
+
+
+def json_rows(request: Request, outcomes: Outcomes) -> list[dict[str, Any]]:
+    """The general rows, with what only this suite's table shows."""
+    return [
+        {**as_json(name, record), "model": model, "category": category}
+        for model, category, name, record in _rows(request, outcomes)
+    ]
 
 
 def exit_code(request: Request, outcomes: Outcomes) -> int:

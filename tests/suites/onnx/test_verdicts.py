@@ -151,6 +151,7 @@ def test_a_graph_that_magnifies_rounding_is_no_false_alarm(tmp_path):
     verdict = verdict_on(path, exact(1))
     assert verdict.passed
     assert verdict.metrics["max_rel_error"] > 1e-3
+    assert "× the usual tolerance" in verdict.message
     assert verdict_on(path, exact(1.25)).status is Status.FAIL
 
 
@@ -229,25 +230,21 @@ def test_a_model_that_needs_more_memory_is_skipped_with_both_figures(tmp_path):
     assert "MiB are free" in verdict.message
 
 
-def test_an_int8_graph_may_tip_a_few_values_into_the_next_step(tmp_path):
-    random = np.random.default_rng(0)
-    layer = """
-        q{n} = QuantizeLinear(h{n}, s{n}, zero) d{n} = DequantizeLinear(q{n}, s{n}, zero)
-        v{n} = DequantizeLinear(w{n}, step) h{m} = MatMul(d{n}, v{n})"""
-    nodes = "".join(layer.format(n=n, m=n + 1) for n in range(3))
-    model = graph(
-        f"(float[4096, 64] h0) => (float[4096, 64] h3) {{ {nodes} }}",
-        zero=np.array(128, np.uint8),
-        step=np.array(np.pi / 850, np.float32),
-        **{f"s{n}": np.array(np.sqrt(n + 2) / 83, np.float32) for n in range(3)},
-        **{f"w{n}": random.integers(-60, 60, (64, 64), np.int8) for n in range(3)},
-    )
-    path = save(model, tmp_path / "int8.onnx")
+def test_weights_stored_in_float16_leave_a_float32_graph_its_tolerance(tmp_path):
+    w = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float16)
+    text = "(float[4, 64] x) => (float[4, 64] y) { v = Cast<to=1>(w) y = MatMul(x, v) }"
+    path = save(graph(text, w=w), tmp_path / "m.onnx")
+    in_float16 = SimpleNamespace(run=lambda inputs: [inputs["x"].astype(np.float16) @ w])
+    assert verdict_on(path, in_numpy).passed
+    assert verdict_on(path, lambda _: in_float16).status is Status.FAIL
 
-    def scaled(factor):
-        return with_weights(lambda name, v: v * np.float32(factor) if name == "step" else v)
 
-    rounded_otherwise = verdict_on(path, scaled(1 + 2**-23))
-    assert rounded_otherwise.passed
-    assert rounded_otherwise.metrics["max_abs_error"] > 1e-3
-    assert verdict_on(path, scaled(1.002)).status is Status.FAIL
+def test_a_buffer_that_is_not_cleared_between_runs_fails(tmp_path):
+    def load(path):
+        total = np.zeros(9, np.float32)
+        return SimpleNamespace(run=lambda inputs: [np.add(total, np.exp(inputs["x"]), out=total)])
+
+    path = save(graph("(float[9] x) => (float[9] y) { y = Exp(x) }"), tmp_path / "m.onnx")
+    verdict = verdict_on(path, load)
+    assert verdict.status is Status.FAIL
+    assert verdict.message.startswith("run a second time")

@@ -63,6 +63,14 @@ def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
+def expose(model: onnx.ModelProto, names: Iterable[str]) -> None:
+    """Make these values outputs too."""
+    already = {value.name for value in model.graph.output}
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in already
+    )
+
+
 def coarsest(names: Iterable[str | None]) -> str | None:
     present = set(names)
     return next((name for name in _FLOATS.values() if name in present), None)

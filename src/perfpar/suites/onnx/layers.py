@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -16,6 +17,18 @@ from perfpar.tensor_files import Tensors
 Run = Callable[[Path, Tensors], Tensors]
 
 _MOST_ELEMENTS = 2**27  # exposed at once; a graph with more shows every n-th layer
+
+
+def label_of(node: onnx.NodeProto, output: str = "") -> str:
+    return f"{node.name or output or node.output[0]} ({node.op_type})"
+
+
+def table_of(verdicts: list[tuple[str, Verdict]]) -> list[dict[str, Any]]:
+    return [
+        {"layer": label, "error_ratio": verdict.error_ratio}
+        for label, verdict in verdicts
+        if verdict.error_ratio is not None or verdict.status is Status.FAIL
+    ]
 
 
 def _element_counts(path: Path, inputs: Tensors) -> dict[str, int]:
@@ -35,7 +48,7 @@ def _layers(model: onnx.ModelProto, counts: dict[str, int]) -> tuple[dict[str, s
     """Labels by value name, in running order, and the step from one shown layer to the next."""
     varying = graphs.precisions(model)
     labels = {
-        name: f"{node.name or name} ({node.op_type})"
+        name: label_of(node, name)
         for node in model.graph.node
         for name in node.output
         if name in varying
@@ -51,9 +64,7 @@ def _trace(reference: Reference, run: Run) -> tuple[list[tuple[str, Verdict]], b
     counts = _element_counts(reference.model, reference.inputs)
     model = onnx.load_model(reference.model, format="protobuf")
     labels, step = _layers(model, counts)
-    model.graph.output.extend(
-        onnx.ValueInfoProto(name=name) for name in labels if name not in reference.output_names
-    )
+    graphs.expose(model, labels)
     with graphs.saved(model, large=reference.is_large) as path:
         exposed = Reference(path, reference.inputs)
         got = run(path, reference.inputs)
@@ -83,12 +94,7 @@ def with_layers(failure: Verdict, reference: Reference, run: Run) -> Verdict:
         note = "no layer diverges from the unoptimised CPU run"
         if reference.stored:
             note += ", so the stored outputs may not be this model's"
-    by_layer = [
-        {"layer": label, "error_ratio": verdict.error_ratio}
-        for label, verdict in verdicts
-        if verdict.error_ratio is not None or verdict.status is Status.FAIL
-    ]
-    evidence = {**failure.evidence, "by_layer": by_layer, "fault_went_away": went_away}
+    evidence = {**failure.evidence, "by_layer": table_of(verdicts), "fault_went_away": went_away}
     if first and not went_away:
         evidence["first_bad_layer"] = first[0]
     return replace(failure, message=f"{failure.message}\n{note}", evidence=evidence)

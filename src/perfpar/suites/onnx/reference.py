@@ -1,7 +1,7 @@
 """What a graph should give, and how far right code may stray from that."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -108,10 +108,12 @@ class Reference:
         random = np.random.default_rng(seed)
         model = onnx.load_model(self.model, format="protobuf")
         scales = {node.input[1] for node in model.graph.node if node.op_type in _SCALED}
+        # Weights that are stored narrow and widened before use are exact, whatever the runtime.
+        computed_in = set(self._outline[1].values())
         for weights in model.graph.initializer:
             values = numpy_helper.to_array(weights)
             is_weight = values.size > _MOST_SETTINGS or weights.name in scales
-            if is_weight and values.dtype.kind == "f":
+            if is_weight and values.dtype.name in computed_in:
                 weights.CopyFrom(numpy_helper.from_array(_nudged(values, random), weights.name))
         inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
         with graphs.saved(model, large=self.is_large) as path:
@@ -157,12 +159,21 @@ class Reference:
             return verdict
         measured = judge_tensor(got, want, baseline=want + noise, precision=precision)
         closer = measured.error_ratio is not None and measured.error_ratio < verdict.error_ratio
-        return measured if closer else verdict
+        if not closer:
+            return verdict
+        if not measured.passed:
+            return measured
+        error = f"{name!r} is {verdict.error_ratio:.3g}× the usual tolerance off"
+        return replace(measured, message=f"{error}, which this graph's rounding noise allows")
 
-    def judge(self, got: Tensors) -> Verdict:
-        """The first output that is wrong, with the largest errors of them all."""
+    def judge(self, got: Tensors, only: Sequence[str] = ()) -> Verdict:
+        """The first output that is wrong, with the largest errors of them all.
+
+        A PASS has a message if it took more than the usual tolerance.
+        """
         verdicts, top5 = [], []
-        for name, want in self.wanted.items():
+        for name in only or self.wanted:
+            want = self.wanted[name]
             source = "its stored value" if name in self.stored else "the unoptimised CPU run"
             if name not in got:
                 verdicts.append(Verdict(Status.FAIL, f"the output {name!r} is missing"))
@@ -183,4 +194,7 @@ class Reference:
             return Verdict(Status.ERROR, f"{Side.REFERENCE.prefix}every output is empty")
         measured = [verdict.metrics for verdict in verdicts if verdict.metrics]
         metrics = {key: max(each[key] for each in measured) for one in measured[:1] for key in one}
-        return replace(worst(verdicts), metrics=metrics | ({"top5": min(top5)} if top5 else {}))
+        metrics |= {"top5": min(top5)} if top5 else {}
+        verdict = worst(verdicts)
+        message = verdict.message or next((each.message for each in verdicts if each.message), "")
+        return replace(verdict, message=message, metrics=metrics)

@@ -10,9 +10,10 @@ import numpy as np
 
 from perfpar.case import Context, Trial
 from perfpar.errors import Skip
-from perfpar.parity import Status, Verdict
+from perfpar.parity import Status, Verdict, worst
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.layers import with_layers
+from perfpar.suites.onnx.quantised import step_by_step
 from perfpar.suites.onnx.reference import Reference, leaves, run_unoptimised
 from perfpar.tensor_files import Tensors
 
@@ -46,6 +47,10 @@ def _placed(context: Context, inputs: Tensors) -> dict[str, Any]:
     return {name: context.place(array.copy()) for name, array in inputs.items()}
 
 
+def _identical(one: Tensors, other: Tensors) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)
+
+
 def trial_for(context: Context, reference: Reference) -> Trial:
     with _reference_blamed_first(reference):
         session = context.load(str(reference.model))
@@ -68,8 +73,22 @@ def trial_for(context: Context, reference: Reference) -> Trial:
             if isinstance(given, np.ndarray) and given.tobytes() != original.tobytes():
                 return Verdict(Status.FAIL, f"the input {name!r} was modified")
         context.progress(1, 3)
-        verdict = reference.judge(got)
+        verdict = judge_outputs(got)
         context.progress(2, 3)
+        if not verdict.passed:
+            return verdict
+        # From the second run on, a runtime reuses its plans and buffers.
+        again = _fetched(context, call(), reference.output_names)
+        if _identical(got, again):
+            return verdict
+        return worst([verdict, judge_outputs(again).about("run a second time")])
+
+    def judge_outputs(got: Tensors) -> Verdict:
+        verdict = reference.judge(got)
+        widened = verdict.passed and bool(verdict.message)
+        in_doubt = widened or verdict.status is Status.FAIL
+        if in_doubt and (settled := step_by_step(verdict, reference, got, run_afresh)):
+            return settled
         if verdict.status is Status.FAIL:
             return with_layers(verdict, reference, run_afresh)
         return verdict

@@ -1,0 +1,131 @@
+"""Judging a graph that quantises its activations, from one quantiser to the next.
+
+A rounding now and then tips a value into the next step, and the layers after it spread that until
+two right runs differ by as much as a real fault would cause. So a second run shows the steps that
+the implementation chose, and the reference goes on from those.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from perfpar.parity import Status, Verdict
+from perfpar.parity.arrays import Array
+from perfpar.parity.exact import wrong_shape
+from perfpar.suites.onnx import graphs
+from perfpar.suites.onnx.layers import Run, label_of, table_of
+from perfpar.suites.onnx.reference import Reference
+from perfpar.tensor_files import Tensors
+
+_DYNAMIC = "DynamicQuantizeLinear"
+_TIE_WIDTH = 1 / 32  # of a step: integer kernels scale in fixed point, and so round twice
+_SOFTMAX_WIDTH = 1.0  # an integer softmax is an approximation, good to about a step
+
+
+def _quantisers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    varying = graphs.precisions(model)
+    return [
+        node
+        for node in model.graph.node
+        if node.op_type in ("QuantizeLinear", _DYNAMIC) and node.input[0] in varying
+    ]
+
+
+def _own(name: str) -> str:
+    """The reference's own value, where the implementation's has taken its name."""
+    return f"{name} of the reference"
+
+
+def _scale_and_zero_point(node: onnx.NodeProto) -> list[str]:
+    return list(filter(None, node.output[1:] if node.op_type == _DYNAMIC else node.input[1:]))
+
+
+def _going_on_from(chosen: Tensors, model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that takes the `chosen` values as inputs, and shows those around each quantiser."""
+    cut = onnx.ModelProto()
+    cut.CopyFrom(model)
+    for node in _quantisers(cut):
+        graphs.expose(cut, [node.input[0], *_scale_and_zero_point(node)])
+        node.output[:] = [_own(name) for name in node.output]
+        graphs.expose(cut, node.output[1:])
+    cut.graph.input.extend(
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in chosen.items()
+    )
+    return cut
+
+
+def _judge_levels(
+    node: onnx.NodeProto, levels: Array, following: Reference, after_softmax: bool
+) -> Verdict:
+    """A level is right if some value within the tolerance of the reference's rounds to it."""
+    want = following.computed[node.input[0]]
+    if verdict := wrong_shape(levels, want):
+        return verdict
+    scale, *zero_point = (following.computed[name].item() for name in _scale_and_zero_point(node))
+    steps = levels.astype(np.float64) - sum(zero_point)
+    reach = 0.5 + (_SOFTMAX_WIDTH if after_softmax else _TIE_WIDTH)
+    low, high = scale * (steps - reach), scale * (steps + reach)
+    if node.op_type == _DYNAMIC:  # its range covers every value, and must be no wider
+        verdict = following.judge_one(_own(node.output[1]), np.array(scale))
+        if not verdict.passed:
+            return verdict.about("its scale")
+    else:
+        limits = np.iinfo(levels.dtype)
+        low = np.where(levels == limits.min, -np.inf, low)
+        high = np.where(levels == limits.max, np.inf, high)
+    nearest = np.clip(want, low, high)
+    return following.judge_one(node.input[0], nearest).about("the values that its levels stand for")
+
+
+def _stretches(
+    reference: Reference, got: Tensors, run: Run, model: onnx.ModelProto
+) -> tuple[list[tuple[str, Verdict]], Verdict]:
+    """The second run's verdict on each stretch, and that on `got` given the second run's steps."""
+    nodes = _quantisers(model)
+    names = [name for node in nodes for name in node.output]
+    softmaxes = {node.output[0] for node in model.graph.node if node.op_type == "Softmax"}
+    shown = onnx.ModelProto()
+    shown.CopyFrom(model)
+    graphs.expose(shown, names)
+    with graphs.saved(shown, large=reference.is_large) as path:
+        second = run(path, reference.inputs)
+    chosen = {name: second[name] for name in names}
+    with graphs.saved(_going_on_from(chosen, model), large=reference.is_large) as path:
+        following = Reference(path, reference.inputs | chosen)
+        verdicts = [
+            (label_of(n), _judge_levels(n, chosen[n.output[0]], following, n.input[0] in softmaxes))
+            for n in nodes
+        ]
+        ends = [name for name in reference.wanted if name in got]
+        verdicts += [(f"the output {n!r}", following.judge_one(n, second[n])) for n in ends]
+        return verdicts, following.judge(got, only=ends)
+
+
+def step_by_step(verdict: Verdict, reference: Reference, got: Tensors, run: Run) -> Verdict | None:
+    """Settle a verdict that the usual tolerance could not. None where this tells nothing more."""
+    if got.keys() != reference.wanted.keys() or not _quantisers(graphs.read_model(reference.model)):
+        return None
+    try:
+        model = onnx.load_model(reference.model, format="protobuf")
+        verdicts, first_run = _stretches(reference, got, run, model)
+    except Exception:  # such as an implementation that is written for this one graph
+        return None
+
+    evidence: dict[str, Any] = {"by_layer": table_of(verdicts)}
+    for label, stretch in verdicts:
+        if stretch.status is Status.FAIL:
+            message = f"first layer to diverge: {label}: {stretch.message}"
+            evidence["first_bad_layer"] = label
+            return replace(stretch, message=message, metrics=verdict.metrics, evidence=evidence)
+    if not first_run.passed:  # exposing the steps changed them
+        return None
+    stored = reference.judge(reference.computed)  # nobody recorded the steps behind those
+    if not stored.passed:
+        return None
+    ratios = [v.error_ratio or 0.0 for v in (first_run, *(v for _, v in verdicts))]
+    note = stored.message or first_run.message
+    return Verdict(Status.PASS, note, max(ratios), metrics=verdict.metrics, evidence=evidence)
