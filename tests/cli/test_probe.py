@@ -91,3 +91,34 @@ def test_bad_usage_is_refused(arguments, complaint):
     error = probe("small", *arguments).exception
     assert isinstance(error, UsageError | Skip)
     assert complaint in str(error)
+
+
+BROKEN = """
+import numpy as np
+
+class Empty:
+    def __init__(self, model): ...
+    def forward(self, ids, position): return np.zeros((1, 0))
+
+class Untraceable(Empty):
+    def forward(self, ids, position): return np.full((1, 9), np.nan)
+    def forward_layers(self, ids, position): raise RuntimeError("not written yet")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "says", "positions"),
+    [("Empty", "position 0 has no logits", 0), ("Untraceable", "not written yet", 5)],
+)
+def test_a_broken_decoder_still_gets_its_report(tmp_path, name, says, positions):
+    (tmp_path / "broken.py").write_text(BROKEN)
+    result = probe("small", "--impl", f"{tmp_path / 'broken.py'}:{name}", "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["finite"], len(report["positions"])) == (1, False, positions)
+    assert says in report["message"]
+
+
+def test_a_model_under_the_home_folder(tmp_path, monkeypatch):
+    altered_small_model(tmp_path / "mine")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert probe("~/mine").exit_code == 0

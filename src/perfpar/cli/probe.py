@@ -115,6 +115,7 @@ def command(
     dtype, device = checked_dtype(dtype), checked_device(device)
     candidates = _candidates(backend, impl, dtype)
     layer = finding = None
+    rows: list[Health] = []
     with progress(f"loading {model}") as update, redirect_stdout(sys.stderr):
         found = Model.find(model)
         ids = _prompt_ids(found, prompt)
@@ -126,16 +127,15 @@ def command(
                 layer, cause = probing.first_bad_layer(context, found, ids[: bad.position + 1])
                 finding = f"Position {bad.position} is the first that is not finite. {cause}"
         except Exception as error:
-            err.print(text(f"ERROR: {verdict_for(error).message}"), soft_wrap=True)
-            raise typer.Exit(1) from error
+            finding = f"ERROR: {verdict_for(error).message}"
 
     if as_json:
         setting = {"model": model, "backend": name, "dtype": dtype, "device": device}
-        outcome = {"finite": bad is None, "first_bad_layer": layer, "message": finding}
+        outcome = {"finite": finding is None, "first_bad_layer": layer, "message": finding}
         print_json({**setting, **outcome, "positions": [_as_json(row) for row in rows]})
     else:
         out.print(text(f"{model} in {impl or name}, {dtype}, on {device}"), soft_wrap=True)
         for row in rows:
             _print(row)
-        out.print(f"\n{finding or 'Every logit is finite.'}", soft_wrap=True)
-    raise typer.Exit(1 if bad else 0)
+        out.print(text(f"\n{finding or 'Every logit is finite.'}"), soft_wrap=True)
+    raise typer.Exit(1 if finding else 0)

@@ -52,6 +52,8 @@ class Model:
     @classmethod
     def find(cls, name: str) -> Self:
         """Download the model if need be, and Skip if it cannot be had."""
+        if name.startswith("~/"):  # bash leaves it as it is in --model=~/folder
+            name = str(Path(name).expanduser())
         if name in small.NAMES and not Path(name).exists():
             name = str(small.small_model(name))
         model = cls(name, model_file(name, "config.json"), _weight_files(name))

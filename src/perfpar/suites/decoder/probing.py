@@ -37,6 +37,8 @@ def health(context: Context, model: Model, ids: Ids) -> list[Health]:
     for position, id in enumerate(ids.tolist()):
         output = context.loaded.forward(context.place(np.array([id])), position)
         logits = context.fetch(output).astype(np.float64).ravel()
+        if not logits.size:
+            raise ValueError(f"position {position} has no logits")
         finite = logits[np.isfinite(logits)]
         found.append(
             Health(
@@ -57,6 +59,13 @@ def health(context: Context, model: Model, ids: Ids) -> list[Health]:
 
 def first_bad_layer(context: Context, model: Model, ids: Ids) -> tuple[str | None, str]:
     """Run a fresh decoder with its layers exposed: the layer, and a sentence about it."""
+    try:
+        return _trace(context, model, ids)
+    except Exception as error:  # the finding stands, whatever becomes of its explanation
+        return None, f"The layers could not be traced ({type(error).__name__}: {error})."
+
+
+def _trace(context: Context, model: Model, ids: Ids) -> tuple[str | None, str]:
     decoder = context.load(model.name)
     for position, id in enumerate(ids.tolist()):
         placed = context.place(np.array([id]))
