@@ -34,9 +34,11 @@ def test_csv_has_one_row_a_measurement_and_no_formula(tmp_path):
     assert (word["params"], word["value"], word["outcome"]) == ("'-x", "", "failed")
 
 
-def test_parquet_holds_the_table_unchanged(tmp_path):
+def test_parquet_holds_the_table_unchanged(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
     write_judged(tmp_path, 1, {"s.c/b/float32/cpu": (0.1, "FAIL")}, subject="=1+1")
-    assert export(tmp_path, "-o", tmp_path / "all.parquet").returncode == 0
+    assert export(tmp_path, "--output=~/all.parquet").returncode == 0
     written, loaded = pd.read_parquet(tmp_path / "all.parquet"), perfpar.history.load(tmp_path)
     assert written.to_csv() == loaded.to_csv()
 

@@ -138,6 +138,26 @@ def test_several_folders_load_once_each(tmp_path):
     assert list(open_history(tmp_path).table.machine) == ["a", "b"]
 
 
+def test_a_nested_folder_without_benchmarks_json_loads_too(tmp_path):
+    write_result(tmp_path / "a" / "results", 1, {"time_x": 1.0}, machine="a")
+    path = write_result(tmp_path / "b", 1, {"time_x": 1.0}, machine="b")
+    path.with_name("machine.json").write_text("{}")
+    assert list(open_history(tmp_path).table.machine) == ["a", "b"]
+
+
+def test_two_machines_of_one_name_are_pointed_out(tmp_path):
+    folders = [tmp_path / "laptop", tmp_path / "server"]
+    for number, folder in enumerate(folders):
+        write_result(folder, number, {"time_x": 1.0})
+    assert open_history(*folders).warnings == []
+    write_result(folders[0], 1, {"time_x": 9.0})
+    (warning,) = open_history(*folders).warnings
+    assert f"{folders[0] / 'box'} and {folders[1] / 'box'} count as one machine" in warning
+    (folders[1] / "box").rename(folders[1] / "server")
+    history = open_history(*folders)
+    assert (set(history.table.machine), history.warnings) == ({"box", "server"}, [])
+
+
 def test_an_empty_folder_has_no_rows_and_a_missing_one_is_an_error(tmp_path):
     assert "benchmark" in perfpar.history.load(tmp_path)
     assert perfpar.history.load(tmp_path).empty

@@ -40,6 +40,7 @@ def command(
     """Write a history as CSV or Parquet, one row a measurement."""
     from perfpar.history.export import check_destination, export
 
+    output = output.expanduser()  # a shell leaves --output=~/x.csv as it is
     check_destination(output)
     history = read_history(results or [])
     if history.table.empty:

@@ -1,9 +1,9 @@
 """Opening one or more asv histories. Nothing is ever written into a results folder."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +55,12 @@ def _companion(path: Path, changed_ns: int) -> "Companion":
     return Companion.read(path)
 
 
-def open_history(*paths: str | PathLike[str], progress: Progress | None = None) -> History:
+def open_history(*paths: str | os.PathLike[str], progress: Progress | None = None) -> History:
     """Read projects or results folders; with no path, the current folder."""
     sources = find_sources(paths)
     parsed = _parse(sources, progress)
     warnings = sorted(f"{f.path}: {problem}" for f in parsed.files for problem in f.problems)
+    warnings += _namesakes(parsed.files)
     units = {name: unit for source in sources for name, unit in _units(source, warnings).items()}
     repo = next((source.repo for source in sources if source.repo), None)
     files = sorted((f for f in parsed.files if f.commit), key=lambda f: (f.started_ms, f.path))
@@ -79,7 +80,7 @@ def open_history(*paths: str | PathLike[str], progress: Progress | None = None) 
     )
 
 
-def fingerprint(*paths: str | PathLike[str]) -> int:
+def fingerprint(*paths: str | os.PathLike[str]) -> int:
     """A number that changes when results are added, changed or removed. It reads no result."""
     seen: list[object] = []
     for source in find_sources(paths):
@@ -101,6 +102,22 @@ def _parse(sources: list[Source], progress: Progress | None) -> Parsed:
         tables.append(renumber(part.rows, part.rows["file"].to_numpy() + len(files)))
         files += part.files
     return Parsed(files, join_rows(tables))
+
+
+def _namesakes(files: list[FileEntry]) -> list[str]:
+    """Two machines of one name would pass for one, and a later PASS would hide a FAIL."""
+    homes: dict[tuple[str, ...], str] = {}
+    pairs = set()
+    for entry in files:
+        folder = entry.path.rpartition(os.sep)[0]  # pathlib is far slower
+        run = folder.rpartition(os.sep)[2], entry.machine, entry.commit, entry.env
+        if entry.commit and (first := homes.setdefault(run, folder)) != folder:
+            pairs.add((first, folder))
+    return [
+        f"{first} and {second} count as one machine, and of the commits in both only the later "
+        "run is used. If they are two machines, rename one of these folders"
+        for first, second in sorted(pairs)
+    ]
 
 
 def _units(source: Source, warnings: list[str]) -> dict[str, str]:

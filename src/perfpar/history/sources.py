@@ -58,10 +58,11 @@ def _sources_at(path: Path) -> list[Source]:
         return [_from_results(path)]
     if homes := [path / home for home in _RESULTS_HOMES if (path / home).is_dir()]:
         return [_from_results(home) for home in homes]
+    # A copy that holds only what one run wrote may lack benchmarks.json.
     nested = [
-        listing.parent
-        for home in (".", *_RESULTS_HOMES)
-        for listing in sorted(path.glob(f"*/{home}/benchmarks.json"))
+        *(listing.parent for listing in sorted(path.glob("*/benchmarks.json"))),
+        *(listing.parents[1] for listing in sorted(path.glob("*/*/machine.json"))),
+        *(found for home in _RESULTS_HOMES for found in sorted(path.glob(f"*/{home}/"))),
     ]
     # Machine folders may lie beside the nested results folders.
     return [*map(_from_results, nested), _from_results(path, is_results_folder=False)]
