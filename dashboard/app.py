@@ -39,8 +39,9 @@ def main() -> None:
     try:
         history = data.load()
         _warnings(history)
-        if history.table.empty:
-            _nothing_yet(history)
+        paired = any(data.paired_runs()) if history.table.empty else False
+        if history.table.empty and not (paired and page.title == _PAGES["compare"]):
+            _nothing_yet(history, paired)
         else:
             page.run()
     except UsageError as error:
@@ -66,9 +67,12 @@ def _warnings(history: History) -> None:
                 show(tag("p", "The terminal lists the rest."))
 
 
-def _nothing_yet(history: History) -> None:
+def _nothing_yet(history: History, paired: bool) -> None:
     folders = [tag("code", str(folder)) for folder in history.results_folders]
-    show(tag("h1", "No results yet"), tag("p", chip("watching", "plain"), " ", *folders))
+    heading = "No history yet" if paired else "No results yet"
+    show(tag("h1", heading), tag("p", chip("watching", "plain"), " ", *folders))
+    if paired:
+        show(tag("p", "Paired runs are stored here. ", link("See them on Compare", "compare"), "."))
     show(tag("p", "Results appear here as soon as they are written. In your project, run:"))
     st.code("perfpar run --last 2 --profile smoke", language=None)
     show(tag("p", "To set up a project, or to see a measured example:"))

@@ -31,10 +31,15 @@ def plain(*lines: str, longest: int = _LONGEST_LINE) -> str:
     return "<br>".join(html.escape(printable(line), quote=False) for line in cut)
 
 
-def log_axis(low: float, high: float) -> dict[str, Any]:
+def _log_axis(low: float, high: float) -> dict[str, Any]:
     decades = math.log10(high) - math.log10(low)
-    step = math.ceil(decades / 6) if decades > 2.5 else "D2" if decades > 0.7 else None
-    return {"type": "log", "dtick": step, "minorloglabels": "complete"}
+    if decades > 2.5:
+        return {"type": "log", "dtick": math.ceil(decades / 6)}
+    if decades <= 0.7:
+        return {"type": "log"}
+    # Plotly's own ticks between the decades drop the unit, and 2ms would read "2m".
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    return {"type": "log", "tickvals": [float(f"{n}e{p}") for p in powers for n in (1, 2, 5)]}
 
 
 def value_axis(unit: str, low: float, high: float, logarithmic: bool) -> dict[str, Any]:
@@ -43,7 +48,9 @@ def value_axis(unit: str, low: float, high: float, logarithmic: bool) -> dict[st
     axis: dict[str, Any] = {"tickformat": ".4~s" if suffix or low >= 1 else ".3~g"}
     axis |= {"ticksuffix": suffix} if suffix else {"title": plain(unit) if unit != "unit" else ""}
     if logarithmic and low > 0:
-        axis |= log_axis(low, high)
+        axis |= _log_axis(low, high)
+    elif low == high != 0:  # Plotly would show a second either side of a lone microsecond
+        axis["range"] = sorted([0, 2 * low])
     return axis
 
 

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from perfpar.errors import UsageError
+from perfpar.history.comparison import Comparison
+from perfpar.history.comparisons_store import load_comparisons
 from perfpar.history.loading import History, fingerprint, open_history
 
 Result = TypeVar("Result")
@@ -39,6 +41,11 @@ def load() -> History:
 def history() -> History:
     loaded: History = st.session_state["history"]
     return loaded
+
+
+def paired_runs() -> tuple[list[Comparison], list[str]]:
+    """Newest first, and a warning for each that cannot be read."""
+    return remembered(lambda: load_comparisons(history().results_folders), "paired")
 
 
 @st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)

@@ -16,7 +16,7 @@ from perfpar.history.views.scope import Scope, environments, select
 NEWEST = "newest"  # as a commit: whichever is the newest when the page is drawn
 
 _SHORTEST_HASH = 4
-_NAMED_WHEN_ABSENT = {"machine", "commit", "base", "head", "benchmark", "variant"}
+_NAMED_WHEN_ABSENT = {"machine", "commit", "base", "head", "benchmark", "variant", "case"}
 
 
 def start() -> None:

@@ -12,6 +12,7 @@ from perfpar.history.comparison import Comparison, Row
 from perfpar.history.views import verdict
 from perfpar.history.views.overview import Spark
 from perfpar.history.views.verdict import TONES, Finding
+from perfpar.history.views.wording import number
 
 _ALWAYS_COUNTED = ("broke", "slower", "faster", "new", "missing")
 _SHAPES = {"bad": "✕ ", "warn": "▲ ", "good": "✓ ", "known": "◆ ", "plain": ""}
@@ -34,8 +35,11 @@ def banner(found: list[Finding], *sides: str) -> Html:
         for word, tone in TONES.items()
         if tally[word] or word in _ALWAYS_COUNTED
     ]
-    if not any(finding.row.head_status or finding.row.base_status for finding in found):
+    if (passes := verdict.passes(found)) is None:
         tiles.append(tag("div", tag("b", "?"), "parity not checked", css="tile plain"))
+    else:
+        tone_of_passes = "good" if passes else "none"
+        tiles.append(tag("div", tag("b", f"{passes:,}"), "PASS", css=f"tile {tone_of_passes}"))
     heading = tag(
         "div", tag("h1", _SHAPES[tone] + words, css=tone), *(tag("p", side) for side in sides)
     )
@@ -146,5 +150,5 @@ def interval(finding: Finding, reach: float) -> str:
 
 
 def axis(reach: float) -> Html:
-    ends = (f"{math.exp(end):.3g}" for end in (-reach, 0, reach))
+    ends = (number(math.exp(end)) for end in (-reach, 0, reach))
     return tag("div", *(tag("span", end) for end in ends), css="axis")

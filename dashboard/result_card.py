@@ -1,6 +1,7 @@
 """One result in full: its commit, its verdict with the evidence, and what to run next."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import data
@@ -13,7 +14,7 @@ from markup import Html, commit_name, link, muted, notice, show, state_chip, tab
 from perfpar.history.views import evidence
 from perfpar.history.views.scope import Scope
 from perfpar.history.views.wording import number, short
-from perfpar.records import Record
+from perfpar.records import SUFFIX, Record
 
 
 def commit_lines(scope: Scope, row: "pd.Series[Any]") -> Html:
@@ -46,7 +47,8 @@ def show_evidence(scope: Scope, row: "pd.Series[Any]") -> None:
     show(verdict_lines(row), _onset(scope, row))
     record = data.history().record(row)
     if record is None:
-        show(notice("No details were kept with this result."))
+        companion = Path(row["file"]).with_suffix(SUFFIX)
+        show(notice(f"No details of this result, or of a known failure, are in {companion}."))
         return
     first, kept = record.verdict.mismatch, record.verdict.evidence
     if first:
@@ -91,6 +93,8 @@ def _tokens(tokens: Mapping[str, Any], first_position: int | None) -> None:
     def cell(token: dict[str, Any] | None) -> str:
         if token is None:
             return muted("the end")
+        if not token["piece"]:
+            return str(token["id"])
         return tag("span", tag("code", repr(str(token["piece"]))), " ", muted(str(token["id"])))
 
     rows = [
@@ -105,17 +109,21 @@ def _tokens(tokens: Mapping[str, Any], first_position: int | None) -> None:
     ]
     show(tag("h3", "Tokens"), table(["Position", "Expected", "Got"], rows, "small"))
     if tokens.get("text"):
-        show(tag("h3", "Text"), tag("div", tokens["text"], css="message"))
+        # As a literal, since spaces and unseen characters are what tokenizers differ on.
+        show(tag("h3", "Text"), tag("div", repr(tokens["text"]), css="message"))
 
 
 def _error_bars(along: str, ratios: list[float | None], names: list[str]) -> None:
     first = evidence.first_past_tolerance(ratios)
-    where = "all within tolerance" if first is None else f"first past tolerance: {names[first]}"
+    where = f"the {len(ratios):,} that were kept are within tolerance"
+    if first is not None:
+        where = f"first past tolerance: {names[first]}"
     show(tag("h3", f"Error by {along} ", tag("small", muted(where))))
     top = max([1.0, *(ratio for ratio in ratios if ratio)]) * 3
+    floor = min([0.1, *(ratio for ratio in ratios if ratio)]) / 10  # a log axis has no zero
     bad = [ratio is None or ratio > 1 for ratio in ratios]
     trace = {
-        "y": [top if ratio is None else ratio for ratio in ratios],
+        "y": [top if ratio is None else max(ratio, floor) for ratio in ratios],
         "mode": "lines+markers",
         "line": {"color": GREY, "width": 1},
         "marker": {
@@ -128,12 +136,13 @@ def _error_bars(along: str, ratios: list[float | None], names: list[str]) -> Non
             for name, ratio in zip(names, ratios, strict=True)
         ],
     }
-    ticks = list(range(0, len(names), -(-len(names) // (4 if along == "layer" else 8))))
+    step = -(-len(names) // (4 if along == "layer" else 8))
+    ticks = list(range((first or 0) % step, len(names), step))
     tolerance = {"color": RED, "width": 1, "dash": "dash"}
     layout = {
         "height": 170,
         "xaxis": {"tickvals": ticks, "ticktext": [plain(names[n], longest=16) for n in ticks]},
-        "yaxis": {"type": "log", "title": "error ÷ tolerance", "nticks": 5, "tickformat": ".3~g"},
+        "yaxis": {"type": "log", "title": "error ÷ tolerance", "nticks": 5, "tickformat": ",.6~g"},
         "shapes": [
             {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1, "line": tolerance}
         ],

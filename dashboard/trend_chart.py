@@ -68,6 +68,7 @@ def draw_trend(
             "type": "log",
             "title": {"text": "error ÷ tolerance", "font": {"size": 12}},
             "nticks": 4,
+            "dtick": _decades_a_tick(pd.concat(rows["error_ratio"] for _, rows in lines)),
             "tickformat": ".3~g",
         },
     }
@@ -81,6 +82,13 @@ def draw_trend(
     layout["xaxis"] = {**_commit_axis(trend.commits), "anchor": list(heights)[-1]}
     layout["shapes"] = _shapes(trend, selected, has_errors)
     draw(traces, layout, key, on_click)
+
+
+def _decades_a_tick(ratios: "pd.Series[float]") -> int | None:
+    """Plotly's own ticks crowd so low a panel."""
+    drawn = [1.0, *ratios[ratios.between(0, math.inf, inclusive="neither")]]
+    decades = math.log10(max(drawn)) - math.log10(min(drawn))
+    return math.ceil(decades / 4) if decades > 1 else None
 
 
 def _points(label: str, rows: pd.DataFrame, *facts: Any) -> Trace:

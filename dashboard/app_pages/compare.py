@@ -11,11 +11,11 @@ from markup import muted, notice, show, tag
 from perfpar.history import report
 from perfpar.history.compare import compare
 from perfpar.history.comparison import Comparison, Side
-from perfpar.history.comparisons_store import load_comparisons
 from perfpar.history.report_markdown import to_markdown
 from perfpar.history.views import sides, verdict
+from perfpar.history.views.scope import Scope
 from perfpar.history.views.verdict import Finding
-from perfpar.history.views.wording import short
+from perfpar.history.views.wording import count, short
 
 _ACROSS = {
     "commit": "Commits",
@@ -30,11 +30,11 @@ _MOST_PARITY_CHANGES = 10
 
 
 def main() -> None:
-    history = data.history()
-    stored, problems = data.remembered(lambda: load_comparisons(history.results_folders), "paired")
+    stored, problems = data.paired_runs()
+    kinds = {"paired": _ACROSS["paired"]} if data.history().table.empty else _ACROSS
     with st.container(horizontal=True):
         resets = ["base", "head", "commit", "run"]
-        across = filters.one("across", "Compare", _ACROSS, resets=resets, width=140)
+        across = filters.one("across", "Compare", kinds, resets=resets, width=140)
         if across == "commit":
             comparison = _of_commits(stored)
         elif across == "paired":
@@ -47,7 +47,7 @@ def main() -> None:
     if isinstance(comparison, str):
         show(notice(comparison))
     else:
-        _show(comparison)
+        _show(comparison, at_one_commit=across not in ("commit", "paired"))
 
 
 def _stored(base: Side, head: Side) -> Comparison:
@@ -65,10 +65,17 @@ def _of_commits(stored: list[Comparison]) -> Comparison | str:
     if base == head:
         return "Choose two different commits."
     if paired := _by_time(sides.paired_runs(stored, base, head, scope.machine)):
-        labels = {when: f"Paired, {when[:16]}" for when in paired} | {_STORED: "Stored results"}
-        if (when := filters.one("run", "Measurements", labels, width=220)) != _STORED:
-            return paired[when]
+        labels = {when: f"Paired, {when[:19]}" for when in paired} | {_STORED: "Stored results"}
+        if (when := filters.one("run", "Measurements", labels, width=250)) != _STORED:
+            return _with_stored_failures(paired[when], scope)
     return _stored(*(Side(commit, scope.machine, env=scope.env) for commit in (base, head)))
+
+
+def _with_stored_failures(run: Comparison, scope: Scope) -> Comparison:
+    if not (amount := sides.failures_left_out(scope, run)):
+        return run
+    note = f"This run leaves out {count(amount, 'failure')} that the head's stored results hold."
+    return replace(run, notes=[note, *run.notes])
 
 
 def _by_time(runs: list[Comparison]) -> dict[str, Comparison]:
@@ -79,7 +86,7 @@ def _of_paired_runs(stored: list[Comparison]) -> Comparison | str:
     if not (runs := _by_time(stored)):
         return "No paired run is stored. Run: perfpar compare BASE HEAD --run"
     labels = {
-        when: f"{when[:16]}: {r.head.label} against {r.base.label}" for when, r in runs.items()
+        when: f"{when[:19]}: {r.head.label} against {r.base.label}" for when, r in runs.items()
     }
     return runs[filters.one("run", "Run", labels)]
 
@@ -111,9 +118,9 @@ def _side(side: Side, other: Side) -> str:
     return tag("span", tag("code", label), " ", side.subject if side.commit != other.commit else "")
 
 
-def _show(comparison: Comparison) -> None:
+def _show(comparison: Comparison, at_one_commit: bool) -> None:
     base, head = comparison.base, comparison.head
-    found = verdict.findings(comparison)
+    found = (verdict.findings_at_one_commit if at_one_commit else verdict.findings)(comparison)
     sides_named = (_side(head, base), muted("against ", _side(base, head)))
     show(findings.banner(found, *sides_named), *findings.remarks(comparison))
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -128,8 +135,9 @@ def _show(comparison: Comparison) -> None:
 
     notable = [finding for finding in found if finding.row.parity in report.NOTABLE_PARITY]
     rest = len(notable) - _MOST_PARITY_CHANGES
+    summary = "" if at_one_commit else report.parity_summary(comparison)
     show(
-        tag("h2", "Parity ", tag("small", muted(report.parity_summary(comparison)))),
+        tag("h2", "Parity ", tag("small", muted(summary))) if summary or notable else "",
         findings.attention(notable[:_MOST_PARITY_CHANGES], head.commit),
         tag("p", muted(f"{rest} more in the table below"), css="small") if rest > 0 else "",
         tag("h2", "Speed ", tag("small", muted(report.speed_summary(comparison)))),
@@ -149,7 +157,7 @@ def _show(comparison: Comparison) -> None:
         ]
 
     header = ["Benchmark", "Base", "Head", findings.axis(reach), "Ratio (interval)", "Verdict"]
-    findings.searchable(found, header, cells, "results")
+    findings.searchable(verdict.compared_first(found), header, cells, "results")
 
 
 main()

@@ -4,13 +4,25 @@ import data
 import filters
 import findings
 import streamlit as st
-from markup import Html, chip, commit_name, link, muted, show, state_chip, state_chips, table, tag
+from markup import (
+    Html,
+    chip,
+    commit_name,
+    link,
+    muted,
+    notice,
+    show,
+    state_chip,
+    state_chips,
+    table,
+    tag,
+)
 
 from perfpar.history.report import quantity
 from perfpar.history.views import verdict
 from perfpar.history.views.overview import Cell, CommitLine, Overview, overview
 from perfpar.history.views.parity_map import failing_commits
-from perfpar.history.views.scope import Scope
+from perfpar.history.views.scope import Scope, failures_elsewhere
 from perfpar.history.views.verdict import TONES, Finding
 from perfpar.history.views.wording import FAILING, change, count, short
 
@@ -28,7 +40,11 @@ def main() -> None:
     view = data.remembered(
         lambda: overview(scope, commit), "overview", scope.machine, scope.env, commit
     )
-    show(findings.banner(view.findings, *_sides(view, scope)), *findings.remarks(view.comparison))
+    show(
+        findings.banner(view.findings, *_sides(view, scope)),
+        _elsewhere(scope, commit),
+        *findings.remarks(view.comparison),
+    )
 
     left, right = st.columns([6, 5], gap="large")
     with left:
@@ -64,11 +80,27 @@ def _sides(view: Overview, scope: Scope) -> list[str]:
     return [head, muted("against ", side(view.base))]
 
 
+def _elsewhere(scope: Scope, commit: str) -> str:
+    """A commit that is well here is not well if it fails on another machine."""
+    failing = data.remembered(
+        lambda: failures_elsewhere(data.history().table, scope, commit),
+        *("elsewhere", scope.machine, scope.env, commit),
+    )
+    links = [
+        link(
+            f"{amount:,} on {machine} · {env}", "overview", commit=commit, machine=machine, env=env
+        )
+        for (machine, env), amount in failing.items()
+    ]
+    words = tag("span", "✕ Failing elsewhere at this commit:", *links, css="spaced")
+    return notice(words, "bad") if links else ""
+
+
 def _attention(view: Overview, scope: Scope, commit: str) -> list[str]:
     found = verdict.needing_attention(view.findings)
     parts: list[str] = [findings.attention(found[:_MOST_NEEDING_ATTENTION], commit)]
     if not found:
-        parts = [tag("p", muted("Nothing failed, and no change stands out from the noise."))]
+        parts = [tag("p", muted("Nothing failed here, and no change was shown to be real."))]
     rest = len(found) - _MOST_NEEDING_ATTENTION
     last: list[str] = [muted(f"{rest} more in the table below")] if rest > 0 else []
     if view.base:

@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import perfpar.history
 from tests.dashboard import histories as made
-from tests.history.folders import commit_hash, write_result
+from tests.history.folders import commit_hash, write_judged, write_result
 
 DASHBOARD = [sys.executable, "-m", "perfpar", "dashboard"]
 PATIENCE_MS = 90_000
@@ -120,6 +120,17 @@ def test_new_results_appear_and_the_server_keeps_to_loopback(page, tmp_path):
         expect(page.locator("table.results")).to_contain_text("time_arrival")
         connections = psutil.Process(server.pid).net_connections()
         assert {end.ip for c in connections for end in (c.laddr, c.raddr) if end} == {"127.0.0.1"}
+
+        passing = {f"s.case{n}/b/float32/cpu": (0.1, "PASS") for n in range(60)}
+        write_judged(tmp_path, 1, {**passing, made.PLAIN: (0.1, "FAIL")})
+        page.get_by_role("link", name="Evidence").click()
+        # In a map that scrolls, the chosen cell must not lie under the sticky header.
+        page.locator("table.map a.current").wait_for()
+        page.wait_for_function("""() => {
+            const cell = document.querySelector("table.map a.current");
+            const {x, y} = cell.getBoundingClientRect();
+            return cell.contains(document.elementFromPoint(x + 5, y + 5));
+        }""")
 
 
 def test_a_missing_folder_or_a_busy_port_exits_2(tmp_path):

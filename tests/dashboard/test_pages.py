@@ -13,8 +13,10 @@ from perfpar.cli.dashboard import app_path
 from perfpar.history.compare import Side, compare
 from perfpar.history.comparisons_store import save_comparison
 from perfpar.history.loading import open_history
+from perfpar.parity import Status, Verdict
+from perfpar.records import Record
 from tests.dashboard import histories as made
-from tests.history.folders import commit_hash, unpack, write_result
+from tests.history.folders import commit_hash, unpack, write_judged, write_result
 
 PAGES = ("overview", "trends", "compare", "parity", "accuracy")
 
@@ -76,18 +78,21 @@ def test_one_commit_is_enough(visit, tmp_path):
 @pytest.mark.parametrize(
     ("page", "filters", "expected"),
     [
-        ("overview", {}, ["1 broke, 1 still failing", f"{made.SUBJECT} 23", "– 1 SKIP"]),
+        ("overview", {}, ["1 broke, 1 still failing", f"{made.SUBJECT} 23", "2PASS", "– 1 SKIP"]),
         ("overview", {"q": "zebra"}, ["No benchmark matches"]),
         ("overview", {"commit": "feedbeef"}, ["no results for feedbeef"]),
         ("trends", {"benchmark": f"{made.PLAIN}.track_time"}, ["FAIL", "perfpar bisect"]),
         ("compare", {"head": commit_hash(made.SLOWER_FROM)[:8]}, ["1 slower", "1.50× slower"]),
         ("compare", {"across": "backend", "commit": commit_hash(5)}, ["onnxruntime", "1 faster"]),
+        ("compare", {"across": "backend"}, ["1 failing on base", f"{made.PLAIN}Evidence"]),
+        ("compare", {"across": "backend", "base": "onnxruntime"}, ["1 failing on head"]),
         ("compare", {"across": "device"}, ["missing", "no CUDA device"]),
         ("compare", {"across": "machine"}, ["No commit has been measured on two machines"]),
         ("parity", {}, ["[2, 7]", "first past tolerance: layer <1>", "first past tolerance: 2"]),
         ("parity", {"variant": made.TOKENIZER}, ["✕ 31' <i>'", "the end"]),
         ("parity", {"variant": made.SKIPPED}, ["no CUDA device"]),
         ("accuracy", {"limit": "1e-3"}, ["up to 0.001: onnxruntime/float32/cpu"]),
+        ("accuracy", {"case": "decoder.gone"}, ["no results for decoder.gone"]),
         ("accuracy", {"limit": "lots"}, ["is not a limit"]),
         ("accuracy", {"case": "tokenizer.encode"}, ["Nothing passes"]),
     ],
@@ -98,11 +103,49 @@ def test_a_url_opens_its_view(visit, results, page, filters, expected):
         assert words in shown
 
 
-def test_compare_prefers_a_paired_run(visit, tmp_path):
+def test_a_failure_on_another_machine_shows_on_the_overview(visit, tmp_path):
+    for machine, status in [("box", "PASS"), ("gpu", "FAIL"), ("idle", "SKIP")]:
+        write_judged(tmp_path, 0, {made.PLAIN: (0.5, status)}, machine=machine)
+    shown = visit(tmp_path, "overview", machine="box")
+    assert "Failing elsewhere at this commit:1 on gpu · py3" in shown
+    assert "idle" not in shown
+    assert "elsewhere" not in visit(tmp_path, "overview", machine="gpu")
+
+
+def test_extreme_times_and_errors_open_on_the_accuracy_page(visit, tmp_path):
+    def judged(kl):
+        return 0.5, Record(Verdict(Status.PASS, metrics={"kl": kl}))
+
+    errors = {made.PLAIN: 0.0, made.PEER: 1e308, made.SKIPPED: 5e-324, made.QUANTISED: 1e-12}
+    write_judged(tmp_path, 0, {variant: judged(kl) for variant, kl in errors.items()})
+    write_judged(tmp_path, 1, {made.PLAIN: (math.inf, "PASS")})
+    assert "No case was both timed and judged" in visit(tmp_path, "accuracy")
+    shown = visit(tmp_path, "accuracy", commit=commit_hash(0), limit="0")
+    assert "up to 0: torch/float32/cpu" in shown
+    assert "not measured for 1 of them" in shown
+
+
+def paired_run(folder):
     for number in range(2):
-        write_result(tmp_path, number, {"time_x": 0.5})
-    stored = compare(open_history(tmp_path).table, Side(commit_hash(0)), Side(commit_hash(1)))
-    save_comparison(tmp_path, replace(stored, method="paired", measured_at="2026-01-01T00:00:00"))
+        write_result(folder, number, {"time_x": 0.5})
+    stored = compare(open_history(folder).table, Side(commit_hash(0)), Side(commit_hash(1)))
+    return replace(stored, method="paired", measured_at="2026-01-01T00:00:00")
+
+
+def test_paired_runs_open_without_a_history(visit, tmp_path):
+    save_comparison(tmp_path / "only", paired_run(tmp_path / "other"))
+    assert "Paired runs are stored here" in visit(tmp_path / "only", "overview")
+    assert "time_x" in visit(tmp_path / "only", "compare")
+
+
+def test_a_narrow_paired_run_hides_no_stored_failure(visit, tmp_path):
+    save_comparison(tmp_path, paired_run(tmp_path))
+    write_judged(tmp_path, 1, {made.PLAIN: (0.5, "FAIL")}, name="more.json")
+    assert "This run leaves out 1 failure" in visit(tmp_path, "compare")
+
+
+def test_compare_prefers_a_paired_run(visit, tmp_path):
+    save_comparison(tmp_path, paired_run(tmp_path))
     assert "Measured in pairs" in visit(tmp_path, "compare")
     assert "Measured in pairs" in visit(tmp_path, "compare", across="paired")
     assert "Measured in pairs" not in visit(tmp_path, "compare", run="stored")

@@ -145,6 +145,21 @@ def test_a_quantised_kernel_is_not_called_accurate_on_its_own_weights(tmp_path):
     assert tradeoff.choose(points, "kl", 1e-3).fastest.variant == made.PLAIN
 
 
+def test_a_measured_loss_counts_where_every_variant_is_quantised(tmp_path):
+    lossy = Record(Verdict(Status.PASS, metrics={"kl": 1e-12, "quantisation_kl": 0.3}))
+    write_judged(tmp_path, 0, {made.QUANTISED: (1.0, lossy)})
+    history = open_history(tmp_path)
+    points = tradeoff.points(history, scope_of(tmp_path), commit_hash(0), "decoder.step")
+    assert tradeoff.choose(points, "kl", 1e-3).fastest is None
+
+
+def test_a_crash_while_timing_is_not_counted_as_a_pass(tmp_path):
+    write_judged(tmp_path, 0, {made.PLAIN: (None, "PASS")})
+    view = overview(scope_of(tmp_path), commit_hash(0))
+    assert view.grid["decoder", "torch"]["cpu"].states == {"ERROR": 1}
+    assert view.recent[0].failed_runs == 1
+
+
 def test_the_machine_with_the_newest_result_comes_first(tmp_path):
     for number, machine in enumerate(["a", "a", "b"]):
         write_result(tmp_path, number, {"time_x": 1.0}, machine=machine)

@@ -11,7 +11,7 @@ import pandas as pd
 from perfpar.history.changes import find_changes
 from perfpar.history.compare import compare
 from perfpar.history.comparison import Comparison, Estimate, Outcome, Side, make_row, worst_first
-from perfpar.history.views.scope import Scope, verdict_rows
+from perfpar.history.views.scope import Scope, crashed, verdict_rows
 from perfpar.history.views.verdict import Finding, findings
 from perfpar.history.views.wording import FAILING, NOT_CHECKED, STATES
 
@@ -31,7 +31,7 @@ class CommitLine(NamedTuple):
     subject: str
     day: str
     states: dict[str, int]
-    failed_runs: int  # of benchmarks with no parity check
+    failed_runs: int  # that no verdict accounts for
     steps: dict[str, int]  # such as {"slower": 2}
 
 
@@ -112,9 +112,8 @@ def _cell(rows: pd.DataFrame, ratios: dict[str, float]) -> Cell:
     sound = rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["kind"] == "time")
     timed = rows[sound & rows["value"].between(0, math.inf, inclusive="neither")]
     changes = [ratios[name] for name in timed["benchmark"] if name in ratios]
-    crashed = (rows["state"] == NOT_CHECKED) & (rows["outcome"] == "failed")
     return Cell(
-        _tally(rows["state"].mask(crashed, "ERROR")),
+        _tally(rows["state"].mask(crashed(rows), "ERROR")),
         statistics.geometric_mean(timed["value"]) if len(timed) else None,
         statistics.geometric_mean(changes) if changes else None,
     )
@@ -145,7 +144,7 @@ def _recent(scope: Scope, commit: str) -> list[CommitLine]:
                 rows["subject"].iloc[0],
                 f"{rows['date'].iloc[0]:%Y-%m-%d}",
                 _tally(verdict_rows(rows)["state"]),
-                int((rows["status"].isna() & (rows["outcome"] == "failed")).sum()),
+                int(crashed(rows).sum()),
                 dict(Counter(changes.loc[changes["commit"] == one, "kind"])),
             )
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from perfpar.history.views.wording import short, states
+from perfpar.history.views.wording import FAILING, NOT_CHECKED, short, states
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,28 @@ def commit_labels(rows: pd.DataFrame) -> dict[str, str]:
         commit: f"{short(commit)} {subject or day}"
         for commit, subject, day in zip(firsts["commit"], firsts["subject"], days, strict=True)
     }
+
+
+def crashed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Runs that failed, though no verdict says so."""
+    return rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["outcome"] == "failed")
+
+
+def failures(rows: pd.DataFrame) -> list[str]:
+    """The benchmarks that are wrong or crashed, with one for each checked variant."""
+    judged = verdict_rows(rows)
+    wrong = judged.loc[judged["state"].isin(FAILING), "benchmark"]
+    return [*wrong, *rows.loc[crashed(rows), "benchmark"]]
+
+
+def failures_elsewhere(
+    table: pd.DataFrame, scope: Scope, commit: str
+) -> dict[tuple[str, str], int]:
+    """How much fails at this commit, for each other machine and environment where anything does."""
+    here = table[table["commit"] == commit]
+    places = set(zip(here["machine"], here["env"], strict=True)) - {(scope.machine, scope.env)}
+    counts = {place: len(failures(select(here, *place).rows)) for place in sorted(places)}
+    return {place: amount for place, amount in counts.items() if amount}
 
 
 def verdict_rows(rows: pd.DataFrame) -> pd.DataFrame:

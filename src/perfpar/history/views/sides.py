@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from perfpar.history.comparison import Comparison, Side
-from perfpar.history.views.scope import Scope, commit_labels
+from perfpar.history.views.scope import Scope, commit_labels, failures
 
 
 def shared_commits(table: pd.DataFrame) -> dict[str, str]:
@@ -44,7 +44,18 @@ def only_shared(comparison: Comparison) -> Comparison:
     ]
     left_out = len(comparison.rows) - len(rows)
     notes = [f"Left out: {left_out} that only one side has run."] if left_out else []
-    return replace(comparison, rows=rows, notes=[*comparison.notes, *notes])
+    changes = comparison.environment_changes
+    if comparison.base.backend != comparison.head.backend:  # each has libraries of its own
+        changes = [change for change in changes if change.base and change.head]
+    return replace(
+        comparison, rows=rows, notes=[*comparison.notes, *notes], environment_changes=changes
+    )
+
+
+def failures_left_out(scope: Scope, run: Comparison) -> int:
+    """How many of the head's stored failures a paired run did not look at."""
+    seen = {row.benchmark for row in run.rows}
+    return sum(name not in seen for name in failures(scope.at(run.head.commit)))
 
 
 def paired_runs(stored: list[Comparison], base: str, head: str, machine: str) -> list[Comparison]:

@@ -4,6 +4,8 @@ import math
 import re
 from typing import NamedTuple
 
+import pandas as pd
+
 from perfpar.history.loading import History
 from perfpar.history.views.scope import Scope, verdict_rows
 
@@ -34,6 +36,10 @@ class Point(NamedTuple):
     seconds: float
     errors: dict[str, float]  # by key of MEASURES; empty where the comparison is exact
 
+    @property
+    def label(self) -> str:
+        return f"{self.backend}/{self.dtype}/{self.device}"
+
 
 class Choice(NamedTuple):
     fastest: Point | None  # of those that pass and are good enough
@@ -44,10 +50,9 @@ def cases(scope: Scope, commit: str) -> list[str]:
     """The timed cases: first those that measure what quantising loses, then by their precisions."""
     here = scope.at(commit)
     here = here[(here["outcome"] == "ok") & here["status"].notna()]
-    facts = here.assign(
-        timed=here["kind"] == "time",
-        loss=here["name"].str.contains(f".track_{_LOSS_PREFIX}", regex=False),
-    ).groupby(["suite", "case"], observed=True)
+    facts = here.assign(timed=_timed(here), loss=_is_loss(here)).groupby(
+        ["suite", "case"], observed=True
+    )
     sizes = facts.agg(loss=("loss", "any"), dtypes=("dtype", "nunique"), timed=("timed", "sum"))
     ranked = sizes[sizes["timed"] > 0].sort_values(
         ["loss", "dtypes", "timed"], ascending=False, kind="stable"
@@ -55,17 +60,33 @@ def cases(scope: Scope, commit: str) -> list[str]:
     return [f"{suite}.{case}" for suite, case in ranked.index]
 
 
+def loss_cases(scope: Scope, commit: str) -> list[str]:
+    """The cases that measure what quantising loses."""
+    here = scope.at(commit)
+    rows = here[_is_loss(here)]
+    return sorted({f"{a}.{b}" for a, b in zip(rows["suite"], rows["case"], strict=True)})
+
+
+def _is_loss(rows: pd.DataFrame) -> "pd.Series[bool]":
+    named = rows["name"].str.contains(f".track_{_LOSS_PREFIX}", regex=False)
+    return named & (rows["outcome"] == "ok")
+
+
+def _timed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return (rows["kind"] == "time") & rows["value"].between(0, math.inf, inclusive="neither")
+
+
 def points(history: History, scope: Scope, commit: str, case: str) -> list[Point]:
     """Fastest first."""
     rows = verdict_rows(scope.at(commit))
-    timed = (rows["kind"] == "time") & rows["value"].between(0, math.inf, inclusive="neither")
-    rows = rows[timed & rows["variant"].str.startswith(f"{case}/")]
+    rows = rows[_timed(rows) & rows["variant"].str.startswith(f"{case}/")]
     mixed = not all(map(_QUANTISED.match, rows["dtype"]))
     found = []
     for _, row in rows.iterrows():
         record = history.record(row)
         metrics = dict(record.verdict.metrics) if record else {}
-        if mixed and _QUANTISED.match(row["dtype"]):
+        has_loss = any(name.startswith(_LOSS_PREFIX) for name in metrics)
+        if has_loss or (mixed and _QUANTISED.match(row["dtype"])):
             metrics = {name: metrics.get(_LOSS_PREFIX + name, math.nan) for name in MEASURES}
         metrics[ERROR_RATIO] = row["error_ratio"]
         errors = {n: metrics[n] for n in MEASURES if math.isfinite(metrics.get(n, math.nan))}
