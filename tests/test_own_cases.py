@@ -96,6 +96,11 @@ def test_sums_that_cannot_be_reordered_are_pointed_to_a_baseline():
     assert wrong.status is Status.FAIL
 
 
+def test_a_pass_with_no_baseline_says_so():
+    assert verdict_on(norm, norm).message == ""
+    assert "assumed" in verdict_on(norm, lambda x: norm(x.astype(np.float64))).message
+
+
 def test_an_answer_left_in_memory_by_an_earlier_call_does_not_pass():
     left_behind = norm(np.random.default_rng(0).normal(size=(16, 256)).astype(np.float32))
     verdict = verdict_on(lambda x: left_behind, norm)
@@ -130,6 +135,41 @@ def test_each_of_several_outputs_is_judged():
 def test_assert_parity_does_not_pass(got, want):
     with pytest.raises(AssertionError):
         perfpar.assert_parity(got, want)
+
+
+def test_outputs_may_be_nested_or_a_list_of_several_shapes():
+    keys, values = np.linspace(1, 2, 6), np.linspace(1, 2, 4)
+    perfpar.assert_parity([keys, values], [keys, values])
+    perfpar.assert_parity({"kv": [keys, values]}, {"kv": (keys, values)})
+    with pytest.raises(AssertionError, match=r"output 'kv'\[1\]: "):
+        perfpar.assert_parity({"kv": (keys, -values)}, {"kv": (keys, values)})
+    with pytest.raises(ValueError, match="same outputs"):
+        perfpar.assert_parity({"keys": keys}, {"keys": keys}, baseline=keys)
+
+
+def test_a_widened_output_is_pointed_to_dtype():
+    want = np.linspace(1, 2, 100)
+    with pytest.raises(AssertionError, match="give dtype="):
+        perfpar.assert_parity(want.astype("f4").tolist(), want)
+
+
+def test_tensors_and_lists_of_arrays_are_rounded_too():
+    torch = pytest.importorskip("torch")
+
+    def inputs(rng):
+        return {"x": torch.tensor(rng.normal(size=(8, 512))).float(), "scales": [rng.random(1)]}
+
+    def kernel(x, scales, epsilon=1e-5):
+        assert x.element_size() == scales[0].itemsize
+        return x / ((x * x).mean(-1, keepdim=True) + epsilon).sqrt()
+
+    def statuses(target):
+        case = perfpar.define_case("own", inputs, kernel, dtypes=["float32", "bfloat16"])
+        return [verdict.status for verdict in judge_all([case], target).values()]
+
+    assert statuses(kernel) == [Status.PASS, Status.PASS]
+    assert statuses(lambda x, scales: kernel(x, scales, 1e-6))[0] is Status.FAIL
+    assert statuses(lambda x, scales: x.copy_(kernel(x, scales))) == [Status.FAIL, Status.FAIL]
 
 
 def test_a_typed_whole_number_is_a_real_one():

@@ -17,7 +17,7 @@ from perfpar.measure.trial import judge
 from perfpar.measure.variant import variants
 from perfpar.own_cases import Kind, OwnCase, check_kind, judge_outputs, outputs, type_name
 from perfpar.parity import Status
-from perfpar.parity.arrays import is_floating
+from perfpar.parity.arrays import Array, is_floating
 
 __all__ = [
     "Command",
@@ -32,6 +32,8 @@ __all__ = [
 Cases = str | Case | Iterable[Case]
 Implementations = Implementation | Sequence[Implementation]
 
+_WIDENED_HINT = "\nIt was judged as float64. If it was computed in a narrower type, give dtype=."
+
 
 def assert_parity(
     got: Any, want: Any, *, kind: Kind = "tensor", baseline: Any = None, dtype: Any = None
@@ -44,14 +46,22 @@ def assert_parity(
     __tracebackhide__ = True
     check_kind(kind)
     precision = None if dtype is None else type_name(dtype)
+    found, wanted = outputs(got), outputs(want)
     # A typed `1` or `[0, 1]` stands for real numbers, where an array of integers must be equal.
-    typed = kind != "ids" and isinstance(want, int | list) and np.asarray(want).dtype.kind == "i"
-    found = outputs(got)
-    if typed and all(is_floating(output) for output in found.values()):
-        want = np.asarray(want, np.float64)
-    verdict = judge_outputs(found, outputs(want), kind, outputs(baseline), precision)
+    typed = isinstance(want, int | list) and "" in wanted and wanted[""].dtype.kind == "i"
+    if typed and kind != "ids" and all(is_floating(output) for output in found.values()):
+        wanted = outputs(np.asarray(want, np.float64))
+    verdict = judge_outputs(found, wanted, kind, outputs(baseline), precision)
     if not verdict.passed:
-        raise AssertionError(f"{verdict.status}: {verdict.message}")
+        widened = dtype is None and all(map(_holds_only_float32, found.values()))
+        hint = _WIDENED_HINT if widened and verdict.error_ratio else ""
+        raise AssertionError(f"{verdict.status}: {verdict.message}{hint}")
+
+
+def _holds_only_float32(array: Array) -> bool:
+    """As after `.tolist()` or `.double()`."""
+    with np.errstate(over="ignore"):
+        return array.dtype == np.float64 and np.array_equal(array, array.astype(np.float32))
 
 
 def define_case(
@@ -67,8 +77,8 @@ def define_case(
 ) -> Case:
     """A case of your own. `inputs` makes the keyword arguments from a seeded generator.
 
-    Floating-point arrays are rounded to each of `dtypes`. `reference` runs on them twice: in
-    float64 for the answer, and at that precision as the baseline that sets the tolerance.
+    Floating-point arrays and tensors are rounded to each of `dtypes`. `reference` runs on them
+    in float64 for the answer, and at that precision as the baseline that sets the tolerance.
     `baseline` is other plain code to run in that second place.
     Change `version` with the inputs, to start the timing history afresh.
     """

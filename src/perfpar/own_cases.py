@@ -1,6 +1,7 @@
 """Judging users' own outputs: what is behind `assert_parity` and `define_case`."""
 
 import copy
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -24,8 +25,12 @@ _JUDGES = {
     "logits": parity.judge_logits,
 }
 _ORDER_HINT = (
-    "\nThis is no more than a long sum in another order can give. If that is the cause, "
-    "give define_case a baseline= that sums in a plain loop."
+    "\nAn error this small is a wrong constant, or a long sum in another order. For a sum, "
+    "give define_case a baseline= that adds as the implementation does."
+)
+_NO_BASELINE = (
+    "the tolerance is the loose, assumed one, since the reference does not compute in the type "
+    "of its inputs; give define_case a baseline= that does"
 )
 
 
@@ -40,13 +45,26 @@ def type_name(dtype: Any) -> str:
     return dtype_named(spelled.removeprefix("torch.")).name
 
 
-def outputs(value: Any, fetch: Callable[[Any], Array] = as_array) -> Outputs:
-    """Several outputs come as a dict, or as a tuple that holds an array. A lone one has no name."""
-    if isinstance(value, tuple) and any(getattr(item, "ndim", 0) for item in value):
+def _holds_several(value: Any) -> bool:
+    """A tuple of numbers, or a list of rows of one length, is one array."""
+    if not isinstance(value, tuple | list):
+        return False
+    shapes = {tuple(item.shape) for item in value if getattr(item, "ndim", 0)}
+    if isinstance(value, list):
+        return len(shapes) > 1 or any(isinstance(item, Mapping) for item in value)
+    return bool(shapes) or any(isinstance(item, Mapping) or _holds_several(item) for item in value)
+
+
+def outputs(value: Any, fetch: Callable[[Any], Array] = as_array, name: str = "") -> Outputs:
+    """Several outputs come as dicts and tuples, which may be nested. A lone one has no name."""
+    if _holds_several(value):
         value = dict(enumerate(value))
-    if isinstance(value, Mapping):
-        return {f"output {key!r}": fetch(item) for key, item in value.items() if item is not None}
-    return {} if value is None else {"": fetch(value)}
+    if not isinstance(value, Mapping):
+        return {} if value is None else {name: fetch(value)}
+    found: Outputs = {}
+    for key, item in value.items():
+        found |= outputs(item, fetch, f"{name}[{key!r}]" if name else f"output {key!r}")
+    return found
 
 
 def _judge_one(
@@ -62,6 +80,8 @@ def judge_outputs(
 ) -> Verdict:
     if not want:
         return Verdict(Status.ERROR, "nothing to compare: the reference gave no output")
+    if not baseline.keys() <= want.keys():
+        raise ValueError("the baseline must have the same outputs as the reference")
     if got.keys() != want.keys():
         found, wanted = (
             ", ".join(name or "one output" for name in side) or "no output" for side in (got, want)
@@ -73,13 +93,18 @@ def judge_outputs(
     return parity.worst(verdict.about(name) if name else verdict for name, verdict in verdicts)
 
 
+def _rounded(value: Any, dtype: str) -> Any:
+    if isinstance(value, np.ndarray) and is_floating(value):
+        return value.astype(dtype)
+    if hasattr(value, "is_floating_point") and value.is_floating_point():
+        return value.to(getattr(sys.modules["torch"], dtype), copy=True)
+    if type(value) in (list, tuple):
+        return type(value)(_rounded(item, dtype) for item in value)
+    return _cast(value, dtype) if type(value) is dict else copy.deepcopy(value)
+
+
 def _cast(arguments: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    return {
-        key: value.astype(dtype)
-        if isinstance(value, np.ndarray) and is_floating(value)
-        else copy.deepcopy(value)
-        for key, value in arguments.items()
-    }
+    return {key: _rounded(value, dtype) for key, value in arguments.items()}
 
 
 def _closer(*verdicts: Verdict) -> Verdict:
@@ -119,8 +144,8 @@ class OwnCase:
 
         def judge() -> Verdict:
             got = outputs(context.target(**given), context.fetch)
-            for key in arrays:
-                if as_array(given[key]).tobytes() != rounded[key].tobytes():
+            for key in (key for key, value in rounded.items() if hasattr(value, "__dlpack__")):
+                if as_array(given[key]).tobytes() != as_array(rounded[key]).tobytes():
                     return Verdict(Status.FAIL, f"the argument {key} was modified")
             return self._judge(got, drawn, context.dtype)
 
@@ -148,7 +173,8 @@ class OwnCase:
             }
         verdict = against(plain)
         if not plain:
-            return verdict
+            loose = verdict.passed and dtype != "float64" and any(map(is_floating, want.values()))
+            return replace(verdict, message=_NO_BASELINE) if loose else verdict
         precision = Precision.named(dtype)
         if precision.accumulator_rounding == precision.rounding:
             if verdict.status is not Status.FAIL or not against({}).passed:
