@@ -27,6 +27,13 @@ def test_a_slowdown_is_found_past_a_commit_that_does_not_build(tmp_path):
     assert project.git_files() == files
 
 
+def test_a_slowdown_alone_is_found_behind_a_wrong_end(tmp_path):
+    project = PlainProject.create(tmp_path)
+    good, culprit, bad = (project.commit(f"COST = {cost}") for cost in (1.0, 2.0, None))
+    done = project.perfpar("bisect", good, bad, "-b", "work", "--only", "speed", "--json")
+    assert (done.returncode, found(done)) == (1, [("speed", culprit, [])])
+
+
 def test_a_crash_is_followed_into_a_merged_branch_and_doubt_is_owned_up_to(tmp_path):
     project = PlainProject.create(tmp_path)
     good = project.commit("COST = 1.0")
@@ -73,6 +80,8 @@ def test_only_a_judged_commit_moves_the_search_for_a_wrong_one(row, answer):
     [
         (Row("b", Speed.UNSURE, 1.4), True),
         (Row("b", Speed.UNSURE, 1.1), False),
+        (Row("b", Speed.SAME, 1.4), True),
+        (Row("b", Speed.SAME, 1.0), False),
         (Row("b", Speed.SLOWER, 1.1), True),
         (Row("b", None, 0.5), None),
     ],

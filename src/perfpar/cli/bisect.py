@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from perfpar.history.comparison import Side
 
 
+_SOUGHT = {
+    None: "newly wrong, or clearly slower than GOOD",
+    "parity": "newly wrong",
+    "speed": "clearly slower than GOOD",
+}
+
+
 def _tell(commit: "Side", verdict: str) -> None:
     err.print(text(f"{commit.label} {commit.subject}: {verdict}"), soft_wrap=True)
 
@@ -96,7 +103,7 @@ def command(
             _print(finding)
     else:
         print_comparison(bisection.ends, strict=False, everything=False)
-        out.print("There is nothing to search for: BAD is not newly wrong, nor clearly slower.")
+        out.print(f"No commit was found that is {_SOUGHT[only]}.")
     code = 1 if bisection.findings else bisection.ends.exit_code()
     if code == 2:
         err.print("error: nothing was measured")

@@ -52,14 +52,16 @@ def bisect(
         ends = Comparison(*sides, "paired", settings.threshold, worst_first(rows), [], [])
         findings = []
         broken = [r for r in ends.with_parity(Parity.NEWLY_FAILING) if r.benchmark != IMPORT_ROW]
-        if broken and only != "speed":
-            findings.append(search.find("parity", bad, broken))
         slower = ends.with_speed(Speed.SLOWER)
-        if findings and not slower and not only and findings[0].last_good.commit != good:
-            # Wrong code has no speed, so look for a slowdown in what came before it.
-            bad = findings[0].last_good.commit
-            earlier = search.rows(good, bad, {row.benchmark for row in broken})
-            slower = [row for row in earlier if row.speed is Speed.SLOWER]
+        if broken and not (only == "speed" and slower):
+            wrong = search.find("parity", bad, broken)
+            if only != "speed":
+                findings.append(wrong)
+            if not slower and only != "parity" and wrong.last_good.commit != good:
+                # Wrong code has no speed, so look for a slowdown in what came before it.
+                bad = wrong.last_good.commit
+                earlier = search.rows(good, bad, {row.benchmark for row in broken})
+                slower = [row for row in earlier if row.speed is Speed.SLOWER]
         if slower:
             findings.append(search.find("speed", bad, slower))
         findings.sort(
@@ -79,8 +81,8 @@ def is_broken(row: Row, at_bad_end: Row) -> bool | None:
 
 
 def is_slower(row: Row, at_bad_end: Row) -> bool | None:
-    """Where the verdict is open, side with the end that is nearer."""
-    if row.speed is Speed.UNSURE and row.ratio and at_bad_end.ratio:
+    """Side with the nearer end: a step of about the threshold is "same" as often as "slower"."""
+    if row.speed in (Speed.UNSURE, Speed.SAME) and row.ratio and at_bad_end.ratio:
         return math.log(row.ratio) / math.log(at_bad_end.ratio) > 0.5
     return None if row.speed in (None, Speed.UNSURE) else row.speed is Speed.SLOWER
 
@@ -103,6 +105,8 @@ class _Search:
     def find(self, fault: Fault, bad: str, at_bad_end: list[Row]) -> Finding:
         project = self.builder.project
         goods, skipped = [self.good], set()
+        # Speed is held against the original end, or the bar would sink with each step.
+        ends = {row.benchmark: row for row in at_bad_end}
         while True:
             # Best first: the commit that halves the candidates most evenly, merges included.
             listed = project.git("rev-list", "--bisect-all", bad, "--not", *goods, "--")
@@ -110,7 +114,8 @@ class _Search:
             commit = next((c for c in candidates if c != bad and c not in skipped), None)
             if commit is None:
                 break
-            faulty, verdict = self._try(fault, commit, at_bad_end)
+            wanted = {row.benchmark: ends[row.benchmark] for row in at_bad_end}
+            faulty, verdict = self._try(fault, commit, wanted)
             self.listener(side_of(project, commit), verdict)
             if faulty is None:
                 skipped.add(commit)
@@ -131,10 +136,9 @@ class _Search:
         )
 
     def _try(
-        self, fault: Fault, commit: str, at_bad_end: list[Row]
+        self, fault: Fault, commit: str, wanted: dict[str, Row]
     ) -> tuple[list[Row] | None, str]:
         """The rows that have the fault, or None if the commit cannot be judged; and the word."""
-        wanted = {row.benchmark: row for row in at_bad_end}
         try:
             rows = self.rows(self.good, commit, set(wanted), parity_only=fault == "parity")
         except BuildFailed:
