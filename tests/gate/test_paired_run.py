@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from perfpar.history.comparisons_store import load_comparisons
-from tests.gate.plain_project import PlainProject
+from tests.gate.plain_project import CONFIG, PlainProject
 
 EVERY_KIND = """
 import random, signal, time
@@ -60,6 +60,13 @@ class Dropped:
 
 def track_errors():
     return int(lib.COST > 1)
+
+def track_perplexity():
+    return float("inf") if lib.COST > 1 else 5.0
+
+def time_unordered(word):
+    spend(len(word))
+time_unordered.params = random.sample(["a", "bb"], 2)
 """
 
 
@@ -88,6 +95,9 @@ def test_a_plain_project_gets_a_verdict_for_every_kind_of_benchmark(every_kind):
         "time_hangs": (None, "newly failing"),
         "Dropped.time_it": (None, "no longer run"),
         "track_errors": ("slower", None),
+        "track_perplexity": (None, "newly failing"),
+        "time_unordered('a')": ("same", None),
+        "time_unordered('bb')": ("same", None),
     }
     assert rows["Sized.time_work(2)"]["ratio"] == pytest.approx(1.05)
     assert rows["time_raises"]["message"].startswith("ValueError: no <b>good</b>")
@@ -95,18 +105,20 @@ def test_a_plain_project_gets_a_verdict_for_every_kind_of_benchmark(every_kind):
     assert "timed out" in rows["time_hangs"]["message"]
 
     (stored,), warnings = load_comparisons([project.folder / "results"])
-    assert (stored.head.subject, len(stored.rows), warnings) == ("Do 5% more", 8, [])
+    assert (stored.head.subject, len(stored.rows), warnings) == ("Do 5% more", 11, [])
     assert not list((project.folder / "results").rglob("*.json"))
     assert len(ElementTree.parse(project.folder / "results/out.xml").findall(".//error")) == 3
     assert "1.05× slower" in (project.folder / "results/out.md").read_text(encoding="utf-8")
 
 
-def test_the_working_tree_is_measured_and_left_as_it_was(tmp_path):
+def test_the_working_tree_is_measured_and_left_as_it_was_even_by_a_git_hook(tmp_path, monkeypatch):
     project = PlainProject.create(tmp_path)
     project.commit("COST = 1.0")
     (tmp_path / "untracked.py").write_text("COST = 2.0\n")
     (tmp_path / "lib.py").write_text("from untracked import COST\n")
     status, files = project.git("status", "--porcelain"), project.git_files()
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(tmp_path / ".git/index"))
     done = project.perfpar("compare", "HEAD", "--run")
     assert done.returncode == 1
     assert "working tree" in done.stdout and "2.00× slower" in done.stdout
@@ -120,6 +132,39 @@ def test_a_benchmark_that_does_not_survive_a_fork_runs_without_one(tmp_path):
     commit = project.commit("")
     done = project.perfpar("compare", commit, commit, "--run", "--json")
     assert (done.returncode, rows_of(done)["time_work"]["speed"]) == (0, "same")
+
+
+def test_code_that_both_sides_take_from_the_working_tree_is_refused(tmp_path):
+    project = PlainProject.create(tmp_path)
+    suite = tmp_path / "benchmarks/suite.py"
+    suite.write_text(
+        suite.read_text().replace("import lib", f"sys.path[0] = {str(tmp_path)!r}\nimport lib")
+    )
+    base, head = project.commit("COST = 1.0"), project.commit("COST = 2.0")
+    done = project.perfpar("compare", base, head, "--run")
+    assert (done.returncode, "import it from the working tree" in done.stderr) == (2, True)
+
+
+def test_the_head_of_a_remote_repo_is_not_taken_for_the_checkouts(tmp_path):
+    project = PlainProject.create(tmp_path / "checkout")
+    project.commit("COST = 1.0")
+    project.git("clone", "--quiet", "--bare", ".", "../remote.git")
+    remote = {"repo": (tmp_path / "remote.git").as_uri(), "dvcs": "git"}
+    (project.folder / "asv.conf.json").write_text(json.dumps(CONFIG | remote))
+    project.commit("COST = 2.0")
+    done = project.perfpar("compare", "main", "HEAD", "--run")
+    assert (done.returncode, "are the same commit" in done.stderr) == (2, True)
+
+
+def test_benchmarks_that_base_cannot_import_are_owned_up_to(tmp_path):
+    project = PlainProject.create(tmp_path)
+    (tmp_path / "benchmarks/uses_new.py").write_text(
+        "from .suite import lib\nNEW = lib.NEW\ndef track_cost():\n    return lib.COST\n"
+    )
+    base, head = project.commit("COST = 1.0"), project.commit("COST = NEW = 1.0")
+    done = project.perfpar("compare", base, head, "--run")
+    assert "on base: AttributeError" in done.stdout and "does not import on base" in done.stdout
+    assert "No regression found, 1 not compared" in done.stdout
 
 
 def test_nothing_measured_is_never_a_pass(tmp_path):

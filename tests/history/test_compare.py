@@ -8,6 +8,7 @@ from perfpar.errors import UsageError
 from perfpar.history.compare import Side, compare
 from perfpar.history.comparison import Outcome, Parity, parity_change
 from perfpar.history.comparisons_store import load_comparisons, save_comparison
+from perfpar.history.report import headline
 from tests.history.made_up_results import commit, noisy, table_of, variant, write
 
 
@@ -54,6 +55,25 @@ def test_too_little_history_is_said(tmp_path):
     comparison = between(tmp_path, 1, 2)
     assert [(row.speed, row.ratio) for row in comparison.rows] == [("unsure", 2.0)]
     assert "Too little history" in comparison.notes[0]
+    assert headline(comparison) == "No regression found, 1 unsure (one took 2.00× as long)"
+
+
+@pytest.mark.parametrize(
+    ("values", "code"), [([5.0, math.inf], 1), ([5.0, -math.inf], 0), ([math.inf, math.inf], 0)]
+)
+def test_a_figure_that_becomes_infinitely_bad_fails(tmp_path, values, code):
+    write(tmp_path, {"time_x": [1.0, 1.0], "track_loss": values})
+    comparison = between(tmp_path, 0, 1)
+    assert comparison.exit_code() == code
+    assert "Infinity" not in json.dumps(comparison.to_json())
+
+
+def test_a_machine_that_only_one_side_has_is_not_passed_over(tmp_path):
+    write(tmp_path, variant([1.0, 1.0], [0, 0]))
+    write(tmp_path, variant([1.0], [1]), machine="gpu", first=1)
+    failing = between(tmp_path, 0, 1).with_parity(Parity.NEWLY_FAILING)
+    assert [row.machine for row in failing] == ["gpu"]
+    assert "Head has no results in 1 of" in between(tmp_path, 1, 0).notes[0]
 
 
 def test_parity_comes_first_and_wrong_code_is_never_faster(tmp_path):

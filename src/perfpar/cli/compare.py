@@ -140,6 +140,8 @@ def command(
         raise UsageError(f"--json and --format {form} both want standard output: use --output")
     if run and results:
         raise UsageError("--run stores its outcome in the project's folder: leave --results out")
+    if head is None and ".." in base:
+        raise UsageError(f"give BASE and HEAD as two arguments, not as the range {base!r}")
     _check_outputs(output or [])
     patterns = [checked_pattern(pattern) for pattern in bench or []]
     job = base, head, selection, patterns, shared.as_fraction(threshold)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from asv.machine import Machine
 
@@ -18,6 +19,7 @@ from perfpar.history.comparison import (
     Comparison,
     Estimate,
     Outcome,
+    Parity,
     Row,
     Side,
     environment_changes,
@@ -35,6 +37,11 @@ from perfpar.measure.project import Project
 Progress = Callable[[str, float], None]  # what is being done, and the share that is done
 
 IMPORT_ROW = "(importing the benchmarks)"
+
+_REMOTE_NOTE = (
+    'Commits come from the remote "repo" of asv.conf.json. To use those of a checkout, '
+    "give its folder there."
+)
 
 
 @dataclass(frozen=True)
@@ -72,10 +79,15 @@ def compare_by_running(
     project: Project, base: str, head: str | None, settings: Settings, progress: Progress
 ) -> Comparison:
     """Measure two revisions in every environment, and store the outcome. None: the working tree."""
+    remote = not (project.root / str(project.conf.repo)).is_dir()
+    if remote and head is None:
+        raise UsageError(f"there is no working tree to measure. {_REMOTE_NOTE}")
     with open_builder(project, settings) as builder:
         base_side = side_of(project, project.resolve(base))
         head_side = side_of(project, project.resolve(head or "HEAD"))
         head_commit = head_side.commit
+        if remote and head != base and head_commit == base_side.commit:
+            raise UsageError(f"{base} and {head} are the same commit. {_REMOTE_NOTE}")
         if head is None:
             head_side = replace(head_side, subject="Uncommitted changes", uncommitted=True)
             head_commit = builder.snapshot()
@@ -90,12 +102,27 @@ def compare_by_running(
             settings.threshold,
             worst_first(row for part in parts for row in part.rows),
             environment_changes(pair for part in parts for pair in part.environments),
-            [],
+            _notes(remote, base_side.commit == head_commit, parts),
             datetime.now(UTC).isoformat(timespec="milliseconds"),
         )
         if comparison.measured_anything:
             save_comparison(project.results_folder, comparison)
         return comparison
+
+
+def _notes(remote: bool, same_commit: bool, parts: list[Measured]) -> list[str]:
+    notes = [_REMOTE_NOTE] if remote else []
+    if same_commit and not remote:
+        notes.append(
+            "Base and head are the same commit. To measure uncommitted changes, leave HEAD out."
+        )
+    rows = [row for part in parts for row in part.rows]
+    if any(row.benchmark == IMPORT_ROW and row.base_status for row in rows):
+        notes.append(
+            "A module of benchmarks does not import on base, so nothing in it was compared. "
+            "Import what base lacks inside `setup`."
+        )
+    return notes
 
 
 def measure(
@@ -129,12 +156,18 @@ def measure(
             _add_round(tallies, plan, pair, progress)
             base.retire()
             head.retire()
+            if pair == 0:
+                _refuse_working_tree_code(builder, base_commit, head_commit, head)
     machine = settings.machine or Machine.get_unique_machine_name()
     rows = [tally.row(machine, env) for tally in tallies]
     if head.import_problem:  # a module that imports on neither side would go unnoticed
         old = _import_failure(base) if base.import_problem else Outcome()
         new = _import_failure(head)
         rows.append(make_row(IMPORT_ROW, old, new, Estimate(), machine=machine, env=env))
+    elif base.import_problem:
+        message = f"on base: {base.import_problem}"
+        row = Row(IMPORT_ROW, parity=Parity.FIXED, base_status="ERROR", message=message)
+        rows.append(replace(row, machine=machine, env=env))
     environments = [
         (tally.base.environment, tally.head.environment)
         for tally in tallies
@@ -143,6 +176,20 @@ def measure(
     if base.packages and head.packages:
         environments.append((json.dumps(base.packages), json.dumps(head.packages)))
     return Measured(rows, environments)
+
+
+def _refuse_working_tree_code(builder: Builder, base: str, head: str, side: Contender) -> None:
+    """Both sides would run the same file, and any change to it would pass as "same"."""
+    if any(benchmark.is_variant for benchmark in side.benchmarks.values()):
+        return  # a suite's judge comes from the working tree on purpose
+    imported = {Path(file).resolve() for file in side.imported}
+    for path in sorted(imported & builder.changed_files(base, head)):
+        if not path.is_relative_to(builder.benchmark_folder):
+            raise UsageError(
+                f"the two commits differ in {path}, but the benchmarks import it from the working "
+                "tree on both sides. Have asv.conf.json install it, and keep the checkout off "
+                "sys.path; or, if it is not under test, move it into the benchmark folder"
+            )
 
 
 def _no_match(settings: Settings) -> str:

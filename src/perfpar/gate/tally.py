@@ -6,7 +6,7 @@ import statistics
 from dataclasses import dataclass, field, replace
 
 from perfpar.gate.sequential import Plan
-from perfpar.history.comparison import Estimate, Outcome, Row, Speed, make_row
+from perfpar.history.comparison import Estimate, Outcome, Row, Speed, finite_outcomes, make_row
 from perfpar.measure.paired import Attempt, run_pair
 from perfpar.measure.paired_side import Benchmark, Contender
 from perfpar.parity import Status
@@ -34,6 +34,8 @@ class SideTally:
             self.outcome = Outcome(None, Status.ERROR.value, True, None, attempt.error)
         if attempt.value is None:
             self.outcome = replace(self.outcome, value=None)
+        elif math.isinf(attempt.value):
+            self.outcome = replace(self.outcome, value=attempt.value)
         else:
             self.values.append(attempt.value)
             self.outcome = replace(self.outcome, value=statistics.median(self.values))
@@ -59,7 +61,7 @@ class Tally:
         for (side, _), attempt in zip(present, attempts, strict=True):
             side.add(attempt)
         outcomes = self.base.outcome, self.head.outcome
-        if any(outcome.value is None for outcome in outcomes):
+        if any(outcome.value is None or math.isinf(outcome.value) for outcome in outcomes):
             self.estimate, self.settled = Estimate(), True
             return
         self.changes.append(self._change() if log_ratio is None else log_ratio)
@@ -81,10 +83,11 @@ class Tally:
 
     def row(self, machine: str, env: str) -> Row:
         unit = self.benchmark.unit
+        base, head = finite_outcomes(self.base.outcome, self.head.outcome, self.higher_is_better)
         return make_row(
             self.benchmark.label,
-            self.base.outcome,
-            self.head.outcome,
+            base,
+            head,
             self.estimate,
             kind=_KIND_OF_UNIT.get(unit, "track"),
             unit=unit,

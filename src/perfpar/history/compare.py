@@ -18,6 +18,7 @@ from perfpar.history.comparison import (
     Side,
     Speed,
     environment_changes,
+    finite_outcomes,
     make_row,
     speed_of,
     worst_first,
@@ -58,14 +59,15 @@ def compare(
     for old, new in pairs:
         about = new or old
         estimate = Estimate()
-        if old and new and old["value"] is not None and new["value"] is not None:
+        before, after = finite_outcomes(_outcome(old), _outcome(new), about["higher_is_better"])
+        if before.value is not None and after.value is not None:
             if same_code and old["version"] != new["version"] and old["version"] and new["version"]:
                 estimate = Estimate(note="the benchmark itself changed")
             else:
                 both = noises.get(_series_of(old)), noises.get(_series_of(new))
                 estimate = _estimate(old, new, *both, rate, threshold)
         facts = {name: about[name] for name in ("kind", "unit", "machine", "env")}
-        row = make_row(about["benchmark"], _outcome(old), _outcome(new), estimate, **facts)
+        row = make_row(about["benchmark"], before, after, estimate, **facts)
         if about["variant"] and about["kind"] != "parity" and not _carries_parity(about):
             row = replace(row, parity=None, message="")
             if row.base is None and row.head is None:
@@ -77,6 +79,12 @@ def compare(
         if old and new and old["value"] is not None and new["value"] is not None
     ]
     notes = []
+    compared = {_place(old) for old, _ in pairs if old}
+    if absent := {_place(result) for result in base_results} - compared:
+        notes.append(
+            f"Head has no results in {len(absent)} of the machines and environments that base "
+            "was measured in."
+        )
     if short := sum(row.note == TOO_LITTLE_HISTORY for row in rows):
         notes.append(
             f"Too little history to judge {short} of the benchmarks: their noise is known after "
@@ -123,7 +131,7 @@ def _results(table: pd.DataFrame, side: Side) -> list[Result]:
     for result in latest.values():
         if result["kind"] == "parity" and (result["variant"], *_place(result)) in timed:
             continue
-        if result["kind"] == "parity" or not math.isfinite(result["value"] or 0.0):
+        if result["kind"] == "parity":
             result["value"] = None
         results.append(result)
     return results
@@ -149,6 +157,10 @@ def _matched(
         olds, news = old_places[old_place], new_places[new_place]
         for key in {**olds, **news}:
             yield olds.get(key, {}), news.get(key, {})
+    # What fails where base was never measured still fails.
+    for place in sorted(new_places.keys() - {new_place for _, new_place in partners}):
+        for result in new_places[place].values():
+            yield {}, result
 
 
 def _by_place(results: list[Result], across: set[str]) -> dict[tuple[str, str], dict[Any, Result]]:

@@ -108,6 +108,20 @@ class Row:
         return self.speed is Speed.SLOWER or self.parity in broken
 
 
+def finite_outcomes(
+    base: Outcome, head: Outcome, higher_is_better: bool
+) -> tuple[Outcome, Outcome]:
+    """Infinity has no ratio. A finite figure that becomes infinitely bad counts as a failure."""
+    old, new = (
+        replace(side, value=None) if math.isinf(side.value or 0.0) else side
+        for side in (base, head)
+    )
+    worst = -math.inf if higher_is_better else math.inf
+    if old.value is not None and head.value == worst and head.status is None:
+        new = replace(new, status="FAIL", message=f"the figure became {worst}")
+    return old, new
+
+
 def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, **about: Any) -> Row:
     """The time of wrong code is neither an improvement nor a standard to be held to."""
     parity = parity_change(base, head)

@@ -108,12 +108,25 @@ def headline(comparison: Comparison, strict: bool = False) -> str:
     if code == 2:
         return "Nothing was measured"
     if code == 0:
-        unsure = len(comparison.with_speed(Speed.UNSURE))
-        return f"No regression found, {unsure} unsure" if unsure else "No regression found"
+        return ", ".join(["No regression found", *_doubts(comparison)])
     failing = [Parity.NEWLY_FAILING, Parity.STILL_FAILING] + [Parity.NO_LONGER_RUN] * strict
     counts = {str(parity): len(comparison.with_parity(parity)) for parity in failing}
     counts |= Counter(map(speed_word, comparison.with_speed(Speed.SLOWER)))
     return "Failed: " + ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+
+
+def _doubts(comparison: Comparison) -> list[str]:
+    """What a passing comparison has left unjudged."""
+    doubts = []
+    if unsure := comparison.with_speed(Speed.UNSURE):
+        worst = max((row.ratio or 1.0 for row in unsure if row.kind == "time"), default=1.0)
+        suspect = f" (one took {worst:.2f}× as long)" if worst > 1 + comparison.threshold else ""
+        doubts.append(f"{len(unsure)} unsure{suspect}")
+    if uncompared := sum(row.speed is None for row in measured_rows(comparison)):
+        doubts.append(f"{uncompared} not compared")
+    if dropped := comparison.with_parity(Parity.NO_LONGER_RUN):
+        doubts.append(f"{len(dropped)} no longer run")
+    return doubts
 
 
 def method_text(comparison: Comparison) -> str:

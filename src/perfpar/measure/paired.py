@@ -44,7 +44,7 @@ class Attempt:
         declined = self.record and self.record.verdict.status in (Status.SKIP, Status.ERROR)
         if not (self.alive and self.samples) or declined:
             return None
-        return statistics.median(self.samples) if all(map(math.isfinite, self.samples)) else None
+        return None if any(map(math.isnan, self.samples)) else statistics.median(self.samples)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -114,6 +114,8 @@ def _run_once(
                 attempt.contender.interpreter().resume()
                 if attempt.benchmark.is_variant and (judge or attempt.value is None):
                     attempt.record = Record.from_json(attempt.ask(do="judge")["record"])
+                elif judge:
+                    attempt.contender.imported.update(attempt.ask(do="list_imports")["files"])
                 attempt.contender.close(attempt.benchmark)
     return attempts, log_ratio
 

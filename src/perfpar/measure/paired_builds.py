@@ -23,6 +23,8 @@ from perfpar.measure.project import Project
 Slot = Literal["base", "head"]
 
 _KEPT_CHARACTERS = 2000
+# Git sets these for a hook. They would turn asv's `git checkout -f` on the user's own repo.
+_OF_GIT_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 _SHOW_LAUNCH = "import json, os, sys; print('\\n' + json.dumps([sys.executable, dict(os.environ)]))"
 
 
@@ -43,9 +45,12 @@ class Builder:
         """`env` is a name or a specifier as asv's -E takes it; None selects the whole matrix."""
         if os.name != "posix":
             raise UsageError("paired runs need Linux or macOS")
+        for name in _OF_GIT_HOOKS:
+            os.environ.pop(name, None)
         self.project = project
         self._variables = variables
         self._folder = project.root / str(project.conf.env_dir) / "paired"
+        self._store = self._folder / "working-tree.git"
         log.enable()  # or asv's messages would go to standard error
         with self._asv():
             self._repo = get_repo(project.conf)
@@ -61,11 +66,16 @@ class Builder:
         """A commit, outside the user's repo, that holds the working tree as it is now."""
         conf, root = self.project.conf, self.project.root
         outputs = [root / str(folder) for folder in (conf.env_dir, conf.results_dir, conf.html_dir)]
-        store = self._folder / "working-tree.git"
-        commit = snapshot_working_tree(self.project.repo, store, outputs)
+        commit = snapshot_working_tree(self.project.repo, self._store, outputs)
         with self._asv():
-            self._snapshots[commit] = type(self._repo)(str(store), conf.project)
+            self._snapshots[commit] = type(self._repo)(str(self._store), conf.project)
         return commit
+
+    def changed_files(self, base: str, head: str) -> set[Path]:
+        """The files that differ between two commits, as paths in the user's checkout."""
+        store = [f"--git-dir={self._store}"] if head in self._snapshots else []
+        names = self.project.git(*store, "diff-tree", "-r", "--name-only", "-z", base, head)
+        return {self.project.repo / name for name in names.split("\0") if name}
 
     def build(self, slot: Slot, env_name: str, commit: str) -> Build:
         env = self._environments[slot][env_name]

@@ -21,6 +21,7 @@ class Benchmark:
 
     label: str  # as in a history: name(a, b)
     asv_id: str
+    params: tuple[str, ...]  # as asv spells them
     unit: str
     timeout: float
     cache_key: str | None
@@ -44,6 +45,7 @@ class Contender:
         self.benchmarks: dict[str, Benchmark] = {}
         self.import_problem: str | None = None
         self.packages: dict[str, str] = {}
+        self.imported: set[str] = set()  # the files of the modules that plain benchmarks used
 
     def __enter__(self) -> Self:
         self._scratch = tempfile.TemporaryDirectory(prefix="perfpar-", ignore_cleanup_errors=True)
@@ -89,7 +91,8 @@ class Contender:
 
     def _load(self, benchmark: Benchmark, folder: Path) -> None:
         timeout = max(benchmark.timeout, _IMPORT_SECONDS)
-        self.interpreter().ask(timeout, do="load", name=benchmark.asv_id, folder=str(folder))
+        which = {"name": benchmark.asv_id, "params": benchmark.params}
+        self.interpreter().ask(timeout, do="load", folder=str(folder), **which)
 
     def _folder_for(self, benchmark: Benchmark) -> Path:
         """As under asv, `setup_cache` runs once, and its benchmarks run where it left its files."""
@@ -129,6 +132,7 @@ def _listed(described: list[dict[str, Any]], default_timeout: float) -> dict[str
             benchmarks[label] = Benchmark(
                 label,
                 f"{name}-{index}" if params else name,
+                params,
                 entry["unit"],
                 timeout,
                 entry["setup_cache_key"],

@@ -33,9 +33,6 @@ def snapshot_working_tree(repo: Path, store: Path, leave_out: Iterable[Path]) ->
 
     index, objects = inside_repo("index"), inside_repo("objects")
     git("rev-parse", "--show-toplevel")  # fails where there is no working tree
-    # Inside a git hook these name the user's repo, and would redirect the clone.
-    for name in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"):
-        variables.pop(name, None)
     shutil.rmtree(store, ignore_errors=True)
     git("clone", "--quiet", "--bare", "--shared", repo, store)
     (store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")  # if shallow

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import itertools
 import json
 import math
 import os
@@ -93,10 +94,21 @@ def describe(root: str) -> dict[str, Any]:
     }
 
 
-def load(root: str, name: str) -> Any:
+def imported_files() -> list[str]:
+    files = [
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    ]
+    return [file for file in files if isinstance(file, str)]
+
+
+def load(root: str, name: str, params: list[str]) -> Any:
     from asv_runner.discovery import get_benchmark_from_name
 
     benchmark = get_benchmark_from_name(root, name)
+    # Parameters that come from a set are in another order in each Python.
+    for index, each in enumerate(itertools.product(*benchmark.params)):
+        if list(each) == params:
+            benchmark.set_param_idx(index)
     if variant_class(benchmark):
         for module in variant_class(benchmark).variant.implementation.requires:
             with contextlib.suppress(Exception):  # the variant meets it again, and reports it
@@ -193,6 +205,8 @@ def serve(channel: Channel, benchmark: Any) -> None:
                 channel.send(value=sample(request["size"]))
             elif request["do"] == "judge" and judge:
                 channel.send(record=judge())
+            elif request["do"] == "list_imports":
+                channel.send(files=imported_files())
             else:
                 return
     finally:
@@ -237,7 +251,7 @@ def main() -> None:
                 channel.send(**describe(root))
             elif request["do"] == "load":
                 os.chdir(request["folder"])
-                benchmark = load(root, request["name"])
+                benchmark = load(root, request["name"], request["params"])
                 channel.send()
             elif request["do"] == "fill_cache":
                 Path("cache.pickle").write_bytes(pickle.dumps(benchmark.do_setup_cache()))
