@@ -248,3 +248,18 @@ def test_a_buffer_that_is_not_cleared_between_runs_fails(tmp_path):
     verdict = verdict_on(path, load)
     assert verdict.status is Status.FAIL
     assert verdict.message.startswith("run a second time")
+
+
+def test_a_choice_that_flips_in_a_few_rows_does_not_excuse_the_others(tmp_path):
+    random = np.random.default_rng(0)
+    shapes = {"router": (64, 16), "experts": (16, 64), "shared": (64, 64)}
+    weights = {n: (random.normal(size=s) / 8).astype(np.float16) for n, s in shapes.items()}
+    text = """(float16[2048, 64] x) => (float16[2048, 64] y) {
+        scores = MatMul(x, router) wide = Cast<to=1>(scores) best = ArgMax<axis=1, keepdims=0>(wide)
+        chosen = Gather(experts, best) h = MatMul(x, shared) y = Add(h, chosen) }"""
+    path = save(graph(text, **weights), tmp_path / "m.onnx")
+    rounded_otherwise = verdict_on(path, in_numpy)
+    assert rounded_otherwise.passed
+    assert rounded_otherwise.metrics["max_rel_error"] > 0.1
+    too_large = with_outputs(lambda out: out | {"y": out["y"] * np.float16(1.05)})
+    assert verdict_on(path, too_large).status is Status.FAIL

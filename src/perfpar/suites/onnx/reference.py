@@ -12,8 +12,9 @@ import onnx
 from onnx import numpy_helper
 
 from perfpar.parity import Status, Verdict, judge_ids, judge_tensor, worst
-from perfpar.parity.arrays import Array, is_floating
+from perfpar.parity.arrays import Array, Precision, is_floating
 from perfpar.parity.logits import agreement
+from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.sides import Side, blame
 from perfpar.tensor_files import Tensors
@@ -22,6 +23,7 @@ _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not 
 _SCALED = ("QuantizeLinear", "DequantizeLinear")
 _QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _QUANTISED_DRAWS = 8
+_WIDESPREAD_QUANTILE = 0.9
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -69,6 +71,20 @@ def _nudged(values: Array, random: np.random.Generator) -> Array:
 
 def _energy(noise: Array) -> float:
     return float(np.square(noise).sum())
+
+
+def _most_are_explained(got: Array, want: Array, noise: Array, precision: str | None) -> bool:
+    """Where a rounding flips a choice, a few elements jump. That must not excuse all the others."""
+    counted = np.isfinite(want) & (want != 0)
+    if not counted.any():
+        return True
+    exact = want[counted].astype(np.float64)
+    size = np.abs(exact) + np.median(np.abs(exact))
+    rounding = Precision.named(precision or want.dtype.name)
+    usual = Errors.assumed(rounding).allowance(rounding).whole
+    widespread = np.quantile(np.abs(noise[counted]) / size, _WIDESPREAD_QUANTILE)
+    typical = np.median(np.abs(got[counted] - exact) / size)
+    return bool(typical <= usual + BASELINE_MULTIPLE * widespread)
 
 
 @dataclass(frozen=True)
@@ -159,7 +175,7 @@ class Reference:
             return verdict
         measured = judge_tensor(got, want, baseline=want + noise, precision=precision)
         closer = measured.error_ratio is not None and measured.error_ratio < verdict.error_ratio
-        if not closer:
+        if not (closer and _most_are_explained(got, want, noise, precision)):
             return verdict
         if not measured.passed:
             return measured
