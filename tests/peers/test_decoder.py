@@ -27,3 +27,18 @@ def test_another_architecture_runs_through_the_adapter_and_is_traced(tmp_path):
     refused = check(llama_torch.load, "whole", tmp_path)
     assert refused.status is Status.SKIP
     assert "gpt2" in refused.message
+
+
+def test_a_mixture_of_experts_has_a_reference(tmp_path):
+    torch.manual_seed(0)
+    config = transformers.MixtralConfig(
+        vocab_size=100,
+        max_position_embeddings=64,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+    )
+    transformers.MixtralForCausalLM(config).save_pretrained(tmp_path)
+    assert check(peer.load, "chunks", tmp_path).passed

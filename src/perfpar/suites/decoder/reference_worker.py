@@ -111,6 +111,8 @@ def _load(job: dict[str, Any], scheme: Scheme) -> Any:
         raise Skip(f"transformers cannot load it as a causal model: {cause}") from error
     if loading["missing_keys"]:  # transformers would fill them with random numbers
         raise Skip(f"its files lack the weight {min(loading['missing_keys'])}")
+    if hasattr(network, "set_experts_implementation"):  # from transformers 5 on
+        network.set_experts_implementation("eager")  # the grouped kernel takes no float64
     for name, file in job["weights"].items():
         module = _replace_weight(network, name, torch.from_numpy(np.load(file)))
         if scheme.int8_inputs and not isinstance(module, torch.nn.Embedding):
