@@ -182,6 +182,27 @@ WRONG = {
     "min-p is absolute": ("filters", sorting((top_k, top_p, _absolute_min_p))),
     "k is one more": ("filters", _with_arguments(top_k=lambda k: k + (k > 0))),
     "k is one less": ("filters", _with_arguments(top_k=lambda k: k - (k > 1))),
+    "a large k is one less": ("filters", _with_arguments(top_k=lambda k: k - (k > 32))),
+    "uniform within the top k": (
+        "filters",
+        _then(lambda ranked, row: ranked ** (row["top_k"] == 0 or row["top_p"] < 1)),
+    ),
+    "the nucleus is drawn at temperature 1": (
+        "filters",
+        _then(lambda ranked, row: ranked ** (row["temperature"] if row["top_p"] < 1 else 1)),
+    ),
+    "logits clipped": ("filters", _with_arguments(logits=lambda x: np.minimum(x, 1e4))),
+    "k wraps at 16 bits": ("filters", _with_arguments(top_k=lambda k: k % 2**16)),
+    "p is 1% high": ("filters", _with_arguments(top_p=lambda p: np.where(p < 0.9, p * 1.01, p))),
+    "p near 1 is off": ("filters", _with_arguments(top_p=lambda p: np.where(p > 0.98, 1, p))),
+    "p has a floor": ("filters", _with_arguments(top_p=lambda p: p.clip(0.05))),
+    "a small min-p is off": ("large_vocabulary", _with_arguments(min_p=lambda p: p * (p > 1e-3))),
+    "the last token is lost": ("large_vocabulary", _with_arguments(logits=lambda x: x[:, :-1])),
+    "cold is greedy": ("filters", _with_arguments(temperature=lambda t: t * (t > 1e-3))),
+    "the greedy search starts at zero": (
+        "filters",
+        _with_ids(lambda ids, x, given: ids * ((x.max(1) > 0) | (given["temperature"] > 0))),
+    ),
     "greedy is merely cold": ("filters", _with_arguments(temperature=lambda t: t.clip(1e-5))),
     "temperature has a floor": (
         "filters",

@@ -32,6 +32,7 @@ def groups(expected: Distribution) -> Iterator[tuple[str, Array]]:
     for cut in cuts:
         yield f"the tail after the {cut:,} likeliest", ranks >= cut
     if kept > _SINGLE_TOKENS:
+        yield f"token {ids[kept - 1]}, the last one kept", ranks == kept - 1
         for start, stop in pairwise(cuts):
             yield f"ranks {start + 1:,} to {stop:,}", (ranks >= start) & (ranks < stop)
         # Coarse random numbers reach only every other token; narrow integers miss the high ids.
