@@ -249,6 +249,26 @@ WRONG = {
         "large_logits/float32",
         _with_arguments(logits=lambda given: given["logits"].clip(-80, 80)),
     ),
+    "logits clipped at 1e4": (
+        "large_logits/float16",
+        _with_arguments(logits=lambda given: given["logits"].clip(-1e4, 1e4)),
+    ),
+    "the maximum starts at -1e4": (
+        "large_logits/float32",
+        _with_steps(top=lambda scores, **k: np.max(scores, initial=-1e4, **k)),
+    ),
+    "temperature has a floor": (
+        "large_logits/float16",
+        _with_arguments(temperature=lambda given: given["temperature"].clip(1e-3)),
+    ),
+    "temperature has a cap": (
+        "large_logits/float16",
+        _with_arguments(temperature=lambda given: given["temperature"].clip(max=2)),
+    ),
+    "end ids wrap at 16 bits": (
+        "large_vocabulary/float32",
+        _with_arguments(end_ids=lambda given: given["end_ids"] % 2**16),
+    ),
     "tail cut": ("large_logits/float32", _with_steps(weights=lambda w: w * (w > 1e-12))),
     "float32 logits through float16": (
         "main/float32",
@@ -262,6 +282,10 @@ WRONG = {
     "float16 logits through bfloat16": (
         "large_logits/float16",
         _with_arguments(logits=lambda given: _through("bfloat16")(given["logits"])),
+    ),
+    "float16 sum stored in bfloat16": (
+        "odd_sizes/float16",
+        _with_steps(total=lambda powers: _through("bfloat16")(powers.sum(-1))),
     ),
     "running sum in float16": (
         "main/float16",

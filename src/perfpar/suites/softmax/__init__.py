@@ -37,6 +37,8 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
     "large_logits": [
         replace(_BARE, twist=hard.in_the_hundreds),
         replace(_HARD, twist=hard.at_temperature_1e_4),
+        replace(_HARD, twist=hard.from_cold_to_hot, vocab=1021, finished=0),
+        replace(_BARE, twist=hard.in_the_ten_thousands, vocab=1021),
         replace(_HARD, twist=hard.widely_spread),
         replace(_HARD, twist=hard.with_one_forced_token),
         replace(_HARD, twist=hard.with_high_padding),
@@ -57,6 +59,8 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
         replace(_HARD, vocab=7, padding=2, batch=259, beams=1),
         replace(_HARD, batch=1, beams=1, finished=0),
         replace(_HARD, vocab=67, finished=1),
+        # Plain code is nearly exact here, and sums just above 32 round most in a narrower type.
+        replace(_BARE, twist=hard.nearly_flat, vocab=48, padding=0, batch=33),
     ],
     "large_vocabulary": [
         replace(_BARE, twist=hard.nearly_flat, vocab=151_936, padding=128, batch=4, beams=1)

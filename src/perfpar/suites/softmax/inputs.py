@@ -86,7 +86,7 @@ class Recipe:
         rows, beams = np.nonzero(inputs.in_use)
         done = random.permutation(len(rows)) < round(self.finished * len(rows))
         inputs.finished[batch_slots[rows], beams] = done
-        for slot, end_id in zip(batch_slots[rows[done]], (0, self.vocab - 1), strict=False):
+        for slot, end_id in zip(batch_slots[rows[done]], (self.vocab - 1, 0), strict=False):
             end_ids[slot] = end_id
         return self.twist(inputs, random) if self.twist else inputs
 
@@ -116,7 +116,24 @@ def at_temperature_1e_4(inputs: Inputs, random: np.random.Generator) -> Inputs:
     """The scaled logits leave float16's range. One token leads, so rounding decides nothing."""
     logits = inputs.logits * 4
     np.put_along_axis(logits, _one_column_a_beam(inputs, random), 13, axis=2)
+    logits[1::2] -= 16  # scaled, these lead from below a mask of -1e4, but above float16's lowest
     return replace(inputs, logits=logits, temperature=np.full(len(inputs.end_ids), 1e-4, "f4"))
+
+
+def from_cold_to_hot(inputs: Inputs, random: np.random.Generator) -> Inputs:
+    """The logits shrink with the temperature, so that a floor or a cap on it shows."""
+    heat = np.geomspace(5e-4, 20, len(inputs.logits), dtype="f4")
+    temperature = np.ones(len(inputs.end_ids), "f4")
+    temperature[inputs.batch_slots] = heat
+    logits = (inputs.logits * heat[:, None, None]).astype(inputs.logits.dtype)
+    return replace(inputs, logits=logits, temperature=temperature)
+
+
+def in_the_ten_thousands(inputs: Inputs, random: np.random.Generator) -> Inputs:
+    """One token leads, unless the logits are clipped."""
+    logits = inputs.logits * 8000
+    np.put_along_axis(logits, _one_column_a_beam(inputs, random), 30_000, axis=2)
+    return replace(inputs, logits=logits)
 
 
 def with_one_forced_token(inputs: Inputs, random: np.random.Generator) -> Inputs:
