@@ -1,6 +1,7 @@
 """Wrong tokenizers, each of which the case named beside it must fail."""
 
 import re
+import time
 import unicodedata
 from functools import partial
 from itertools import pairwise
@@ -43,6 +44,11 @@ def first_space_only(right, ids):
     if any(piece.startswith("<0x") for piece in pieces):
         return right.decode(ids)
     return "".join(piece.replace("▁", " ", 1) for piece in pieces).removeprefix(" ")
+
+
+def space_after_bos(right, ids):
+    starts_a_word = ids[:1] == [1] and any(right.piece(id_).startswith("▁") for id_ in ids[1:2])
+    return " " * starts_a_word + right.decode(ids)
 
 
 class LeftmostMerge(Textbook):
@@ -99,6 +105,19 @@ class SharedBytes(Textbook):
         return self.buffer.decode(errors="replace")
 
 
+class HalfMadeEntry(Textbook):
+    def __init__(self, model):
+        super().__init__(model)
+        self.cache = {}
+
+    def encode(self, text):
+        if text not in self.cache:
+            self.cache[text] = []
+            time.sleep(0.001)
+            self.cache[text].extend(super().encode(text))
+        return list(self.cache[text])
+
+
 class CaseBlindCache(Textbook):
     def __init__(self, model):
         super().__init__(model)
@@ -134,6 +153,7 @@ GPT2_FAULTS = {
     "NFKC": (altering(partial(unicodedata.normalize, "NFKC")), "edges", "U+00A0"),
     "threads share words": (SharedWords, "threads", "share some state"),
     "threads share bytes": (SharedBytes, "threads", "share some state"),
+    "a half-made cache entry": (HalfMadeEntry, "threads", "share some state"),
     "cache ignores case": (CaseBlindCache, "edges", "encoding"),
     "quadratic in a word": (OneMergeAPass, "growth", "quadratic"),
     "quadratic in the text": (Rescanning, "long_texts", "quadratic"),
@@ -149,6 +169,11 @@ SENTENCEPIECE_FAULTS = {
     "only the first U+2581 decoded": (wrapping(decode=first_space_only), "edges", "▁"),
     "all leading spaces stripped": (retouching(lambda t: t.lstrip(" ")), "edges", "decoding"),
     "space after <s>": (altering(lambda t: t.replace("<s>", "<s> ")), "edges", "<s>"),
+    "the dummy space stays after <s>": (
+        wrapping(decode=space_after_bos),
+        "vocabulary",
+        "decoding [1, ",
+    ),
     "byte pieces not joined": (
         wrapping(decode=lambda r, ids: re.sub("[\U00020000-\U0003ffff]", "����", r.decode(ids))),
         "edges",

@@ -136,3 +136,8 @@ def test_bad_requests_are_usage_errors(tmp_path):
             check_cases(Request("tokenizer", str(tmp_path / name)))
     with pytest.raises(UsageError, match="epsilon"):
         check_cases(Request("tokenizer", options={"epsilon": "1"}))
+    write_goldens(tmp_path / "goldens", [("a", [1])])
+    with pytest.raises(UsageError, match=r"absent\.model does not exist"):
+        check_cases(
+            Request("tokenizer", "absent.model", options={"goldens": str(tmp_path / "goldens")})
+        )

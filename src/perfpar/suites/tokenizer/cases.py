@@ -117,6 +117,8 @@ def check_cases(request: Request) -> list[Case]:
     if request.options:
         (path,) = request.options.values()
         goldens = read_goldens(Path(path))
+        if not Path(model).exists():
+            kind_of(model)  # a mistyped path is bad usage, not a fault of the code under test
 
         def prepare(context: Context) -> Trial:
             # Goldens need no original, so a model that the user names may be of any kind.

@@ -52,6 +52,7 @@ def vocabulary(pair: Pair) -> Verdict:
     id_lists = texts.vocabulary_ids(pair.original)
     entries = pair.original.decode_all(id_lists)
     chosen = entries + texts.joined_entries(entries[::2], min(len(entries) // 4, 20_000))
+    id_lists += texts.generated_ids(pair.original)
     return conclude(pair, sweep(pair, chosen) + pair.on_ids(id_lists), len(chosen) + len(id_lists))
 
 

@@ -15,6 +15,7 @@ Step = Literal["encode", "decode"]
 STEPS: tuple[Step, ...] = ("encode", "decode")
 
 _CHUNK = 1024
+_RACED_BY_ALL = 8
 ENOUGH = 20_000  # differences in one step, after which looking for more tells nothing
 
 
@@ -103,10 +104,15 @@ def race(pair: Pair, texts: list[str], threads: int) -> list[Difference]:
     def run(thread: int) -> list[Difference]:
         found = []
         mine = range(thread, len(texts), threads)
-        # Each step gets a phase to itself, then both are mixed.
-        for steps in (["encode"], ["decode"], STEPS):
+        # First all ask for the same new text, while a cache's entry for it is half made. Then
+        # each step gets a phase to itself, and last both are mixed.
+        phases: list[tuple[Sequence[Step], Sequence[int]]] = [
+            *((STEPS, [n]) for n in range(len(texts))[:_RACED_BY_ALL]),
+            *((steps, mine) for steps in (STEPS[:1], STEPS[1:], STEPS)),
+        ]
+        for steps, numbers in phases:
             together.wait()
-            for n in mine:
+            for n in numbers:
                 text, ids = texts[n], id_lists[n]
                 if "encode" in steps and (got := pair.subject.encode_all([text])[0]) != ids:
                     found.append(Difference("encode", text, ids, ids, got))

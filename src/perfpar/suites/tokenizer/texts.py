@@ -83,7 +83,7 @@ def _edge_texts(special_tokens: Sequence[str]) -> Iterator[str]:
     for length in (*range(1, 13), 17, 33, 70):
         digits = ("1234567890" * 7)[:length]
         yield from (digits, f"a {digits} b", f"a{'0' * length}.", "\n" + " " * length + "x")
-        yield from (character * length for character in "a-=\n語")
+        yield from (character * length for character in "a-=\t\n語")
     yield from _ODDITIES
     yield from (f"a {oddity} b" for oddity in _ODDITIES)
     for token in (*special_tokens[:24], *special_tokens[-4:], *_COMMON_SPECIALS):
@@ -132,6 +132,18 @@ def vocabulary_ids(original: Original) -> list[list[int]]:
     """Each entry alone, and after a digit, where no rule for the start of a text applies."""
     digit = original.encode("0")[-1:]
     return [ids for id_ in original.ids for ids in ([id_], [*digit, id_])]
+
+
+def generated_ids(original: Original, count: int = 200) -> list[list[int]]:
+    """Ids as a model emits them and `encode` may never: words around special tokens."""
+    rng = random.Random(0)
+    names = set(original.special_tokens)
+    specials = [id_ for id_ in original.ids if original.piece(id_) in names]
+    words = original.encode("the cat sat on a mat, and so on")
+    return [
+        [rng.choice(rng.choice([specials, words])) for _ in range(rng.randint(2, 5))]
+        for _ in range(count if specials and words else 0)
+    ]
 
 
 def joined_entries(entries: Sequence[str], count: int) -> list[str]:
