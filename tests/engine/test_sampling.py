@@ -12,7 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.case import Context
-from perfpar.engine import numba_cache, sampler_numpy, sampler_torch, sampling, sampling_numba
+from perfpar.engine import (
+    numba_cache,
+    sampler_numpy,
+    sampler_torch,
+    sampling,
+    sampling_numba,
+    softmax_numpy,
+)
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.sampler.reference import Row, distribution
 from perfpar.suites.softmax.inputs import Recipe
@@ -80,6 +87,13 @@ def test_exp_is_within_three_roundings_and_zero_at_the_floor():
     errors = np.array([exp(power) for power in powers]) / np.exp(powers.astype("f8")) - 1
     assert np.abs(errors).max() < 3 * 2.0**-24
     assert [exp(np.float32(x)) for x in (0, -88, -np.inf)] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("softmax", [sampling.softmax, softmax_numpy.softmax])
+def test_a_batch_may_be_empty(softmax):
+    arguments = softmax_arguments(batch=1, vocab=8, padding=0)
+    out, _ = softmax(**arguments | {key: arguments[key][:0] for key in ("logits", "batch_slots")})
+    assert out.shape == (0, 1, 8)
 
 
 def both_kernels():

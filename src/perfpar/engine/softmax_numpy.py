@@ -23,8 +23,9 @@ def softmax(
     normalize: bool,
 ) -> tuple[Array, Array | None]:
     """Return probabilities and entropy or, unless `normalize`, the processed logits and None."""
-    dtype = logits[0].dtype
-    out = np.full((len(logits), *logits[0].shape), 0 if normalize else -np.inf, dtype)
+    first = logits[0][None] if isinstance(logits, Sequence) else logits
+    dtype = first.dtype
+    out = np.full((len(logits), *first.shape[1:]), 0 if normalize else -np.inf, dtype)
     entropy = np.zeros(finished.shape, np.float32)
     if bias is not None:
         bias = bias.astype(np.float32)
