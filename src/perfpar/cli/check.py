@@ -15,7 +15,10 @@ from perfpar.errors import UsageError
 if TYPE_CHECKING:
     from perfpar.case import Implementation, Request
 
-_DTYPE_SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_DTYPE_SPELLINGS = {
+    **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32)},
+    "bf16": "bfloat16",
+}
 _LIGHT_SUITES = ("softmax", "sampler", "tokenizer")
 
 
