@@ -155,6 +155,12 @@ def _with_steps(*, top=None, weights=np.asarray, total=None, entropy=None):
     return _kernel(normalized)
 
 
+def _half_precision_lanes(powers):
+    padded = np.pad(powers, [(0, 0)] * (powers.ndim - 1) + [(0, -powers.shape[-1] % 256)])
+    lanes = padded.astype("f2").reshape(*powers.shape[:-1], -1, 256).cumsum(-2)[..., -1, :]
+    return lanes.sum(-1, dtype="f4")
+
+
 def _through(dtype):
     return lambda values: values.astype(dtype).astype(values.dtype)
 
@@ -290,6 +296,10 @@ WRONG = {
     "running sum in float16": (
         "main/float16",
         _with_steps(total=lambda powers: powers.astype("f2").cumsum(-1)[..., -1]),
+    ),
+    "a partial sum in float16 for each of 256 lanes": (
+        "large_vocabulary/float16",
+        _with_steps(total=_half_precision_lanes),
     ),
     "sum overflows float16": (
         "large_vocabulary/float16",

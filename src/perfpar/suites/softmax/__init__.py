@@ -63,7 +63,8 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
         replace(_BARE, twist=hard.nearly_flat, vocab=48, padding=0, batch=33),
     ],
     "large_vocabulary": [
-        replace(_BARE, twist=hard.nearly_flat, vocab=151_936, padding=128, batch=4, beams=1)
+        replace(_BARE, twist=twist, vocab=151_936, padding=128, batch=4, beams=1)
+        for twist in (hard.nearly_flat, hard.with_a_long_faint_tail)
     ],
     "one_live_token": [
         replace(_HARD, twist=hard.with_one_live_token),

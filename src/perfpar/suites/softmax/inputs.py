@@ -112,6 +112,13 @@ def nearly_flat(inputs: Inputs, random: np.random.Generator) -> Inputs:
     return replace(inputs, logits=inputs.logits / 8)
 
 
+def with_a_long_faint_tail(inputs: Inputs, random: np.random.Generator) -> Inputs:
+    """A float16 partial sum that holds one of the first tokens drops each later one."""
+    logits = inputs.logits / 8
+    logits[..., 1024:] -= 8.5
+    return replace(inputs, logits=logits)
+
+
 def at_temperature_1e_4(inputs: Inputs, random: np.random.Generator) -> Inputs:
     """The scaled logits leave float16's range. One token leads, so rounding decides nothing."""
     logits = inputs.logits * 4
