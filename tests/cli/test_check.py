@@ -3,6 +3,10 @@ import sys
 
 import pytest
 
+from perfpar.cli.verdicts import print_remarks
+from perfpar.naming import VariantName
+from perfpar.parity import Status, Verdict
+from perfpar.records import Record
 from tests.scratch import perfpar, perfpar_json
 
 KERNELS = """
@@ -71,6 +75,12 @@ def test_a_crash_or_hang_costs_only_its_own_case(folder, jobs):
 def test_bad_usage_exits_2_with_the_cause(folder, arguments, words):
     done = perfpar(folder, "check", "softmax", *arguments)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_pass_with_a_caveat_shows_it(capsys):
+    name = VariantName("own", "norm", "c", "float32", "cpu")
+    print_remarks([(name, Record(Verdict(Status.PASS, caveat))) for caveat in ("", "loose")])
+    assert capsys.readouterr().out.split() == ["PASS", str(name), "loose"]
 
 
 def test_only_skips_exit_2(folder):

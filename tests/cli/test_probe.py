@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from perfpar.cli.main import build_app
 from perfpar.errors import Skip, UsageError
+from tests.scratch import perfpar_json
 from tests.suites.decoder import faults
 from tests.suites.decoder.checking import altered_small_model
 from tests.suites.decoder.decoders import Float64Decoder
@@ -122,3 +123,23 @@ def test_a_model_under_the_home_folder(tmp_path, monkeypatch):
     altered_small_model(tmp_path / "mine")
     monkeypatch.setenv("HOME", str(tmp_path))
     assert probe("~/mine").exit_code == 0
+
+
+NOISY_DECODER = """
+import ctypes
+import numpy as np
+
+class load:
+    def __init__(self, model):
+        ctypes.CDLL(None).printf(b"loading")
+
+    def forward(self, ids, position):
+        print("feeding")
+        return np.zeros((len(ids), 272), "f4")
+"""
+
+
+def test_what_native_code_prints_stays_out_of_the_report(tmp_path):
+    (tmp_path / "noisy.py").write_text(NOISY_DECODER)
+    code, document = perfpar_json(tmp_path, "probe", "small", "--impl", "noisy.py:load")
+    assert (code, document["finite"]) == (0, True)

@@ -114,7 +114,11 @@ def command(
     else:
         code = verdicts.exit_code(records)
     if as_json:
-        print_json({"results": [verdicts.as_json(*outcome) for outcome in outcomes]})
+        if custom and hasattr(custom, "json_rows"):
+            rows = custom.json_rows(request, outcomes)
+        else:
+            rows = [verdicts.as_json(*outcome) for outcome in outcomes]
+        print_json({"results": rows})
     elif custom and hasattr(custom, "report"):
         custom.report(request, outcomes)
     else:

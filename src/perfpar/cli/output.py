@@ -1,11 +1,13 @@
 """The terminal: consoles on which text stays text, JSON and progress."""
 
+import ctypes
 import json
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
@@ -35,6 +37,21 @@ def text(value: object, style: str = "") -> Text:
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Keep what a user's code prints, from Python or from C, out of the report."""
+    report = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(report, 1)
+        os.close(report)
 
 
 def format_seconds(seconds: float) -> str:

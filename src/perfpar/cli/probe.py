@@ -1,15 +1,13 @@
 """perfpar probe"""
 
 import math
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from perfpar.cli.options import AsJson, checked_device
-from perfpar.cli.output import err, out, print_json, progress, text
+from perfpar.cli.output import err, out, print_json, prints_to_stderr, progress, text
 from perfpar.errors import Skip, UsageError, missing_extra, require
 
 if TYPE_CHECKING:
@@ -116,7 +114,7 @@ def command(
     candidates = _candidates(backend, impl, dtype)
     layer = finding = None
     rows: list[Health] = []
-    with progress(f"loading {model}") as update, redirect_stdout(sys.stderr):
+    with progress(f"loading {model}") as update, prints_to_stderr():
         found = Model.find(model)
         ids = _prompt_ids(found, prompt)
         name, context = _load_first(candidates, found, dtype, device)

@@ -57,17 +57,17 @@ def print_table(outcomes: Outcomes, seconds: Mapping[VariantName, float] | None 
 
 def _remark(record: Record) -> str | None:
     verdict = record.verdict
+    if verdict.passed and record.known_failure:
+        return f"now passes, but is declared to fail: {record.known_failure}"
     if verdict.passed:
-        return (
-            record.known_failure and f"now passes, but is declared to fail: {record.known_failure}"
-        )
+        return verdict.message
     if record.known_failure and verdict.status is Status.FAIL:
         return f"{record.known_failure}\n{verdict.message}"
     return verdict.message or verdict.status
 
 
 def print_remarks(outcomes: Outcomes) -> None:
-    """Why each case did not pass, each reason once, and the worst last, where the eye lands."""
+    """Each reason or caveat once, and the worst last, where the eye lands."""
     groups: dict[tuple[Status, str], list[tuple[VariantName, Record]]] = {}
     for name, record in sorted(outcomes, key=lambda outcome: outcome[1].fails_gate):
         if remark := _remark(record):
