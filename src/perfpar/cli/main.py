@@ -1,6 +1,7 @@
 """The `perfpar` command."""
 
 import importlib
+import os
 import signal
 import sys
 import traceback
@@ -27,6 +28,8 @@ COMMANDS = (
     "init",
     "demo",
 )
+# Git sets these for a hook. They would turn asv's `git checkout -f` on the user's own repo.
+_OF_GIT_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
 def _print_version(asked: bool) -> None:
@@ -61,6 +64,8 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    for name in _OF_GIT_HOOKS:
+        os.environ.pop(name, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:

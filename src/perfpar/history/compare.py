@@ -15,6 +15,7 @@ from perfpar.history.comparison import (
     Comparison,
     Estimate,
     Outcome,
+    Parity,
     Side,
     Speed,
     environment_changes,
@@ -84,6 +85,11 @@ def compare(
         notes.append(
             f"Head has no results in {len(absent)} of the machines and environments that base "
             "was measured in."
+        )
+    if across and any(row.parity in (Parity.FIXED, Parity.NEWLY_FAILING) for row in rows):
+        notes.append(
+            'The sides are set up differently, so "fixed" means that only base fails, and '
+            '"newly failing" that only head does.'
         )
     if short := sum(row.note == TOO_LITTLE_HISTORY for row in rows):
         notes.append(

@@ -23,8 +23,6 @@ from perfpar.measure.project import Project
 Slot = Literal["base", "head"]
 
 _KEPT_CHARACTERS = 2000
-# Git sets these for a hook. They would turn asv's `git checkout -f` on the user's own repo.
-_OF_GIT_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 _SHOW_LAUNCH = "import json, os, sys; print('\\n' + json.dumps([sys.executable, dict(os.environ)]))"
 
 
@@ -45,8 +43,6 @@ class Builder:
         """`env` is a name or a specifier as asv's -E takes it; None selects the whole matrix."""
         if os.name != "posix":
             raise UsageError("paired runs need Linux or macOS")
-        for name in _OF_GIT_HOOKS:
-            os.environ.pop(name, None)
         self.project = project
         self._variables = variables
         self._folder = project.root / str(project.conf.env_dir) / "paired"
