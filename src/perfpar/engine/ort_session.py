@@ -185,11 +185,13 @@ def open_session(
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
-    # ONNX Runtime has its own thread pool, which ignores the variable that limits everyone else's.
+    # ONNX Runtime has its own thread pool, which ignores the variables that steer everyone else's.
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     entries = dict(config or {})
+    if os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive":
+        entries["session.intra_op.allow_spinning"] = "0"
 
     graph = None
     if device != "cpu":
