@@ -20,7 +20,8 @@ NOISES = {
 
 def decide(log_ratios):
     for look in PLAN.looks:
-        if (speed := PLAN.estimate(log_ratios[:look]).speed) is not Speed.UNSURE:
+        speed = PLAN.estimate(log_ratios[:look]).speed
+        if speed is not Speed.UNSURE or not PLAN.goes_on(log_ratios[:look]):
             break
     return speed, look
 
@@ -45,7 +46,9 @@ def test_a_slowdown_of_five_percent_is_found_and_never_called_the_same(noise):
 
 def test_pairs_are_spent_only_where_the_answer_is_open():
     assert {look for _, look in simulate("normal", 2, 50)} == {6}
-    assert {look for _, look in simulate("loud", 1, 50)} == {26}
+    looks = [look for _, look in simulate("loud", 1, 200)]
+    assert min(looks) == np.median(looks) == 26
+    assert np.median([look for _, look in simulate("loud", 1.08, 200)]) == 68
 
 
 @given(st.lists(st.floats(-3, 3), min_size=6, max_size=30))

@@ -75,7 +75,7 @@ def command(
     profile: shared.Profile = "default",
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
     env: Annotated[str | None, typer.Option(help="The asv environment; else the first.")] = None,
-    most_pairs: shared.MostPairs = 26,
+    most_pairs: shared.MostPairs = 68,
     config: shared.Config = Path(),
     as_json: AsJson = False,
 ) -> None:

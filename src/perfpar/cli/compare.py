@@ -114,7 +114,7 @@ def command(
         list[Path] | None, typer.Option(help="Read this results folder, not the project's.")
     ] = None,
     profile: shared.Profile = "default",
-    most_pairs: shared.MostPairs = 26,
+    most_pairs: shared.MostPairs = 68,
     strict: Annotated[
         bool, typer.Option("--strict", help="Also fail if a case is no longer run.")
     ] = False,

@@ -16,12 +16,15 @@ from perfpar.history.student import t_quantile
 
 # With fewer, processes that fall into two speeds would too often all favour one side by chance.
 FEWEST_PAIRS = 6
-DEFAULT_MOST_PAIRS = 26
+DEFAULT_MOST_PAIRS = 68
+_PAIRS_FOR_ANY_DOUBT = 26
 
 _GROWTH = 1.63
 _FALSE_ALARM_RATE = 0.05  # of a whole comparison
 _FALSE_SAME_RATE = 0.05  # of one benchmark whose change is as large as the threshold
 _TRIMMED_SHARE = 0.125
+# Pairs this many are only spent on wild noise, and can spare more of their number.
+_MANY_PAIRS, _TRIMMED_SHARE_OF_MANY = 40, 0.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,19 @@ class Plan:
         while looks[-1] < self.most_pairs:
             looks.append(min(round(looks[-1] * _GROWTH), self.most_pairs))
         return looks
+
+    def goes_on(self, log_ratios: Sequence[float]) -> bool:
+        """Whether an unsure benchmark is worth more pairs.
+
+        The last two looks are dear, so only what looks like a change gets them. Giving up early
+        makes no false alarm more likely.
+        """
+        if len(log_ratios) >= self.looks[-1]:
+            return False
+        if len(log_ratios) < max([_PAIRS_FOR_ANY_DOUBT, *self.looks[:-2]]):
+            return True
+        centre, error, _ = trimmed_mean(log_ratios)
+        return abs(centre) >= max(math.log1p(self.threshold), error)
 
     def estimate(self, log_ratios: Sequence[float], higher_is_better: bool = False) -> Estimate:
         centre, error, freedom = trimmed_mean(log_ratios)
@@ -61,7 +77,8 @@ def trimmed_mean(values: Sequence[float]) -> tuple[float, float, int]:
     One disturbed process then cannot hide a change that all the others show.
     """
     ordered = np.sort(values)
-    cut = int(_TRIMMED_SHARE * len(ordered))
+    share = _TRIMMED_SHARE_OF_MANY if len(ordered) >= _MANY_PAIRS else _TRIMMED_SHARE
+    cut = int(share * len(ordered))
     kept = ordered[cut : len(ordered) - cut]
     winsorised = np.clip(ordered, kept[0], kept[-1])
     squares = float(np.sum((winsorised - winsorised.mean()) ** 2))

@@ -71,7 +71,7 @@ class Tally:
         elif self.pairs in plan.looks:
             estimate = plan.estimate(self.changes, self.higher_is_better)
             self.estimate = estimate if self.has_ratio else Estimate(estimate.speed)
-            self.settled = estimate.speed is not Speed.UNSURE or self.pairs == plan.looks[-1]
+            self.settled = estimate.speed is not Speed.UNSURE or not plan.goes_on(self.changes)
 
     def _change(self) -> float:
         """For a figure that each process gives once. It may be zero or negative."""

@@ -14,6 +14,7 @@ import json
 import math
 import os
 import pickle
+import random
 import signal
 import statistics
 import sys
@@ -64,6 +65,17 @@ def why() -> str:
     kind, error, trace = sys.exc_info()
     places = [f"\n{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(trace)[-3:]]
     return f"{getattr(kind, '__name__', kind)}: {error}{''.join(places)}"
+
+
+def scatter_heap() -> list[bytes]:
+    """Blocks of random sizes, to be kept, which move all that is allocated after them.
+
+    The system shifts a heap by whole pages only. Where things lie within a page would follow
+    from the commit's source, and make untouched code faster or slower in every process alike.
+    """
+    draw = random.Random().randrange
+    small = [size for size in range(2, 480, 16) for _ in range(draw(16384 // (size + 32)))]
+    return [bytes(size) for size in [*small, *(draw(512, 8192) for _ in range(32))]]
 
 
 def variant_class(benchmark: Any) -> Any:
@@ -244,6 +256,7 @@ def main() -> None:
     die_with_parent()
     channel, root = Channel(), sys.argv[1]
     importlib.import_module("asv_runner.discovery")  # while the other side starts too
+    _padding = scatter_heap()
     while True:
         request = channel.receive()
         try:
