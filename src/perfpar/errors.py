@@ -39,6 +39,11 @@ class Cause(StrEnum):
     REFERENCE = "reference"  # the judge's own side failed
 
 
+# A SKIP for one of these leaves undone what was asked for, so no gate passes it. Any other SKIP
+# is for what this machine cannot have, or for a case that is optional or does not apply.
+UNJUDGED = frozenset({Cause.NOT_FOUND, Cause.NO_DOWNLOAD, Cause.MODEL_FILES, Cause.REFERENCE})
+
+
 class Stopped(Exception):
     def __init__(self, message: str, cause: Cause | None = None) -> None:
         super().__init__(message)

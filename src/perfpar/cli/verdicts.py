@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from perfpar.cli.output import err, out, print_json, text
-from perfpar.core.formatting import number, quantity
+from perfpar.core.formatting import count, number, quantity
 from perfpar.core.metric import METRICS
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -148,10 +148,22 @@ def as_json(name: VariantName, record: Record) -> dict[str, Any]:
 
 
 def exit_code(records: Iterable[Record], failed: bool | None = None) -> int:
+    records = list(records)
     ran = [record for record in records if record.verdict.status is not Status.SKIP]
     if failed is None:
         failed = any(record.fails_gate for record in ran)
-    return int(failed) if ran else 2
+    if ran and failed:
+        return 1
+    return 2 if not ran or any(record.verdict.is_unjudged for record in records) else 0
+
+
+def why_undone(outcomes: Outcomes, verb: str = "checked") -> str:
+    """The reason for an exit code of 2."""
+    unjudged = [(name, record.verdict) for name, record in outcomes if record.verdict.is_unjudged]
+    if not unjudged or all(record.verdict.status is Status.SKIP for _, record in outcomes):
+        return f"nothing was {verb}"
+    name, verdict = unjudged[0]
+    return f"{count(len(unjudged), 'case')} could not be judged, such as {name}: {verdict.message}"
 
 
 def _print_report(outcomes: Outcomes, summary: Summary) -> None:
@@ -181,5 +193,5 @@ def report(outcomes: Outcomes, summary: Summary, in_json: bool = False) -> int:
         _print_report(outcomes, summary)
     code = exit_code((record for _, record in outcomes), summary.failed)
     if code == 2:
-        err.print("error: nothing was checked")
+        err.print(text(f"error: {why_undone(outcomes)}"), soft_wrap=True)
     return code

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from perfpar.core.evidence import Evidence
-from perfpar.errors import Cause
+from perfpar.errors import UNJUDGED, Cause
 
 
 class Status(StrEnum):
@@ -45,6 +45,11 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return self.status is Status.PASS
+
+    @property
+    def is_unjudged(self) -> bool:
+        """A SKIP that no gate passes."""
+        return self.status is Status.SKIP and self.cause in UNJUDGED
 
     def about(self, what: str) -> Self:
         """Say which output or input a failure concerns."""

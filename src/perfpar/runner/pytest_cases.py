@@ -17,7 +17,7 @@ from perfpar.core.profile import Profile
 from perfpar.core.record import Record
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
-from perfpar.errors import Cause, UsageError
+from perfpar.errors import UsageError
 from perfpar.runner.judging import judge
 from perfpar.runner.selection import Cases, Implementations, select
 from perfpar.runner.targets import import_file
@@ -111,7 +111,7 @@ def pytest_cases(
             number = [each is variant for each in ordered].index(True)
             record = _judge_in_worker(request, variant, number)
         verdict = record.verdict
-        if verdict.cause is Cause.NOT_FOUND or record.fails_gate:
+        if verdict.is_unjudged or record.fails_gate:
             pytest.fail(f"{verdict.status}: {verdict.message}", pytrace=False)
         if verdict.status is Status.SKIP:
             pytest.skip(verdict.message)

@@ -57,7 +57,7 @@ def _template_and_tokens(model: str) -> tuple[str, dict[str, str]]:
     if isinstance(template, list):
         template = {each["name"]: each["template"] for each in template}.get("default")
     if not template:
-        raise Skip(f"found no chat template for {model}", Cause.MODEL_FILES)
+        raise Skip(f"found no chat template for {model}")
     if "added_tokens_decoder" not in config:  # the older layout
         config |= json.loads(_read(model, "special_tokens_map.json") or "{}")
     tokens = {

@@ -64,7 +64,7 @@ def encode_plain(both: Tokenizers) -> Verdict:
 
 def encode_input(both: Tokenizers) -> Verdict:
     if both.original.encode_input is None:
-        raise Skip("a SentencePiece .model does not say which tokens are added", Cause.MODEL_FILES)
+        raise Skip("a SentencePiece .model does not say which tokens are added")
     return _other_encoding(both, "encode_input", both.original.encode_input)
 
 
@@ -121,11 +121,11 @@ def stream(both: Tokenizers) -> Verdict:
 def chat(both: Tokenizers) -> Verdict:
     original = both.original
     if original.kind != "tokenizers":
-        raise Skip("a chat template goes with a tokenizer.json", Cause.MODEL_FILES)
+        raise Skip("a chat template goes with a tokenizer.json")
     render = renderer(original.model)
     allowed = [(each, text) for each in conversations() if (text := render(each)) is not None]
     if not allowed:
-        raise Skip("the chat template rejects every conversation", Cause.MODEL_FILES)
+        raise Skip("the chat template rejects every conversation")
     for conversation, text in allowed:
         ids = original.encode(text)
         if differs(got := both.tested.ask("chat", conversation), ids):
