@@ -12,7 +12,7 @@ from page import link, show
 from perfpar.compare.comparison import Comparison, Row
 from perfpar.compare.drawing.markup import Html, chip, muted, name, notice, table, tag, with_code
 from perfpar.compare.quantising import LOSS_NOTE
-from perfpar.compare.reports.words import reason
+from perfpar.compare.reports.words import reason, selection_text
 from perfpar.compare.views import summary
 from perfpar.compare.views.overview import Spark
 from perfpar.compare.views.scope import Scope, failures_elsewhere
@@ -32,7 +32,7 @@ def verdict_chip(finding: Finding) -> Html:
 
 def banner(comparison: Comparison, found: list[Finding], page: str, *sides: str) -> Html:
     """Each tile that counts something is a link to those rows of the page's table."""
-    words, tone = summary.headline(found)
+    words, tone = summary.headline(found, bool(comparison.bench))
     counts, labels = summary.counts(found), {finding.word: finding.label for finding in found}
 
     def tile(amount: int, label: str, tone: str, search: str) -> Html:
@@ -62,6 +62,7 @@ def banner(comparison: Comparison, found: list[Finding], page: str, *sides: str)
 
 def remarks(comparison: Comparison) -> list[Html]:
     notes = [notice(n, "warn" if n.startswith(LOSS_NOTE) else "plain") for n in comparison.notes]
+    notes += [notice(selection_text(comparison.bench))] * bool(comparison.bench)
     if changes := "; ".join(map(str, comparison.environment_changes)):
         notes.insert(0, notice(f"The environment differs. {changes}", "warn"))
     return notes

@@ -1,7 +1,5 @@
 """Every step, drift and break of the history, ranked by what is still so."""
 
-from collections import Counter
-
 import data
 import filters
 import streamlit as st
@@ -23,7 +21,7 @@ _MOST_RESULTS_FOR_THE_PAST = 100_000  # beyond that, fitting retired series is w
 def main() -> None:
     history = data.history()
     changes = data.lasting_changes()
-    headline, tone = change_list.headline(Counter(change["kind"] for change in changes))
+    headline, tone = change_list.headline(change_list.counts(changes))
     about = f"Breaks, and changes of {SMALLEST_STEP:.0%} or more, that are still so."
     notes = ordering_notes(history) + shortness_notes(history)
     show(tag("h1", headline, css=tone), tag("p", muted(about)), *map(notice, notes))

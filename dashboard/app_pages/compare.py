@@ -10,10 +10,11 @@ from page import show
 
 from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.drawing.markup import muted, notice, tag
+from perfpar.compare.known import around, compare
+from perfpar.compare.paired.evidence import runs_of
 from perfpar.compare.reports import words
 from perfpar.compare.reports.markdown import to_markdown
-from perfpar.compare.stored import compare
-from perfpar.compare.views import known, sides, summary
+from perfpar.compare.views import sides, summary
 from perfpar.compare.views.summary import Finding
 from perfpar.core.formatting import short
 
@@ -40,7 +41,7 @@ def main() -> None:
         elif across == "paired":
             comparison = _of_paired_runs(stored)
         else:
-            comparison = _at_one_commit(across)
+            comparison = _at_one_commit(across, stored)
     filters.report_absent()
     for problem in problems:
         show(notice(problem, "warn"))
@@ -61,11 +62,11 @@ def _of_commits(stored: list[Comparison]) -> Comparison | str:
     filters.remember("commit", head)  # for another kind of comparison
     if base == head:
         return "Choose two different commits."
-    runs = known.paired_runs(stored, scope, head, base)
+    pair = Side(base, scope.machine, env=scope.env), Side(head, scope.machine, env=scope.env)
+    runs = runs_of(stored, *pair)
     if runs and filters.one("run", "Measurements", _MEASUREMENTS, width=250) == "stored":
         runs = []
-    key = scope.machine, scope.env, base, head, bool(runs)
-    return data.remembered(lambda: known.between(scope, base, head, runs), "commits", key)
+    return data.remembered(lambda: compare(data.history(), *pair, runs), "sides", pair, bool(runs))
 
 
 def _of_paired_runs(stored: list[Comparison]) -> Comparison | str:
@@ -77,10 +78,10 @@ def _of_paired_runs(stored: list[Comparison]) -> Comparison | str:
     }
     when = filters.one("run", "Run", labels)
     filters.remember("commit", st.query_params.get("commit"))
-    return data.remembered(lambda: known.around(data.history(), runs[when], stored), "run", when)
+    return data.remembered(lambda: around(data.history(), runs[when], stored), "run", when)
 
 
-def _at_one_commit(across: str) -> Comparison | str:
+def _at_one_commit(across: str, stored: list[Comparison]) -> Comparison | str:
     table = data.history().table
     if across == "machine":
         commits = data.remembered(lambda: sides.shared_commits(table), "shared commits")
@@ -98,11 +99,7 @@ def _at_one_commit(across: str) -> Comparison | str:
     if base == head:
         return "Choose two different sides."
     pair = options[base], options[head]
-    history = data.history()
-    return data.remembered(
-        lambda: sides.with_unmended(history, sides.only_shared(compare(history, *pair))),
-        *("sides", pair),
-    )
+    return data.remembered(lambda: compare(data.history(), *pair, stored), "sides", pair)
 
 
 def _side(side: Side, other: Side) -> str:
@@ -127,7 +124,7 @@ def _show(comparison: Comparison) -> None:
         )
         show(tag("span", muted(words.method_text(comparison)), css="small"))
 
-    notable = [finding for finding in found if finding.row.parity in words.NOTABLE_PARITY]
+    notable = summary.findings(replace(comparison, rows=words.notable_rows(comparison)))
     rest = len(notable) - _MOST_PARITY_CHANGES
     parity = words.both_right(comparison) or words.parity_summary(comparison)
     show(

@@ -85,7 +85,7 @@ def _sides(view: Overview, scope: Scope) -> list[str]:
 
 
 def _other_run(run: Comparison) -> Html:
-    words, tone = summary.headline(summary.findings(run))
+    words, tone = summary.headline(summary.findings(run), bool(run.bench))
     to = link("See the run", "compare", across="paired", run=run.measured_at)
     about = f"Measured in pairs against {short(run.base.commit)}: {words}."
     return notice(tag("span", about, to, css="spaced"), tone)

@@ -16,11 +16,10 @@ from perfpar.compare.drawing.evidence import verdict_lines
 from perfpar.compare.drawing.markup import chip, muted, name, notice, state_chip, tag
 from perfpar.compare.drawing.trend_chart import trend_figure
 from perfpar.compare.reports.change_words import Change
-from perfpar.compare.views import change_list, judges, kernel
+from perfpar.compare.views import change_list, kernel
 from perfpar.compare.views import trend as view
 from perfpar.compare.views.scope import Scope
 from perfpar.compare.views.trend import Line, Trend
-from perfpar.core.naming import VariantName
 
 _RANGES = {"50": "Last 50", "200": "Last 200", "all": "All"}
 _MARK_KEY = {
@@ -47,7 +46,6 @@ def main() -> None:
         last = filters.one("last", "Commits", _RANGES, default=_range_for(scope, wanted), width=120)
     focus, most = Line(benchmark, scope.machine, scope.env), None if last == "all" else int(last)
     own = scope.rows[scope.rows["benchmark"] == benchmark]
-    covering = judges.judges_of(scope, own.iloc[-1])
     offered, usual = data.remembered(
         lambda: view.lines_beside(history.table, focus), "beside", focus
     )
@@ -57,7 +55,7 @@ def main() -> None:
     with left:
         chosen = filters.several("with", "Draw beside it", list(offered), usual)
     others = tuple((label, offered[label]) for label in chosen)
-    strips = judges.as_lines(scope, covering)
+    strips = view.covering_lines(scope, own.iloc[-1])
     asked = focus, others, most, wanted
     trend = data.remembered(lambda: view.trend(history, *asked, judges=strips), "trend", asked)
     drawn = trend.focus["commit"].tolist()
@@ -84,7 +82,7 @@ def main() -> None:
         draw(figure, "trend", clicked)
         show(tag("p", muted(_caption(trend)), css="small"))
     with card, st.container(border=True):
-        _card(scope, trend, row, covering)
+        _card(scope, trend, row)
     if whole := kernel.whole_of(scope, row):
         panels.show_kernel(scope, whole, row["commit"])
     panels.show_server(scope, row, most)
@@ -114,9 +112,7 @@ def _caption(trend: Trend) -> str:
     return f"{better} is better. {band}{key} Click a point for its commit; drag to zoom."
 
 
-def _card(
-    scope: Scope, trend: Trend, row: "pd.Series[Any]", covering: dict[str, VariantName]
-) -> None:
+def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
     parts = [commit_lines(row), tag("p", tag("b", row["text"], css="figure"))]
     for mark in trend.marks:
         if mark.x == row["x"] and mark.kind in _MARK_TONES:
@@ -130,9 +126,10 @@ def _card(
     if pd.notna(row["status"]):
         evidence = link_at("Evidence", "parity", variant=row["variant"], commit=row["commit"])
         parts.append(tag("p", evidence))
-    for label, state in judges.failing_at(scope, covering, row["commit"]).items():
-        to = link_at(f"in {label}", "parity", variant=str(covering[label]), commit=row["commit"])
-        parts.append(tag("p", state_chip(state), to, css="spaced"))
+    if pd.notna(other := row["wrong_in"]):
+        label = f"in {view.cover_label(row, other)}"
+        to = link_at(label, "parity", variant=other, commit=row["commit"])
+        parts.append(tag("p", state_chip("FAIL"), to, css="spaced"))
     show(*parts)
     show_commands(scope, row)
 

@@ -11,6 +11,7 @@ from perfpar.asv.plugin import PATCHES
 READ = {
     "asv.util.write_json": "8d9e867b4b6f",
     "Run.run": "7251f8f3e656",
+    "Benchmarks.discover": "05f4f1a5bed9",
     "asv.commands.run.iter_results_for_machine_and_hash": "0a06e8e35efc",
     "asv.runner.get_spawner": "297f58877f8c",
     "ForkServer.close": "b8009abfc13a",

@@ -81,7 +81,7 @@ def test_flat_series_have_no_drift():
 def test_shifts_follow_one_another_and_reach_the_threshold(values):
     shifts = find_shifts(np.repeat(values, 3), 0.05)
     assert all(a.last < b.first for a, b in pairwise(shifts))
-    for first, last, before, after, _ in shifts:
+    for first, last, before, after, *_ in shifts:
         assert 0 < first <= last
         assert abs(after - before) > 0.05 * min(abs(before), abs(after))
 

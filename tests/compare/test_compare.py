@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from perfpar.compare.comparison import Outcome, Parity, Side, parity_change
+from perfpar.compare.known import compare
 from perfpar.compare.paired.store import load_comparisons, save_comparison
 from perfpar.compare.reports.words import headline
-from perfpar.compare.stored import compare
 from perfpar.errors import UsageError
 from perfpar.history.loading import open_history
 from tests.history.folders import write_result
@@ -102,7 +102,10 @@ def test_a_machine_that_only_one_side_has_is_not_passed_over(tmp_path):
     write(tmp_path, variant([1.0], [1]), machine="gpu", first=1)
     failing = between(tmp_path, 0, 1).with_parity(Parity.NEWLY_FAILING)
     assert [row.machine for row in failing] == ["gpu"]
-    assert "Head has no results in 1 of" in between(tmp_path, 1, 0).notes[0]
+    write(tmp_path, variant([1.0], [0]), machine="gpu", first=1)
+    dropped = between(tmp_path, 1, 0)
+    assert "Head has no results in 1 of" in dropped.notes[0]
+    assert (dropped.exit_code(), dropped.exit_code(strict=False)) == (1, 0)
 
 
 def test_parity_comes_first_and_wrong_code_is_never_faster(tmp_path):
@@ -110,7 +113,7 @@ def test_parity_comes_first_and_wrong_code_is_never_faster(tmp_path):
     write(
         tmp_path,
         variant([*steady, 0.1], [0] * 19 + [1], case="broken")
-        | variant([*steady, 5], [0] * 18 + [1, 0], case="mended")
+        | variant([*steady[:-1], 0.2, 1], [0] * 18 + [1, 0], case="mended")
         | variant([*steady, 1], [1] * 20, case="stuck")
         | variant([*steady, nan], [0] * 19 + [nan], case="dropped")
         | variant([*steady, 2], [0] * 20, case="slow"),
@@ -131,10 +134,10 @@ def test_a_known_failure_excuses_a_wrong_answer_only():
     assert parity_change(known, replace(known, status="PASS")) is Parity.FIXED
 
 
-def test_a_dropped_case_fails_only_a_strict_gate(tmp_path):
+def test_a_dropped_case_fails_unless_that_is_allowed(tmp_path):
     write(tmp_path, {"time_x": [1.0, 1.0], "time_y": [1.0, ...]})
     comparison = between(tmp_path, 0, 1)
-    assert (comparison.exit_code(), comparison.exit_code(strict=True)) == (0, 1)
+    assert (comparison.exit_code(), comparison.exit_code(strict=False)) == (1, 0)
 
 
 @pytest.mark.parametrize(("value", "version"), [(None, "1"), (math.nan, "1"), (9.0, "2")])

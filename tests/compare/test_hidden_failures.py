@@ -8,10 +8,10 @@ import pytest
 
 from perfpar.compare.comparison import Side
 from perfpar.compare.drawing.report import report_page
+from perfpar.compare.known import compare
 from perfpar.compare.reports import words
 from perfpar.compare.steps import find_steps
-from perfpar.compare.stored import compare
-from perfpar.compare.views import change_list, sides, summary, tradeoff
+from perfpar.compare.views import change_list, summary, tradeoff
 from perfpar.compare.views.overview import overview
 from perfpar.compare.views.parity_map import parity_map
 from perfpar.compare.views.scope import failures_elsewhere, select
@@ -67,17 +67,17 @@ def test_a_kernel_is_wrong_until_it_is_judged_right(tmp_path, last_verdict, fast
     points = tradeoff.points(scope.history, scope, HEAD, "kernels.norm_size512")
     assert tradeoff.choose(points, None, None).fastest.backend == fastest
     listed = [change["kind"] for change in change_list.lasting(scope.history)]
-    assert ("faster" in listed) == (last_verdict == "PASS")
+    assert listed == ["fixed"] if last_verdict == "PASS" else "broke" in listed
     for since in (None, commit_hash(0)):
         changes, _ = change_list.survey(scope.history, since, 0.02)
-        assert ("faster" in set(changes["kind"])) == (last_verdict == "PASS")
+        assert "faster" not in set(changes["kind"])  # one right result is no step yet
 
 
 @pytest.mark.parametrize("backends", [("torch", "triton"), ("triton", "torch")])
 def test_two_back_ends_are_not_both_right_after_a_narrow_run(tmp_path, backends):
     history = measured(tmp_path, wrong_at_a_tail(None)).history
     pair = [Side(HEAD, "box", backend, env="py3") for backend in backends]
-    found = sides.with_unmended(history, sides.only_shared(compare(history, *pair)))
+    found = compare(history, *pair)
     assert not words.both_right(found)
     said = summary.headline(summary.findings(found))[0]
     assert said.startswith(

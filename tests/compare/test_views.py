@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from perfpar.compare.comparison import Side, Speed
 from perfpar.compare.drawing.trend_chart import label_rows, trend_figure
+from perfpar.compare.known import around, compare
 from perfpar.compare.reports.markdown import to_markdown
-from perfpar.compare.stored import compare
-from perfpar.compare.views import change_list, evidence, known, summary, tradeoff
+from perfpar.compare.views import change_list, evidence, summary, tradeoff
 from perfpar.compare.views.overview import overview
 from perfpar.compare.views.parity_map import parity_map
 from perfpar.compare.views.scope import environments, select
@@ -174,12 +174,12 @@ def test_a_newer_narrow_run_hides_neither_an_older_slowdown_nor_a_stored_failure
 
     runs = [run(made.QUANTISED, Speed.SAME, 1.0), run(made.PEER, Speed.SLOWER, 2.58)]
     for merged in (
-        known.between(scope, base, NEWEST, runs),
-        known.around(history, runs[0], runs),
+        compare(history, Side(base), Side(NEWEST), runs),
+        around(history, runs[0], runs),
         overview(scope, NEWEST, runs).comparison,
     ):
         assert summary.headline(summary.findings(merged))[0] == "1 broke, 1 still failing, 1 slower"
-        assert merged.notes[0].startswith("Measured in pairs: 2 of 5 benchmarks.")
+        assert merged.notes[-1].startswith("Measured in pairs: 2 of 5 benchmarks.")
 
 
 def test_the_page_and_the_file_blame_the_back_end_that_is_wrong(history):

@@ -1,22 +1,19 @@
 """Every page on every kind of history, in Streamlit's own harness."""
 
-import html
 import math
 import re
 import socket
-import sys
 from dataclasses import replace
 
 import pytest
 from streamlit import net_util
-from streamlit.testing.v1 import AppTest
 from streamlit.web.server.server_util import is_url_from_allowed_origins
 
 from perfpar.asv.locking import results_lock
-from perfpar.cli.dashboard import app_path, keep_streamlit_offline
+from perfpar.cli.dashboard import keep_streamlit_offline
 from perfpar.compare.comparison import Side
+from perfpar.compare.known import compare
 from perfpar.compare.paired.store import save_comparison
-from perfpar.compare.stored import compare
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.history.loading import open_history
@@ -24,26 +21,6 @@ from tests.dashboard import histories as made
 from tests.history.folders import commit_hash, unpack, write_judged, write_result
 
 PAGES = ("overview", "changes", "trends", "compare", "parity", "accuracy")
-
-
-@pytest.fixture
-def visit(monkeypatch):
-    # Streamlit makes the app __main__, which every process spawned later would then run.
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-
-    def text_of(folder, page, **filters):
-        folders = folder if isinstance(folder, list) else [folder]
-        monkeypatch.setattr(sys, "argv", ["app.py", *map(str, folders)])
-        app = AppTest.from_file(str(app_path()), default_timeout=120)
-        app.switch_page(f"app_pages/{page}.py")
-        app.query_params.update(filters)
-        app.run()
-        assert not app.exception
-        bodies = [item.proto.body for item in app.get("html") if 'class="pp"' in item.proto.body]
-        code = " ".join(block.value for block in app.code)
-        return html.unescape(re.sub("<[^>]+>", "", " ".join(bodies))) + code
-
-    return text_of
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +126,8 @@ def paired_run(folder):
     for number in range(2):
         write_result(folder, number, {"time_x": 0.5})
     stored = compare(open_history(folder), Side(commit_hash(0)), Side(commit_hash(1)))
-    return replace(stored, method="paired", measured_at="2026-01-01T00:00:00")
+    rows = [replace(row, pairs=6) for row in stored.rows]
+    return replace(stored, rows=rows, method="paired", measured_at="2026-01-01T00:00:00")
 
 
 def test_paired_runs_open_without_a_history(visit, tmp_path):

@@ -52,7 +52,7 @@ def test_export_writes_that_table(stored, command):
 def test_compare_finds_what_the_release_found(stored, command):
     released = frozen("compare")
     commits = released["base"]["commit"], released["head"]["commit"]
-    code, printed = command("compare", *commits, "--results", stored, "--json")
+    code, printed = command("compare", *commits, "--results", stored, "--no-paired", "--json")
     assert code == 1
     assert cut_to(released, json.loads(printed)) == released
 

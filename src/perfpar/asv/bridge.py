@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from perfpar import devices
-from perfpar.asv import measurement_cache
+from perfpar.asv import coverage, measurement_cache
 from perfpar.asv.circumstances import outside_files, stamps
 from perfpar.core.case import Case
 from perfpar.core.naming import PARITY, TIME
@@ -146,5 +146,6 @@ def bind(
         if variant.name.class_name in namespace:
             raise ValueError(f"{variant.name} is bound twice")
         namespace[variant.name.class_name] = _benchmark_class(variant, model)
+    coverage.declare(bound)
     if sys.argv[1:2] == ["run_server"]:
         _import_before_forking(bound)

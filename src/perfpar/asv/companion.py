@@ -14,7 +14,7 @@ from perfpar.errors import UsageError
 from perfpar.system import git
 from perfpar.system.files import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".perfpar"
 
 _KEPT_ANCESTORS = 50  # enough to span the commits of one push, of which only the last is measured
@@ -34,6 +34,7 @@ class Companion:
     # By benchmark name and parameters: a digest of what that value rests on.
     origins: dict[str, dict[str, str]] = field(default_factory=dict)
     outside_files: dict[str, dict[str, str]] = field(default_factory=dict)  # by variant and path
+    covered_by: dict[str, str] = field(default_factory=dict)  # by variant, as `Variant` has it
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -49,7 +50,8 @@ class Companion:
                 for key in ("origins", "outside_files")
             )
             as_released = data["subject"], records, data["units"], data["failures"]
-            return cls(*as_released, parents, committed, origins, files)
+            covered_by = {name: str(cover) for name, cover in data.get("covered_by", {}).items()}
+            return cls(*as_released, parents, committed, origins, files, covered_by)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UsageError(f"{path} cannot be read: {error}") from error
 
@@ -70,5 +72,6 @@ class Companion:
             "committed_ms": self.committed_ms,
             "origins": self.origins,
             "outside_files": self.outside_files,
+            "covered_by": self.covered_by,
         }
         write_atomically(path, json.dumps(data, allow_nan=False).encode())

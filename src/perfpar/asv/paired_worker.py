@@ -86,6 +86,11 @@ def variant_class(benchmark: Any) -> Any:
     return owner if hasattr(owner, "start_run") else None
 
 
+def coverage(benchmark: Any) -> dict[str, Any]:
+    variant = getattr(variant_class(benchmark), "variant", None)
+    return {key: getattr(variant, key, None) for key in ("covered_by", "judges_only")}
+
+
 def describe(root: str) -> dict[str, Any]:
     from asv_runner.discovery import disc_benchmarks, update_sys_path
 
@@ -100,8 +105,7 @@ def describe(root: str) -> dict[str, Any]:
     installed = [path.stem for folder in sys.path for path in Path(folder).glob("*.dist-info")]
     return {
         "benchmarks": [
-            {**{key: getattr(each, key) for key in keys}, "variant": bool(variant_class(each))}
-            for each in found
+            {**{key: getattr(each, key) for key in keys}, **coverage(each)} for each in found
         ],
         "import_problem": problem,
         "packages": dict(name.partition("-")[::2] for name in reversed(installed)),

@@ -6,6 +6,7 @@ asv has no hooks for these, so the plugin patches a few of its functions, all in
 - names the machine, and describes a new one without asking;
 - reuses a build only if it was made in the same way, and leaves no process behind;
 - checks commits out of shallow and partial clones too;
+- runs, with each time that is selected, the verdicts that cover it;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
 - writes atomically, saves as it goes, and lets one run at a time into a results folder.
 """
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import runner, util
+from asv.benchmarks import Benchmarks
 from asv.commands import run as run_command
 from asv.environment import Environment
 from asv.plugins.git import Git
@@ -30,6 +32,7 @@ from asv.results import Results
 
 from perfpar.asv.bridge import SELECTION_VARIABLE
 from perfpar.asv.circumstances import build_digest
+from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
 from perfpar.asv.machine import register_machine
 from perfpar.asv.measurement_cache import cache_folder
@@ -88,6 +91,13 @@ def _run(run: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
     with results_lock(Path(conf.results_dir)), _while_spawning:
         recorder.start(conf)
         return run(conf, *args, **kwargs)
+
+
+@_patch(Benchmarks, "discover")
+def _discover(discover: Function, *args: Any, **kwargs: Any) -> Any:
+    found = functools.partial(discover, *args, **kwargs)
+    # Only in a run: `asv find` and `asv profile` take exactly one benchmark.
+    return with_verdicts(found) if SELECTION_VARIABLE in os.environ else found()
 
 
 @_patch(run_command, "iter_results_for_machine_and_hash")

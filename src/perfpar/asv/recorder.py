@@ -138,6 +138,8 @@ class Recorder:
                 measurement_cache.put(variant, measurement)
             judge = self._judge_of(variant.suite)
             companion.records[str(variant)] = replace(measurement.record, judge=judge)
+            if cover := benchmark.get("covered_by"):
+                companion.covered_by[str(variant)] = cover
             companion.outside_files.pop(str(variant), None)
             if measurement.outside_files:
                 companion.outside_files[str(variant)] = measurement.outside_files

@@ -11,6 +11,7 @@ from perfpar.cli.comparison_text import print_comparison, print_parity, print_sp
 from perfpar.cli.options import AsJson, Config, Profile, checked_device, checked_pattern
 from perfpar.cli.output import err, out, print_json, progress, text
 from perfpar.compare.comparison import Settings, Side, Speed
+from perfpar.compare.reports.words import why_undone
 
 if TYPE_CHECKING:
     from perfpar.compare.bisection import Bisection, Finding
@@ -73,6 +74,7 @@ def command(
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
     env: Annotated[str | None, typer.Option(help="The asv environment; else the first.")] = None,
     most_pairs: shared.MostPairs = Settings.most_pairs,
+    strict: shared.Strict = True,
     config: Config = Path(),
     as_json: AsJson = False,
 ) -> None:
@@ -91,9 +93,9 @@ def command(
         for finding in bisection.findings:
             _print(finding)
     else:
-        print_comparison(bisection.ends, strict=False, everything=False)
+        print_comparison(bisection.ends, strict=strict, everything=False)
         out.print(f"No commit was found that is {_SOUGHT[only]}.")
-    code = 1 if bisection.findings else bisection.ends.exit_code()
+    code = 1 if bisection.findings else bisection.ends.exit_code(strict)
     if code == 2:
-        err.print("error: nothing was measured")
+        err.print(text(f"error: {why_undone(bisection.ends)}"), soft_wrap=True)
     raise typer.Exit(code)

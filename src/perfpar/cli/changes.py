@@ -55,6 +55,7 @@ def command(
         bool,
         typer.Option("--fail", help="Exit 1 if something got slower or broke, and is still so."),
     ] = False,
+    strict: shared.Strict = True,
     branch: shared.Branch = None,
     everything: Annotated[bool, typer.Option("--all", help="List every change.")] = False,
     as_json: AsJson = False,
@@ -63,11 +64,13 @@ def command(
     from perfpar.compare.alerts import alerts
     from perfpar.compare.changes import as_records
     from perfpar.compare.views.change_list import survey
+    from perfpar.history.selection import unmeasured_since
 
     smallest = shared.as_fraction(threshold)
     history = shared.read_history(results, bench=bench, branches=branch)
     changes, notes = survey(history, since, smallest)
-    records, failing = as_records(changes), len(alerts(changes))
+    failing = len(alerts(changes, strict))
+    records = as_records(changes if fail or since else changes[changes["shape"] != "newest"])
     if as_json:
         document = {"changes": records, "alerts": failing, "notes": notes}
         print_json({**document, "warnings": history.warnings})
@@ -77,3 +80,5 @@ def command(
         raise typer.Exit(1)
     if fail and (unread := history.unreadable_ends()):
         raise UsageError(f"the newest results cannot be read, so they were not judged: {unread[0]}")
+    if fail and strict and since and (branch_name := unmeasured_since(history, since)):
+        raise UsageError(f"{branch_name} has moved on from {since}, and none of that was measured")

@@ -10,10 +10,11 @@ import typer
 from perfpar.cli import comparison_options as shared
 from perfpar.cli.comparison_text import print_comparison
 from perfpar.cli.options import AsJson, Bench, Config, Profile, checked_device, checked_pattern
-from perfpar.cli.output import err, progress
+from perfpar.cli.output import err, progress, text
 from perfpar.compare.comparison import Comparison, Settings, Side
 from perfpar.compare.reports.junit import to_junit
 from perfpar.compare.reports.markdown import to_markdown
+from perfpar.compare.reports.words import why_undone
 from perfpar.compare.revisions import merge_base, with_note_on_parting
 from perfpar.errors import UsageError
 
@@ -34,9 +35,14 @@ def _revisions(repo: Path | None, base: str, head: str | None) -> tuple[str, str
 
 
 def _stored(
-    places: list[Path], base: str, head: str | None, selection: Selection, settings: Settings
+    places: list[Path],
+    base: str,
+    head: str | None,
+    selection: Selection,
+    settings: Settings,
+    paired: bool,
 ) -> Comparison:
-    from perfpar.compare.stored import compare
+    from perfpar.compare.known import compare
     from perfpar.history.selection import stored_commit
 
     if (
@@ -48,7 +54,7 @@ def _stored(
             "give a second commit; or --run, to measure the working tree; "
             "or one of --backend, --dtype, --device, --machine and --env twice"
         )
-    history = shared.read_history(places, bench=settings.bench)
+    history, runs = shared.read_with_paired_runs(places, settings.bench)
     start, head = _revisions(history.repo, base, head)
     old, new = (
         Side(
@@ -57,7 +63,7 @@ def _stored(
         )
         for revision, at in ((start, 0), (head or ("HEAD" if _PARTED in base else base), -1))
     )
-    comparison = compare(history, old, new, settings.threshold)
+    comparison = compare(history, old, new, runs if paired else (), settings.threshold)
     return with_note_on_parting(comparison, history.repo, base, head or base)
 
 
@@ -126,9 +132,10 @@ def command(
     ] = None,
     profile: Profile = "default",
     most_pairs: shared.MostPairs = Settings.most_pairs,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Also fail if a case is no longer run.")
-    ] = False,
+    strict: shared.Strict = True,
+    paired: Annotated[
+        bool, typer.Option(help="Without --run: also use stored paired runs.")
+    ] = True,
     everything: Annotated[bool, typer.Option("--all", help="List every row.")] = False,
     form: Annotated[Format, typer.Option("--format", help="What to print.")] = "terminal",
     output: Annotated[
@@ -159,7 +166,7 @@ def command(
         comparison = _paired(config, base, head, selection, settings)
     else:
         places = results or [project_or_folder(config)]
-        comparison = _stored(places, base, head, selection, settings)
+        comparison = _stored(places, base, head, selection, settings, paired)
 
     if as_json or form != "terminal":
         print(_document(comparison, "json" if as_json else form, strict), end="")
@@ -169,5 +176,5 @@ def command(
         document = _document(comparison, _FORMAT_OF_SUFFIX[path.suffix.lower()], strict)
         write_atomically(path, document.encode())
     if (code := comparison.exit_code(strict)) == 2:
-        err.print("error: nothing was measured")
+        err.print(text(f"error: {why_undone(comparison)}"), soft_wrap=True)
     raise typer.Exit(code)

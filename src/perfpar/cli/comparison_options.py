@@ -1,6 +1,5 @@
 """What the commands that read or compare results share."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from perfpar.cli.options import checked_pattern
 from perfpar.cli.output import progress, warn
-from perfpar.compare.comparison import MOST_PAIRS_ALLOWED
+from perfpar.compare.comparison import MOST_PAIRS_ALLOWED, Comparison
 from perfpar.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,6 +27,9 @@ Since = Annotated[
 ]
 Branch = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help='Follow this, not asv\'s "branches".')
+]
+Strict = Annotated[
+    bool, typer.Option(help="Fail for a case that is no longer run, or that could not be judged.")
 ]
 MostPairs = Annotated[
     int,
@@ -63,7 +65,7 @@ def read_history(
 ) -> "History":
     """Load with progress, and name what could not be read. By default, the project we are in."""
     from perfpar.history.loading import open_history
-    from perfpar.history.selection import matching, project_or_folder
+    from perfpar.history.selection import narrowed, project_or_folder
 
     patterns = [checked_pattern(pattern) for pattern in bench or []]
     step, paths = "Reading results", paths or [project_or_folder(Path())]
@@ -72,11 +74,30 @@ def read_history(
             *paths, progress=lambda done, total: update(step, done / total), branches=branches or ()
         )
     warn(history.warnings)
+    history = narrowed(history, patterns)
     if history.table.empty and not may_be_empty:
-        raise no_results(history)
-    return replace(history, table=matching(history.table, patterns))
+        raise _no_results(history)
+    return history
 
 
-def no_results(history: "History") -> UsageError:
+def read_with_paired_runs(
+    paths: list[Path] | None, bench: list[str] | None, branches: list[str] | None = None
+) -> tuple["History", list[Comparison]]:
+    from perfpar.compare.paired.store import load_comparisons
+    from perfpar.history.selection import is_selected
+
+    history = read_history(paths, may_be_empty=True, bench=bench, branches=branches)
+    runs, problems = load_comparisons(history.results_folders)
+    warn(problems)
+    if bench:
+        runs = [run for run in runs if any(is_selected(row.benchmark, bench) for row in run.rows)]
+    if history.table.empty and not runs:
+        raise _no_results(history)
+    return history, runs
+
+
+def _no_results(history: "History") -> UsageError:
+    if history.bench and history.ancestry.order:
+        return UsageError(f"no stored benchmark matches {' or '.join(map(repr, history.bench))}")
     folders = ", ".join(map(str, history.results_folders))
     return UsageError(f"there are no results in {folders}; measure some with `perfpar run`")

@@ -31,13 +31,12 @@ def print_comparison(comparison: Comparison, *, strict: bool, everything: bool) 
         out.print(role, text(side.label, "bold"), subject, soft_wrap=True)
 
     out.print(text("\nParity:", "bold"), text(words.parity_summary(comparison)))
-    notable = [row for row in comparison.rows if row.parity in words.NOTABLE_PARITY]
-    print_parity(notable, names, partial(words.parity_word, comparison))
+    print_parity(words.notable_rows(comparison), names, partial(words.parity_word, comparison))
 
     out.print(text("\nSpeed:", "bold"), words.speed_summary(comparison))
     rows = measured = words.measured_rows(comparison)
     if len(measured) > _LONGEST_TABLE and not everything:
-        rows = [row for row in measured if row.speed in (Speed.SLOWER, Speed.FASTER)]
+        rows = [row for row in measured if words.has_moved(row)]
     print_speed(rows, names)
     if len(rows) < len(measured):
         out.print(f"  --all lists the other {len(measured) - len(rows)}")
@@ -47,7 +46,7 @@ def print_comparison(comparison: Comparison, *, strict: bool, everything: bool) 
         for change in comparison.environment_changes:
             out.print(text(f"  {one_line(str(change))}"), soft_wrap=True)
     out.print()
-    for note in comparison.notes:
+    for note in filter(None, [*comparison.notes, words.selection_text(comparison.bench)]):
         out.print(text(note, "yellow"), soft_wrap=True)
     out.print(text(words.method_text(comparison), "dim"), soft_wrap=True)
     style = "bold red" if comparison.exit_code(strict) else "bold"

@@ -7,7 +7,7 @@ import typer
 
 from perfpar.cli import comparison_options as shared
 from perfpar.cli.options import Bench
-from perfpar.cli.output import out, progress, text, warn
+from perfpar.cli.output import out, progress, text
 from perfpar.errors import UsageError, require
 
 
@@ -23,18 +23,13 @@ def command(
 ) -> None:
     """Write what broke, slowed down and sped up as one page that opens offline."""
     from perfpar.compare.drawing.report import report_page
-    from perfpar.compare.paired.store import load_comparisons
     from perfpar.system.files import write_atomically
 
     require("plotly")
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise UsageError(f"--output takes a file that ends in .html, not {output}")
     smallest = shared.as_fraction(threshold)
-    history = shared.read_history(results, may_be_empty=True, bench=bench, branches=branch)
-    paired, problems = load_comparisons(history.results_folders)
-    warn(problems)
-    if history.table.empty and not paired:
-        raise shared.no_results(history)
+    history, paired = shared.read_with_paired_runs(results, bench, branch)
     with progress("drawing") as update:
         page = report_page(history, paired, since, smallest, update)
     write_atomically(output, page.encode())

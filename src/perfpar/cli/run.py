@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perfpar.cli import verdicts
+from perfpar.cli.comparison_options import Strict
 from perfpar.cli.options import AsJson, Bench, Config, Profile, checked_device, checked_pattern
 from perfpar.cli.output import err, out, print_json, progress, text
-from perfpar.errors import UsageError, require
+from perfpar.core.verdict import Status
+from perfpar.errors import Cause, UsageError, require
+from perfpar.system import git
 
 if TYPE_CHECKING:
     from perfpar.asv.project import Project
@@ -75,11 +78,26 @@ def _as_json(outcome: "CommitOutcome") -> dict[str, Any]:
     }
 
 
-def _exit_code(outcomes: "list[CommitOutcome]") -> int:
-    code = verdicts.exit_code(r for outcome in outcomes for r in outcome.records.values())
-    if any(outcome.plain_failures for outcome in outcomes):
+def _exit_code(project: "Project", outcomes: "list[CommitOutcome]", strict: bool) -> int:
+    """A commit of the past may lack a function that today's benchmarks name."""
+    records = [record for outcome in outcomes for record in outcome.records.values()]
+    if any(r.fails_gate for r in records) or any(outcome.plain_failures for outcome in outcomes):
         return 1
-    return 0 if code == 2 and any(outcome.plain_measured for outcome in outcomes) else code
+    if not any(outcome.plain_measured for outcome in outcomes) and all(
+        record.verdict.status is Status.SKIP for record in records
+    ):
+        raise UsageError("nothing was measured")
+    for outcome in reversed(outcomes) if strict else ():
+        for name, record in outcome.records.items():
+            if not record.verdict.is_unjudged:
+                continue
+            why = f"{name} was not judged at {outcome.commit[:8]}: {record.verdict.message}"
+            if record.verdict.cause is not Cause.NOT_FOUND:
+                raise UsageError(f"{why}; --no-strict allows that")
+            if not git.is_behind_head(project.repo, outcome.commit):
+                err.print(text(f"{why}; --no-strict allows that", "red"), soft_wrap=True)
+                return 1
+    return 0
 
 
 def command(
@@ -100,6 +118,7 @@ def command(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the commits over a Dask cluster.")
     ] = None,
+    strict: Strict = True,
     config: Config = Path(),
     as_json: AsJson = False,
 ) -> None:
@@ -139,6 +158,4 @@ def command(
         raise UsageError(
             "\n".join(f"{c[:8]} was not measured: {why}" for c, why in unmeasured.items())
         )
-    if (code := _exit_code(outcomes)) == 2:
-        err.print("error: nothing was measured")
-    raise typer.Exit(code)
+    raise typer.Exit(_exit_code(project, outcomes, strict))

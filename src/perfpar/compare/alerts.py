@@ -1,7 +1,8 @@
-"""What has changed since a commit, up to the very last result."""
+"""What a gate on a history fails for: what has become known since a commit, and is still so."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,94 +10,119 @@ import pandas as pd
 from perfpar.compare.changes import (
     BAD_KINDS,
     Found,
+    Series,
+    as_found,
     branch_lines,
     described,
     found_in,
-    kind_of_shift,
     ranked,
-    series_where,
+    timed_series,
 )
-from perfpar.compare.noise import (
-    COMMITS_OF_HISTORY,
-    FALSE_ALARM_RATE,
-    Floats,
-    additive,
-    cautious_noise,
-    noise_of,
-    t_quantile,
-)
-from perfpar.compare.shifts import fitted_levels
+from perfpar.compare.confirmation import is_confirmed, recent_jumps
+from perfpar.compare.shift_cache import cached_shifts
+from perfpar.compare.steps import SMALLEST_STEP
 from perfpar.errors import UsageError
 from perfpar.history.lines import retired_series
 from perfpar.history.loading import History
-from perfpar.history.series import trusted
 
-_RESULTS_FOR_A_LEVEL = 8
+_FALSE_ALARM_RATE = 0.005  # of all series together, each time that the newest results are judged
 
 
-def changes_since(history: History, commit: str, smallest: float) -> pd.DataFrame:
-    """As `find_changes`, and also what is too new to be a step: its shape is "newest"."""
-    if commit not in history.ancestry.generation:
+def changes_since(history: History, commit: str | None, smallest: float) -> pd.DataFrame:
+    """As `find_changes`, with what is too new to be a step, and whether each is an "alert".
+
+    A slowdown may need later results to be told from noise. It alerts in the one run whose range
+    holds the result that settles it, even if its own commit lies before that range.
+    """
+    if commit and commit not in history.ancestry.generation:
         raise UsageError(
             f"{commit[:8]} is not in the past of any measured commit or followed branch"
         )
-    old = history.ancestry.up_to(commit)
+    old = history.ancestry.up_to(commit) if commit else set()
     parts = []
     for branch, rows in branch_lines(history):
         is_new = ~rows["commit"].isin(old).to_numpy()
-        found = [each for each in found_in(rows, smallest) if is_new[each.row]]
-        alerted = {each.series for each in found if each.still_so and each.kind in BAD_KINDS}
-        found += [each for each in _newest(rows, is_new, smallest) if each.series not in alerted]
-        parts.append(described(history, branch, rows, found))
-    return ranked(parts)
+        found = _with_newest(rows, found_in(rows, smallest), smallest)
+        slower = _lasting_slowdowns(found)
+        series = {each.series for each in slower}
+        now, then = ([*_confirmed(part, smallest, series)] for part in (rows, rows[~is_new]))
+        unsure = {each for each in slower if not _is_among(each, now)}
+        news = {each for each in slower if not (each in unsure or _is_among(each, then))}
+        listed = [each for each in found if is_new[each.row] or each in news]
+        flags = {
+            "unconfirmed": np.array([each in unsure for each in listed], bool),
+            "alert": np.array([each in news or each.shape == "flip" for each in listed], bool),
+        }
+        parts.append(described(history, branch, rows, listed).assign(**flags))
+    changes = ranked(parts)
+    is_harm = _stands(changes) & changes["kind"].isin(BAD_KINDS)
+    return changes.assign(alert=changes["alert"] & is_harm)
 
 
-def newest_changes(history: History, smallest: float) -> Iterator[pd.DataFrame]:
-    """For each branch, the series whose last result alone is far worse than all before it."""
+def lasting_changes(history: History, smallest: float = SMALLEST_STEP) -> pd.DataFrame:
+    """Those of `changes_since` that still count. It is quicker, since it fits no retired series."""
+    parts = []
     for branch, rows in branch_lines(history):
         retired = retired_series(history, rows)
-        is_last = np.zeros(len(rows), bool)
-        for key, own in series_where(rows, trusted(rows)):
-            is_last[own[-1]] = key not in retired
-        yield described(history, branch, rows, [*_newest(rows, is_last, smallest)], retired)
+        found = _with_newest(rows, found_in(rows, smallest, retired), smallest, retired)
+        parts.append(described(history, branch, rows, [f for f in found if f.still_so], retired))
+    changes = ranked(parts)
+    return changes[_stands(changes)]
 
 
-def alerts(changes: pd.DataFrame) -> pd.DataFrame:
-    bad = changes["kind"].isin(BAD_KINDS) & changes["known_failure"].isna()
-    return changes[bad & changes["still_so"]]
+def alerts(changes: pd.DataFrame, strict: bool = True) -> pd.DataFrame:
+    """Of `changes_since`. Without `strict`, what is no longer judged raises none."""
+    dropped = changes["retired"] | (changes["kind"] == "missing")
+    return changes[changes["alert"] & (strict | ~dropped)]
 
 
-def _newest(rows: pd.DataFrame, is_new: np.ndarray, smallest: float) -> Iterator[Found]:
-    """One result is no step. But tomorrow's `--since` may lie after it, so it is judged today."""
-    values, higher = rows["value"].to_numpy(), rows["higher_is_better"].to_numpy()
-    series = [
-        (key, own[-COMMITS_OF_HISTORY:])
-        for key, own in series_where(rows, trusted(rows))
-        if len(own) > 1 and is_new[own[-1]]
-    ]
-    for key, own in series:
-        sign = -1 if higher[own[-1]] else 1
-        scaled = sign * additive(values[own])
-        last_old = max(0, int(np.argmax(is_new[own])) - 1)
-        limit = _usual_limit(scaled, last_old, FALSE_ALARM_RATE / len(series), smallest)
-        if scaled[-1] > limit:
-            first = int(np.flatnonzero(scaled <= limit)[-1]) + 1
-            before = float(np.median(values[own[:first]][-_RESULTS_FOR_A_LEVEL:]))
-            after = float(np.median(values[own[first:]]))
-            kind = kind_of_shift(rows, own[first], rises=sign > 0)
-            if is_new[own[first]]:
-                yield Found(
-                    key, own[first], own[first - 1], kind, "newest", True, before, after, after
-                )
+def _stands(changes: pd.DataFrame) -> "pd.Series[bool]":
+    return (changes["still_so"] | changes["retired"]) & changes["known_failure"].isna()
 
 
-def _usual_limit(series: Floats, last_old: int, false_alarm_rate: float, smallest: float) -> float:
-    """The most that the last of a series may be, by those before it."""
-    past = series[:-1]
-    noise = noise_of(np.diff(past)) or cautious_noise(np.diff(past))
-    margin = noise.spread * t_quantile(noise.degrees_of_freedom, false_alarm_rate)
-    level, spike = past[last_old], 0.0
-    if len(past) >= _RESULTS_FOR_A_LEVEL:
-        fitted = np.log(fitted_levels(np.exp(past)))
-        level, spike = fitted[-1], (past - fitted)[: last_old + 1].max()
-    return float(level + max(margin, spike + 2 * noise.spread, math.log1p(smallest)))
+def _lasting_slowdowns(found: Iterable[Found]) -> list[Found]:
+    return [f for f in found if f.still_so and f.kind in BAD_KINDS and f.shape != "flip"]
+
+
+def _is_among(change: Found, others: Iterable[Found]) -> bool:
+    """By its levels, since later results may move a change to another commit."""
+    middle = (change.before + change.held) / 2
+    return any(
+        other.series == change.series and (other.before < middle) == (middle < other.held)
+        for other in others
+    )
+
+
+def _with_newest(
+    rows: pd.DataFrame, found: list[Found], smallest: float, unfitted: Series = frozenset()
+) -> list[Found]:
+    """Add what is surely worse, though the fit does not have it as a step yet."""
+    values, fitted = rows["value"].to_numpy(), _lasting_slowdowns(found)
+    newest: list[Found] = []
+    for key, own, sign, rate in _series(rows):
+        jumps = () if key in unfitted else recent_jumps(values[own], sign, rate, smallest)
+        for jump in (each for each in jumps if is_confirmed(values[own], sign, each)):
+            change = as_found(rows, key, own, jump)._replace(shape="newest", doubt=math.nan)
+            if not _is_among(change, [*fitted, *newest]):
+                # With no level after it yet, it has the ratio that `compare` gives its two commits.
+                newest.append(change._replace(before=values[own[jump.first - 1]]))
+    return found + newest
+
+
+def _confirmed(rows: pd.DataFrame, smallest: float, wanted: Series) -> Iterator[Found]:
+    """The lasting slowdowns of which these rows leave no doubt."""
+    values = rows["value"].to_numpy()
+    for key, own, sign, rate in _series(rows):
+        if key in wanted:
+            jumps = recent_jumps(values[own], sign, rate, smallest)
+            for shift in [*cached_shifts(key, values[own], smallest), *jumps]:
+                if is_confirmed(values[own], sign, shift):
+                    yield as_found(rows, key, own, shift)
+
+
+def _series(rows: pd.DataFrame) -> list[tuple[tuple[str, ...], Any, int, float]]:
+    """Each with its rows' positions, -1 if higher is better, and its share of false alarms."""
+    higher = rows["higher_is_better"].to_numpy()
+    series = [(key, own) for key, own in timed_series(rows) if len(own) > 1]
+    rate = _FALSE_ALARM_RATE / max(len(series), 1)
+    return [(key, own, -1 if higher[own[-1]] else 1, rate) for key, own in series]

@@ -163,7 +163,9 @@ class _Search:
         ancestors = project.git("rev-list", "--topo-order", bad, f"^{self.good}", "--").split()
         last_good = next((commit for commit in ancestors if commit in goods), self.good)
         if fault == "speed" and last_good != self.good:  # the size of this commit's own step
-            at_bad_end = self.measure(last_good, bad, {row.benchmark for row in at_bad_end}).rows
+            names = {row.benchmark for row in at_bad_end}
+            rows = self.measure(last_good, bad, names).rows
+            at_bad_end = [row for row in rows if row.benchmark in names]
         return Finding(
             fault,
             side_of(project, bad),

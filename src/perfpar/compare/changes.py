@@ -2,27 +2,33 @@
 
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from perfpar.compare.comparison import environment_changes
 from perfpar.compare.shift_cache import cached_shifts
+from perfpar.compare.shifts import Shift
 from perfpar.compare.steps import LONG_SERIES, SMALLEST_STEP
-from perfpar.history.lines import gaps, on_line, retired_series
+from perfpar.history.lines import end_of_line, gaps, on_line, retired_series
 from perfpar.history.loading import History
-from perfpar.history.series import numbered_series, trusted
+from perfpar.history.series import counted, failing, numbered_series, trusted
 
 Series = Container[tuple[str, ...]]
 
 PAST = "Undone since, declared, or no longer measured"
-BAD_KINDS = ("broke", "slower", "worse")
+RETIRED = "Failed, and no longer measured"
+BAD_KINDS = ("broke", "missing", "slower", "worse")
 
 _OF_NEW_RESULT = (
     *("benchmark", "commit", "subject", "date", "order"),
     *("machine", "env", "version", "variant", "unit", "status", "message", "known_failure"),
 )
+
+_fitted: WeakKeyDictionary[History, dict[tuple[Any, ...], pd.DataFrame]] = WeakKeyDictionary()
 
 
 class Found(NamedTuple):
@@ -37,6 +43,7 @@ class Found(NamedTuple):
     before: float = math.nan
     after: float = math.nan
     held: float = math.nan
+    doubt: float = math.nan  # of the log ratio
 
 
 def find_changes(history: History, smallest: float = SMALLEST_STEP) -> pd.DataFrame:
@@ -47,15 +54,16 @@ def find_changes(history: History, smallest: float = SMALLEST_STEP) -> pd.DataFr
     )
 
 
-def lasting_changes(history: History, smallest: float = SMALLEST_STEP) -> pd.DataFrame:
-    """Those of `find_changes` that are still so. It is quicker, since it fits no retired series."""
-    parts = []
-    for branch, rows in branch_lines(history):
-        retired = retired_series(history, rows)
-        found = [each for each in found_in(rows, smallest, retired) if each.still_so]
-        parts.append(described(history, branch, rows, found, retired))
-    changes = ranked(parts)
-    return changes[changes["still_so"] & changes["known_failure"].isna()]
+def changes_at(
+    history: History, machine: str, env: str, commit: str, smallest: float = SMALLEST_STEP
+) -> pd.DataFrame:
+    """Those that one commit made in one place. A line is fitted once for all its commits."""
+    end, table = end_of_line(history, commit), history.table
+    known, key = _fitted.setdefault(history, {}), (machine, env, end, smallest)
+    if key not in known:
+        rows = table[(table["machine"] == machine) & (table["env"] == env)]
+        known[key] = find_changes(replace(history, table=rows, branches={"": end}), smallest)
+    return known[key][known[key]["commit"] == commit]
 
 
 def shortness_notes(history: History) -> list[str]:
@@ -82,6 +90,7 @@ def ranked(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
     live = changes["still_so"] & changes["known_failure"].isna()
     keys = {
         "past": ~live,
+        "mended": ~changes["retired"],
         "good": live & ~changes["kind"].isin(BAD_KINDS),
         "sound": live & (changes["kind"] != "broke"),
         "size": -np.abs(np.log(changes["ratio_left"].where(live))).fillna(np.inf) * live,
@@ -105,8 +114,9 @@ def described(
         [each.row if each.previous_row is None else each.previous_row for each in found]
     ]
     changes = new[list(_OF_NEW_RESULT)].reset_index(drop=True)
+    changes["known_failure"] = changes["known_failure"].mask(changes["status"] == "ERROR")
     changes.insert(2, "kind", pd.Series([each.kind for each in found], dtype=str))
-    before, after, held = np.array([each[-3:] for each in found], float).reshape(-1, 3).T
+    before, after, held, doubt = np.array([each[-4:] for each in found], float).reshape(-1, 4).T
     earlier = [
         None if f.previous_row is None else c for f, c in zip(found, old["commit"], strict=True)
     ]
@@ -129,17 +139,30 @@ def described(
         before=before,
         after=after,
         ratio=after / positive,
+        low=after / positive * np.exp(-doubt),
+        high=after / positive * np.exp(doubt),
         environment_change=[
             "; ".join(map(str, environment_changes([pair])))
             for pair in zip(old["environment"], new["environment"], strict=True)
         ],
         shape=[each.shape for each in found],
         still_so=still_so,
+        retired=np.array([_is_retired_failure(rows, each, retired) for each in found], bool),
         ratio_left=np.where(still_so, held / positive, np.nan),
         branch=branch,
         gaps=pd.Series([gaps_of(f, *r) for f, r in zip(found, ranges, strict=True)], dtype=object),
         order_guessed=[bool(a and history.ancestry.is_guess(a, b)) for a, b in ranges],
     )
+
+
+def _is_retired_failure(rows: pd.DataFrame, change: Found, retired: Series) -> bool:
+    """It was never mended, unless in a later environment of the same machine."""
+    if not (change.kind == "broke" and change.still_so and change.series in retired):
+        return False
+    later = rows.iloc[change.row :]
+    later = later[(later["benchmark"] == change.series[0]) & (later["machine"] == change.series[1])]
+    later = later[(later["outcome"] != "skipped") & (later["order"] == later["order"].max())]
+    return bool(later.empty or (failing(later) | (later["outcome"] == "failed")).any())
 
 
 def kind_of_shift(rows: pd.DataFrame, row: int, rises: bool) -> str:
@@ -149,35 +172,52 @@ def kind_of_shift(rows: pd.DataFrame, row: int, rises: bool) -> str:
 
 def series_where(rows: pd.DataFrame, wanted: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each series' key, and the positions of those of its rows that are wanted."""
-    counted = np.flatnonzero(wanted)
-    for key, part in numbered_series(rows.iloc[counted]):
-        yield key, counted[part]
+    positions = np.flatnonzero(wanted)
+    for key, part in numbered_series(rows.iloc[positions]):
+        yield key, positions[part]
+
+
+def timed_series(rows: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """As `series_where`, for the figures that count."""
+    wrong = rows["wrong_in"].notna().to_numpy()
+    for key, own in series_where(rows, trusted(rows)):
+        yield key, own[counted(wrong[own])]
+
+
+def as_found(rows: pd.DataFrame, key: tuple[str, ...], own: Any, shift: Shift) -> Found:
+    """A shift of the series whose rows lie at `own`."""
+    first, last, before, after, held, doubt = shift
+    kind = kind_of_shift(rows, own[last], after > before)
+    levels = before, after, math.nan if held is None else held, doubt
+    shape = "step" if first == last else "drift"
+    return Found(key, own[last], own[first - 1], kind, shape, held is not None, *levels)
 
 
 def _shifts(rows: pd.DataFrame, smallest: float, unfitted: Series) -> Iterator[Found]:
     """Wrong code is left out, so that being faster by being wrong is no step."""
     values = rows["value"].to_numpy()
-    for key, own in series_where(rows, trusted(rows)):
-        if key in unfitted:
-            continue
-        for first, last, before, after, held in cached_shifts(key, values[own], smallest):
-            kind = kind_of_shift(rows, own[last], after > before)
-            shape = "step" if first == last else "drift"
-            levels = before, after, math.nan if held is None else held
-            yield Found(key, own[last], own[first - 1], kind, shape, held is not None, *levels)
+    for key, own in timed_series(rows):
+        for shift in cached_shifts(key, values[own], smallest) if key not in unfitted else ():
+            found = as_found(rows, key, own, shift)
+            if found.kind in BAD_KINDS or pd.isna(rows["wrong_in"].iat[found.row]):
+                yield found
 
 
 def _flips(rows: pd.DataFrame) -> Iterator[Found]:
     """A case that has failed from its first result is a break with no commit before it."""
-    judged = (rows["kind"] == "parity") & rows["status"].isin(["PASS", "FAIL", "ERROR"])
-    passed = (rows["status"] == "PASS").to_numpy()
-    declared = ((rows["status"] == "FAIL") & rows["known_failure"].notna()).to_numpy()
-    for key, own in series_where(rows, judged):
-        turns = np.flatnonzero(np.diff(passed[own], prepend=True))
-        for turn in turns:
-            kind, still_so = "fixed" if passed[own[turn]] else "broke", turn == turns[-1]
-            if turn or (still_so and not declared[own[-1]]):
+    skipped, passed = ((rows["status"] == status).to_numpy() for status in ("SKIP", "PASS"))
+    levels = np.where(passed, 0, 1 + failing(rows).to_numpy())  # 1 is a declared failure
+    for key, every in series_where(rows, (rows["kind"] == "parity") & rows["status"].notna()):
+        own = every[~skipped[every]]
+        steps = np.diff(levels[own], prepend=0)
+        for turn in (turns := np.flatnonzero(steps)):
+            kind = "fixed" if passed[own[turn]] else "broke" if steps[turn] > 0 else None
+            still_so = turn == turns[-1]
+            if kind and (turn or (still_so and levels[own[turn]] > 1)):
                 yield Found(key, own[turn], own[turn - 1] if turn else None, kind, "flip", still_so)
+        if len(own) and own[-1] != every[-1]:
+            first_skip = every[np.flatnonzero(every == own[-1])[0] + 1]
+            yield Found(key, first_skip, own[-1], "missing", "flip", True)
 
 
 def _crashes(rows: pd.DataFrame) -> Iterator[Found]:
@@ -199,7 +239,7 @@ def sections(changes: Iterable[Mapping[str, Any]]) -> dict[str, list[Mapping[str
     for change in changes:
         title = "Still broken or slower" if change["kind"] in BAD_KINDS else "Still better"
         if not change["still_so"] or change["known_failure"]:
-            title = PAST
+            title = RETIRED if change["retired"] and not change["known_failure"] else PAST
         found.setdefault(title, []).append(change)
     return found
 

@@ -7,8 +7,13 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
+from perfpar.errors import UNJUDGED, Cause
+
 DEFAULT_THRESHOLD = 0.02
 MOST_PAIRS_ALLOWED = 2000
+SELECTORS = ("backend", "dtype", "device", "machine", "env")  # what may set two sides apart
+BASE_IS_WRONG, HEAD_IS_WRONG = "base is wrong", "head is wrong"
+WRONG_ELSEWHERE = "faster, but the same code fails another case"
 
 _LARGEST_LOG_RATIO = 700.0  # exp() overflows soon after
 
@@ -32,6 +37,9 @@ class Parity(StrEnum):
     KNOWN_FAILURE = "known failure"
     SKIPPED = "skipped"
     PASS = "pass"
+
+
+FAILING = (Parity.NEWLY_FAILING, Parity.STILL_FAILING)
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,9 @@ class Side:
     subject: str = ""
     uncommitted: bool = False  # the working tree, on top of `commit`
 
+    def across(self, other: "Side") -> set[str]:
+        return {part for part in SELECTORS if getattr(self, part) != getattr(other, part)}
+
     @property
     def label(self) -> str:
         commit = f"working tree on {self.commit[:8]}" if self.uncommitted else self.commit[:8]
@@ -86,14 +97,17 @@ class Outcome:
     crashed: bool = False
     known_failure: str | None = None
     message: str = ""
+    cause: str | None = None
+    is_infinite: bool = False  # in place of a value
+    failed_at: str | None = None  # the commit of a failure that nothing has judged since
 
     @property
     def wrong(self) -> bool:
-        return self.crashed or self.status in ("FAIL", "ERROR")
+        return self.crashed or self.status in ("FAIL", "ERROR") or self.failed_at is not None
 
     @property
     def ran(self) -> bool:
-        return self.wrong or self.status == "PASS" or self.value is not None
+        return self.wrong or self.status == "PASS" or self.value is not None or self.is_infinite
 
 
 class Estimate(NamedTuple):
@@ -149,11 +163,24 @@ class Row:
     machine: str = ""
     env: str = ""
     pairs: int | None = None  # of processes, in a paired run
+    cause: str | None = None  # why head was not judged
+    failed_at: str | None = None  # where head was not judged: the commit at which it last failed
+    covered_by: str | None = None  # the rows that share this run the same code
+    wrong_in: str | None = None  # the variant of another such row, which fails on head
 
     @property
     def fails_gate(self) -> bool:
-        broken = (Parity.NEWLY_FAILING, Parity.STILL_FAILING)
-        return self.speed is Speed.SLOWER or self.parity in broken
+        return self.speed is Speed.SLOWER or (self.parity in FAILING and not self.failed_at)
+
+    @property
+    def is_dropped(self) -> bool:
+        """It ran before, and head has no verdict on it."""
+        return self.parity is Parity.NO_LONGER_RUN or self.failed_at is not None
+
+    @property
+    def is_unjudged(self) -> bool:
+        """It was asked for, and its judge or model was not to be had."""
+        return self.parity is Parity.SKIPPED and self.cause in UNJUDGED - {Cause.NOT_FOUND}
 
 
 def finite_outcomes(
@@ -161,7 +188,7 @@ def finite_outcomes(
 ) -> tuple[Outcome, Outcome]:
     """Infinity has no ratio. A finite figure that becomes infinitely bad counts as a failure."""
     old, new = (
-        replace(side, value=None) if math.isinf(side.value or 0.0) else side
+        replace(side, value=None, is_infinite=True) if math.isinf(side.value or 0.0) else side
         for side in (base, head)
     )
     worst = -math.inf if higher_is_better else math.inf
@@ -182,6 +209,8 @@ def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, *
         base_status=base.status,
         head_status=head.status,
         message=(head.known_failure if parity is Parity.KNOWN_FAILURE else None) or head.message,
+        cause=head.cause,
+        failed_at=head.failed_at,
         **about,
     )
     if parity is Parity.FIXED and head.known_failure:
@@ -189,7 +218,7 @@ def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, *
     if parity is Parity.NO_LONGER_RUN and base.wrong and not base.known_failure:
         row = replace(row, message=f"It failed on base. {row.message}".strip())
     if row.ratio is not None and (head.wrong or base.wrong):
-        return replace(row, speed=None, note=f"{'head' if head.wrong else 'base'} is wrong")
+        return replace(row, speed=None, note=HEAD_IS_WRONG if head.wrong else BASE_IS_WRONG)
     if head.value is not None and not base.ran:
         return replace(row, note="new")
     return row
@@ -255,12 +284,12 @@ class Comparison:
     environment_changes: list[EnvironmentChange]
     notes: list[str]
     measured_at: str | None = None  # of a paired run, in ISO 8601
+    bench: list[str] = field(default_factory=list)  # the patterns that it was narrowed to
 
     @property
     def side_names(self) -> tuple[str, str] | None:
         """What sets the sides apart, where both are the same commit."""
-        parts = ("backend", "dtype", "device", "machine", "env")
-        unlike = [part for part in parts if getattr(self.base, part) != getattr(self.head, part)]
+        unlike = sorted(self.base.across(self.head), key=SELECTORS.index)
         if not unlike or self.base.commit != self.head.commit:
             return None
         base, head = (
@@ -286,12 +315,13 @@ class Comparison:
             for row in self.rows
         )
 
-    def exit_code(self, strict: bool = False) -> int:
-        """With `strict`, a case that is no longer run fails too."""
+    def exit_code(self, strict: bool = True) -> int:
+        """Without `strict`, what was not judged passes."""
         if not self.measured_anything:
             return 2
-        dropped = strict and self.with_parity(Parity.NO_LONGER_RUN)
-        return 1 if dropped or any(row.fails_gate for row in self.rows) else 0
+        if any(row.fails_gate or (strict and row.is_dropped) for row in self.rows):
+            return 1
+        return 2 if strict and any(row.is_unjudged for row in self.rows) else 0
 
     def to_json(self) -> dict[str, Any]:
         changes = [change._asdict() for change in self.environment_changes]

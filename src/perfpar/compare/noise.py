@@ -77,6 +77,11 @@ def deviation(series: Floats) -> float:
     return max(float(np.sqrt(np.mean(usual**2) / 2)), _LEAST_DEVIATION)
 
 
+def scatter(residuals: Floats) -> float:
+    """The standard deviation of the bulk of residuals."""
+    return max(_DEVIATIONS_PER_MEDIAN * float(np.median(np.abs(residuals))), _LEAST_DEVIATION)
+
+
 def additive(values: Floats) -> Floats:
     """Rescale so that a difference of 0.01 is about 1%: logarithms, where they exist."""
     if (values > 0).all():

@@ -1,81 +1,129 @@
-"""A commit against its own past, where a failure stands until it is judged right."""
+"""What a commit's past adds to its own results, where a failure stands until it is judged right."""
 
 from dataclasses import replace
 
 import pandas as pd
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed, worst_first
-from perfpar.compare.stored import (
-    LONGEST_LIST,
-    as_results,
-    compare_results,
-    outcome_of,
-    rows_of_side,
-)
-from perfpar.core.formatting import count
-from perfpar.history.lines import current_rows, gaps, named_gaps, on_line, unmended
+from perfpar.compare.changes import BAD_KINDS, changes_at
+from perfpar.compare.comparison import BASE_IS_WRONG, Comparison, Parity, Row, Side, Speed
+from perfpar.compare.shifts import SHIFT_CONFIDENCE
+from perfpar.compare.steps import LONG_SERIES
+from perfpar.compare.stored import Result, as_results, compare_results, rows_of_side
+from perfpar.core.formatting import quantity
+from perfpar.history.lines import end_of_line, on_line, unmended
 from perfpar.history.loading import History
 from perfpar.history.series import trusted
 
-
-def compare_with_past(history: History, head: Side) -> Comparison:
-    """Each benchmark of one machine and environment, against its own last measured ancestor.
-
-    What this commit's run left out is not missing, and if it last failed, it fails still.
-    """
-    rows = rows_of_side(on_line(history, head.commit), head)
-    here, past = rows[rows["commit"] == head.commit], rows[rows["commit"] != head.commit]
-    base = replace(head, commit=past["commit"].iloc[-1]) if len(past) else head
-    current = current_rows(history, rows)
-    left_out = current[~current["benchmark"].isin(here["benchmark"])]
-    # What has just been retired is missing, once.
-    relevant = past["benchmark"].isin(here["benchmark"]) | (past["commit"] == base.commit)
-    carried = [result for result in as_results(left_out) if outcome_of(result).wrong]
-    for result in carried:
-        since = f"Not measured at this commit; it failed at {result['commit'][:8]}."
-        result["message"] = f"{since} {result['message'] or ''}".strip()
-    old = as_results(past[relevant & ~past["benchmark"].isin(left_out["benchmark"])])
-    found = compare_results(history, base, head, old + carried, as_results(here) + carried)
-    found = _against_last_right(history, _with_skipped_failures(found, history, rows), past, here)
-    notes = []
-    if amount := len(as_results(left_out)):
-        notes.append(f"This commit's run left out {count(amount, 'benchmark')}.")
-    if older := {result["commit"] for result in old} - {base.commit}:
-        named = ", ".join(sorted(commit[:8] for commit in older)[:LONGEST_LIST])
-        notes.append(f"What {base.commit[:8]} did not measure is compared with {named}.")
-    if base != head and (skipped := gaps(history, base.commit, head.commit, here.iloc[-1:])):
-        notes.append(f"A change may also come from {named_gaps(skipped)}.")
-    if base != head and history.ancestry.is_guess(base.commit, head.commit):
-        notes.append("With no git ancestry to go by, the commit before is a guess from dates.")
-    return replace(found, notes=notes + found.notes)
+_PLACE = ["machine", "env"]
 
 
-def _with_skipped_failures(found: Comparison, history: History, rows: pd.DataFrame) -> Comparison:
-    wrong = unmended(history, rows)
-    failed_at = dict(zip(wrong["variant"], wrong["commit"], strict=True))
+def line_of(history: History, side: Side) -> pd.DataFrame:
+    """The side's rows and its ancestors', in the places where it was measured itself."""
+    rows = rows_of_side(on_line(history, side.commit), side)
+    places = rows.loc[rows["commit"] == side.commit, _PLACE].drop_duplicates()
+    here = pd.Series(False, rows.index)
+    for machine, env in places.itertuples(index=False):
+        here |= (rows["machine"] == machine) & (rows["env"] == env)
+    return rows[here]
 
-    def still_failing(row: Row) -> Row:
-        commit = failed_at.get(row.benchmark.rpartition(".")[0])
-        if not (commit and row.parity and row.head_status == "SKIP"):
+
+def _key(result: Result) -> tuple[str, ...]:
+    return result["variant"] or result["benchmark"], result["machine"], result["env"]
+
+
+def _series(result: Result) -> tuple[str, ...]:
+    return result["benchmark"], result["machine"], result["env"]
+
+
+def results_at(history: History, line: pd.DataFrame, commit: str) -> list[Result]:
+    """Its own, and each failure that it has skipped or left out."""
+    own = as_results(line[line["commit"] == commit])
+    skipped = {_key(result): result for result in own if result["outcome"] == "skipped"}
+    judged = {_key(result) for result in own if result["status"] not in (None, "SKIP")}
+    wrong = unmended(history, line)
+    carried = {}
+    for result in as_results(wrong[wrong["commit"] != commit]):
+        key, failed_at = _key(result), result["commit"]
+        is_figure = result["variant"] and result["kind"] not in ("time", "parity")
+        if key in judged or key in carried or is_figure:
+            continue
+        skip = skipped.get(key, {})
+        message = f"Not measured at this commit; it failed at {failed_at[:8]}."
+        if skip:
+            message = f"It failed at {failed_at[:8]}, and is skipped at this commit."
+        carried[key] = (skip or result) | {
+            **{"commit": commit, "value": None, "outcome": "skipped", "known_failure": None},
+            **{"status": skip.get("status"), "failed_at": failed_at},
+            "message": f"{message} {(skip or result)['message'] or ''}".strip(),
+        }
+    return [*(result for result in own if _key(result) not in carried), *carried.values()]
+
+
+def from_before(line: pd.DataFrame, own: list[Result], wanted: list[Result]) -> list[Result]:
+    """For what a commit's run left out, the last result of an ancestor."""
+    had = set(map(_key, own))
+    lacking = {result["benchmark"] for result in wanted if _key(result) not in had}
+    earlier = as_results(line[line["benchmark"].isin(lacking)])
+    keys = set(map(_key, wanted)) - had
+    return [result for result in earlier if _key(result) in keys]
+
+
+def with_steps(history: History, found: Comparison, bases: list[Result]) -> Comparison:
+    """A step has the ratio of its two levels, which one result on each side only estimates."""
+    head = found.head.commit
+    if end_of_line(history, head) == head:  # one result is no level
+        return found
+    compared_with = {(*_series(result), result["commit"]) for result in bases}
+    steps, is_long = {}, {}
+    for place in {(row.machine, row.env) for row in found.rows if row.speed}:
+        changes = changes_at(history, *place, head, found.threshold)
+        sized = changes[(changes["shape"] == "step") & changes["ratio"].notna()]
+        for step in sized.to_dict("records"):
+            if (step["benchmark"], *place, step["previous_commit"]) in compared_with:
+                steps[step["benchmark"], *place] = step
+        measured = rows_of_side(history.table, Side(head, place[0], env=place[1]))["commit"]
+        is_long[place] = measured.nunique() >= LONG_SERIES
+
+    def by_levels(row: Row) -> Row:
+        step = steps.get((row.benchmark, row.machine, row.env))
+        if step is None or not (row.speed and row.ratio) or (row.ratio > 1) != (step["ratio"] > 1):
             return row
-        message = f"It failed at {commit[:8]}, and is skipped at this commit: {row.message}"
-        return replace(row, parity=Parity.STILL_FAILING, message=message)
+        # In a short history a slow spell can pass for a step, so its own result must bear it out.
+        if row.speed not in (Speed.SLOWER, Speed.FASTER) and not is_long[row.machine, row.env]:
+            return row
+        before, after = (quantity(step[level], row.unit) for level in ("before", "after"))
+        return replace(
+            row,
+            speed=Speed.SLOWER if step["kind"] in BAD_KINDS else Speed.FASTER,
+            ratio=float(step["ratio"]),
+            low=float(step["low"]),
+            high=float(step["high"]),
+            confidence=SHIFT_CONFIDENCE,
+            note=f"(a step from a usual {before} to {after})",
+        )
 
-    return replace(found, rows=worst_first(map(still_failing, found.rows)))
+    return replace(found, rows=[by_levels(row) for row in found.rows])
 
 
-def _against_last_right(
-    history: History, found: Comparison, past: pd.DataFrame, here: pd.DataFrame
+def against_last_right(
+    history: History, found: Comparison, base_line: pd.DataFrame, heads: list[Result]
 ) -> Comparison:
     """Wrong code's time is no standard, so a fix is held to the last time that was right."""
-    fixed = [row.benchmark for row in found.with_parity(Parity.FIXED)]
-    right = past[past["benchmark"].isin(fixed) & trusted(past)]
-    if right.empty:
-        return found
-    new = as_results(here[here["benchmark"].isin(right["benchmark"])])
-    again = compare_results(history, found.base, found.head, as_results(right), new)
-    slower = {
-        row.benchmark: replace(row, parity=Parity.FIXED, note="(against its last right time)")
-        for row in again.with_speed(Speed.SLOWER)
+    fixes = {
+        (row.benchmark, row.machine, row.env): row
+        for row in found.rows
+        if (row.parity is Parity.FIXED or row.note == BASE_IS_WRONG) and row.pairs is None
     }
-    return replace(found, rows=worst_first(slower.get(row.benchmark, row) for row in found.rows))
+    rows = base_line[base_line["benchmark"].isin({key[0] for key in fixes})]
+    right = as_results(rows[trusted(rows) & rows["wrong_in"].isna()])
+    keys = fixes.keys() & set(map(_series, right)) & set(map(_series, heads))
+    if not keys:
+        return found
+    old, new = ([each for each in side if _series(each) in keys] for side in (right, heads))
+    again = compare_results(history, found.base, found.head, old, new, found.threshold)
+    slower = {}
+    for row in again.with_speed(Speed.SLOWER):
+        fix = fixes[row.benchmark, row.machine, row.env]
+        note = "(against its last right time)"
+        slower[fix] = replace(row, parity=fix.parity, base_status=fix.base_status, note=note)
+    return replace(found, rows=[slower.get(row, row) for row in found.rows])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfpar.compare.noise import Floats, additive, deviation
+from perfpar.compare.noise import Floats, additive, deviation, scatter
 from perfpar.compare.steps import SMALLEST_STEP, find_steps, levels
 
 # Among creep, a step is a change of its own from this many times the threshold.
@@ -19,6 +19,7 @@ _FARTHEST_RESIDUAL = 3.0
 _SHORTEST_SLOPE = 6
 _SLOPE_ERRORS = 6.0  # far more than chance allows, since real noise comes in bursts
 _NEARLY_ALL = 0.8  # of a change, on a log scale: one of which this much is left has held whole
+SHIFT_CONFIDENCE = 0.997
 _MEDIAN_ERRORS = 3 * 1.25  # three standard errors of a median, in those of a mean
 
 
@@ -30,6 +31,7 @@ class Shift(NamedTuple):
     before: float
     after: float
     held: float | None  # the later level that came nearest to `before`; None if one came back
+    doubt: float = 0.0  # of the log of after ÷ before, at `SHIFT_CONFIDENCE`
 
 
 def find_shifts(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[Shift]:
@@ -47,6 +49,7 @@ def find_shifts(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[Shif
             fit.levels[start],
             fit.levels[end],
             fit.held(start, end),
+            fit.doubt(start, end, fit.scatter),
         )
         for leg in fit.legs()
         for start, end in fit.changes_in(*leg)
@@ -85,6 +88,8 @@ class _Fit:
         self.edges, self.smallest, self.additive = edges, smallest, additive(series)
         self.levels = [float(np.median(series[a:b])) for a, b in pairwise(edges)]
         self.deviation = deviation(self.additive)
+        # A spike spoils two differences, and only one residual.
+        self.scatter = scatter(self.additive - levels(self.additive, edges[1:-1]))
 
     def size(self, start: int, end: int) -> float:
         """The change as a share of the smaller side, with its sign."""
@@ -151,12 +156,14 @@ class _Fit:
         )
         return bool(slope <= stairs + _PENALTY_PER_STAIR * (len(inner) - 1))
 
+    def doubt(self, start: int, end: int, deviation: float) -> float:
+        lengths = np.diff(self.edges)[[start, end]]
+        return _MEDIAN_ERRORS * deviation * math.sqrt((1 / lengths).sum())
+
     def held(self, start: int, end: int) -> float | None:
         sign = math.copysign(1, self.size(start, end))
         nearest = min(range(end, len(self.levels)), key=lambda n: sign * self.levels[n])
-        lengths = np.diff(self.edges)[[start, nearest]]
-        doubt = _MEDIAN_ERRORS * self.deviation * math.sqrt((1 / lengths).sum())
-        left = sign * self.size(start, nearest)
+        left, doubt = sign * self.size(start, nearest), self.doubt(start, nearest, self.deviation)
         if left > 0 and math.log1p(left) >= _NEARLY_ALL * math.log1p(abs(self.size(start, end))):
             return self.levels[end]
         return self.levels[nearest] if left > max(self.smallest, doubt) else None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from perfpar.compare.comparison import (
-    DEFAULT_THRESHOLD,
+    SELECTORS,
     Comparison,
     Estimate,
     Outcome,
@@ -48,17 +48,7 @@ TOO_LITTLE_HISTORY = "too little history"
 
 # A benchmark that often moves by more than this is never called the same: too much would hide.
 _WIDEST_USUAL_NOISE = 0.1
-_SELECTORS = ("machine", "env", "backend", "dtype", "device")
 _NAME_PARTS = ("suite", "case", "backend", "dtype", "device")
-LONGEST_LIST = 12
-
-
-def compare(
-    history: History, base: Side, head: Side, threshold: float = DEFAULT_THRESHOLD
-) -> Comparison:
-    """Compare two commits, or two implementations, precisions, devices or machines."""
-    old, new = (_results(history.table, side) for side in (base, head))
-    return compare_results(history, base, head, old, new, threshold)
 
 
 def compare_results(
@@ -67,9 +57,10 @@ def compare_results(
     head: Side,
     base_results: list[Result],
     head_results: list[Result],
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float,
 ) -> Comparison:
-    across = _across(base, head)
+    """Row by row. What the rows mean for one another is not decided yet."""
+    across = base.across(head)
     pairs = list(_matched(base_results, head_results, across))
     noises = _noises(history, base, head, {r["machine"] for r in base_results + head_results})
     tests = sum(bool(old and new and old["value"] and new["value"]) for old, new in pairs)
@@ -86,13 +77,13 @@ def compare_results(
             else:
                 both = noises.get(_series_of(old)), noises.get(_series_of(new))
                 estimate = _estimate(old, new, *both, rate, threshold)
-        facts = {name: about[name] for name in ("kind", "unit", "machine", "env")}
+        facts = {name: about[name] for name in ("kind", "unit", "machine", "env", "covered_by")}
         row = make_row(about["benchmark"], before, after, estimate, **facts)
         if across and row.parity is Parity.FIXED and before.wrong:
             row = replace(row, message=before.message)
         # A variant's verdict is reported once, with its time, and not again with each figure.
         if about["variant"] and not about["name"].endswith((".track_time", ".track_parity")):
-            row = replace(row, parity=None, message="")
+            row = replace(row, parity=None, message="", failed_at=None)
             if row.base is None and row.head is None:
                 continue
         rows.append(row)
@@ -102,8 +93,8 @@ def compare_results(
         if old and new and old["value"] is not None and new["value"] is not None
     ]
     notes = []
-    compared = {_place(old) for old, _ in pairs if old}
-    if absent := {_place(result) for result in base_results} - compared:
+    compared = {_place(old) for old, new in pairs if old and new} | set(map(_place, head_results))
+    if absent := set(map(_place, base_results)) - compared:
         notes.append(
             f"Head has no results in {len(absent)} of the machines and environments that base "
             "was measured in."
@@ -111,11 +102,11 @@ def compare_results(
     notes += notes_on_unlike_sides(rows) if across and base.commit != head.commit else []
     for results in (base_results, head_results) if "dtype" in across else ():
         notes += quantising_notes(history, results)
-    notes += _advice(rows, base, head)
-    subjects = {result["commit"]: result["subject"] for result in base_results + head_results}
+    own = [result for result in base_results + head_results if not result.get("failed_at")]
+    subjects = {result["commit"]: result["subject"] for result in own}
     return Comparison(
         replace(base, subject=subjects.get(base.commit, "")),
-        replace(head, subject=subjects[head.commit]),
+        replace(head, subject=subjects.get(head.commit, "")),
         "stored",
         threshold,
         worst_first(rows),
@@ -124,19 +115,7 @@ def compare_results(
     )
 
 
-def _across(base: Side, head: Side) -> set[str]:
-    return {name for name in _SELECTORS if getattr(base, name) != getattr(head, name)}
-
-
-def with_rows(stored: Comparison, rows: list[Row]) -> Comparison:
-    """With rows that rest on more than two results, and advice for what is still unsure."""
-    outdated = _advice(stored.rows, stored.base, stored.head)
-    notes = [note for note in stored.notes if note not in outdated]
-    advice = _advice([row for row in rows if row.pairs is None], stored.base, stored.head)
-    return replace(stored, rows=worst_first(rows), notes=notes + advice)
-
-
-def _advice(rows: list[Row], base: Side, head: Side) -> list[str]:
+def advice(rows: list[Row], base: Side, head: Side) -> list[str]:
     """What would settle the rows that are unsure."""
     if not (unsure := [row for row in rows if row.speed is Speed.UNSURE]):
         return []
@@ -146,10 +125,7 @@ def _advice(rows: list[Row], base: Side, head: Side) -> list[str]:
             f"Too little history to judge {short} of the benchmarks: until "
             f"{FEWEST_DIFFERENCES + 2} commits are stored, only a very large change counts."
         )
-    if _across(base, head) & {
-        "machine",
-        "env",
-    }:  # a paired run is on one machine, in one environment
+    if base.across(head) & {"machine", "env"}:  # a paired run has one of each
         more = f"`perfpar run {head.commit[:8]} --last {FEWEST_DIFFERENCES + 2}`"
         return [f"{doubt} {more} on each side would tell their noise." if short else doubt]
     commits = dict.fromkeys(side.commit[:8] for side in (base, head))
@@ -163,25 +139,12 @@ def _advice(rows: list[Row], base: Side, head: Side) -> list[str]:
     return [f"{doubt} `{command}` measures the two in pairs, and needs no history."]
 
 
-def _results(table: pd.DataFrame, side: Side) -> list[Result]:
-    chosen = table[table["commit"] == side.commit]
-    if chosen.empty:
-        raise UsageError(
-            f"no results are stored for {side.commit[:8]}: measure it with "
-            f"`perfpar run {side.commit[:8]}`, or compare with --run"
-        )
-    return as_results(rows_of_side(chosen, side))
-
-
-def rows_of_side(chosen: pd.DataFrame, side: Side) -> pd.DataFrame:
-    for name in _SELECTORS:
+def rows_of_side(table: pd.DataFrame, side: Side) -> pd.DataFrame:
+    """At any commit."""
+    for name in SELECTORS:
         if (wanted := getattr(side, name)) is not None:
-            there = sorted(chosen[name].dropna().unique())
-            if wanted not in there:
-                listed = ", ".join(there[:LONGEST_LIST]) or "none"
-                raise UsageError(f"{side.commit[:8]} has no {name} {wanted!r}; it has: {listed}")
-            chosen = chosen[chosen[name] == wanted]
-    return chosen
+            table = table[table[name] == wanted]
+    return table
 
 
 def as_results(chosen: pd.DataFrame) -> list[Result]:
@@ -216,8 +179,9 @@ def _matched(
             yield olds.get(key, {}), news.get(key, {})
     # What fails where base was never measured still fails.
     for place in sorted(new_places.keys() - {new_place for _, new_place in partners}):
-        for result in new_places[place].values():
-            yield {}, result
+        yield from (({}, result) for result in new_places[place].values())
+    for place in sorted(old_places.keys() - {old_place for old_place, _ in partners}):
+        yield from ((result, {}) for result in old_places[place].values())
 
 
 def _by_place(results: list[Result], across: set[str]) -> dict[tuple[str, str], dict[Any, Result]]:
@@ -253,6 +217,8 @@ def outcome_of(result: Result) -> Outcome:
         result["outcome"] == "failed" and result["status"] != "SKIP",
         result["known_failure"],
         result["message"] or "",
+        result["cause"],
+        failed_at=result.get("failed_at"),
     )
 
 
@@ -265,7 +231,7 @@ def _noises(
 ) -> dict[tuple[str, ...], Noise]:
     """From the commits that lead up to each side or, where those are few, the ones after it."""
     ancestry = history.ancestry
-    ends = {ancestry.order[side.commit] for side in (base, head)}
+    ends = {ancestry.order[side.commit] for side in (base, head) if side.commit in ancestry.order}
     lines = (end for end in history.branches.values() if head.commit in ancestry.line(end))
     table = on_line(history, next(lines, head.commit))
     orders = table["order"].to_numpy()

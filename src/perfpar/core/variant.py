@@ -29,6 +29,19 @@ class Variant:
         return VariantName(self.suite, self.case.name, backend, self.dtype, self.device)
 
     @property
+    def covered_by(self) -> str:
+        """Variants that share this run the same code, so each one's verdict covers all their times.
+
+        It is spelt as a variant's name, and for a kernel's timed shape it is the whole case's.
+        """
+        case = self.whole or self.case
+        return str(self.name._replace(case=case.contract or case.name))
+
+    @property
+    def judges_only(self) -> bool:
+        return self.case.judges_only or bool(self.case.by_shape)
+
+    @property
     def known_failure(self) -> str | None:
         declared = self.implementation.known_failures.items()
         keys = [f"{case.name}/{self.dtype}" for case in (self.case, self.whole) if case]

@@ -27,6 +27,10 @@ class Ancestry:
     def is_guess(self, earlier: str | None, later: str) -> bool:
         return not self.guessed.isdisjoint(self._back_from(later, until=earlier))
 
+    def is_past(self, commit: str) -> bool:
+        """Whether a later commit is known to follow it."""
+        return commit in self.before.values() or any(commit in own for own in self.parents.values())
+
     def between(self, earlier: str, later: str) -> list[str]:
         """As git's `earlier..later` without `later`, measured or not. Oldest first."""
         if self.is_guess(earlier, later):

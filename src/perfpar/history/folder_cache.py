@@ -29,7 +29,7 @@ from perfpar.system.files import cache_folder, write_atomically
 
 Progress = Callable[[int, int], None]  # files read so far, files to read
 
-_LAYOUT = 4  # raise it when a file would be parsed differently
+_LAYOUT = 5  # raise it when a file would be parsed differently
 _ROWS_A_BATCH = 20_000
 _BYTES_WORTH_A_CACHE = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -39,7 +39,7 @@ _SCHEMA = pa.schema(
         *((name, pa.float64()) for name in ("value", "ci_low", "ci_high", "q25", "q75")),
         *((name, _TEXT) for name in ("unit", "status", "known_failure")),
         ("error_ratio", pa.float64()),
-        *((name, _TEXT) for name in ("message", "environment", "timer")),
+        *((name, _TEXT) for name in ("message", "environment", "timer", "cause", "covered_by")),
     ]
 )
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from perfpar.history.coverage import COMMITS_UNTIL_RETIRED
 from perfpar.history.loading import History
-from perfpar.history.series import SERIES_COLUMNS
+from perfpar.history.series import SERIES_COLUMNS, failing
 
 _NOT_MEASURED = "not measured"
 _GAPS_NAMED = 3
-_COMMITS_UNTIL_RETIRED = 10
 _SILENCE_UNTIL_RETIRED = pd.Timedelta(days=90)
 
 
@@ -29,6 +29,16 @@ def on_line(history: History, commit: str) -> pd.DataFrame:
     orders = np.zeros(len(ancestry.order), bool)
     orders[[ancestry.order[one] for one in ancestry.line(commit)]] = True
     return history.table if orders.all() else history.table[orders[history.table["order"]]]
+
+
+def end_of_line(history: History, commit: str) -> str:
+    """Of a line through the commit: a followed branch, where one will do."""
+    ancestry = history.ancestry
+    onward = {commit: None}
+    for one in list(ancestry.order)[ancestry.order[commit] :]:
+        if ancestry.before.get(one) in onward:
+            onward[one] = None
+    return next((end for end in history.branches.values() if end in onward), [*onward][-1])
 
 
 def ordering_notes(history: History) -> list[str]:
@@ -60,7 +70,7 @@ def retired_series(history: History, rows: pd.DataFrame) -> set[tuple[str, ...]]
     runs = rows.drop_duplicates("file")
     in_place = runs.groupby(["machine", "env"], observed=True)["order"].max().to_dict()
     recent = {
-        machine: np.unique(orders)[-_COMMITS_UNTIL_RETIRED:][0]
+        machine: np.unique(orders)[-COMMITS_UNTIL_RETIRED:][0]
         for machine, orders in runs.groupby("machine", observed=True)["order"]
     }
     measured = last[last["outcome"] == "ok"]
@@ -90,13 +100,16 @@ def current_rows(history: History, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def unmended(history: History, rows: pd.DataFrame) -> pd.DataFrame:
-    """Of one place's line: each last verdict that is a failure. A SKIP since then mends nothing."""
-    wrong = rows["status"].isin(["FAIL", "ERROR"]) & rows["known_failure"].isna()
+    """Of one line: each last result that is a failure. A skip since then mends nothing."""
+    is_plain = rows["status"].isna()
+    wrong = failing(rows) | (is_plain & (rows["outcome"] == "failed"))
     if not wrong.any():
         return rows.iloc[:0]
-    last = current_rows(history, rows[rows["status"] != "SKIP"])
-    last = last.drop_duplicates("benchmark", keep="last")
-    return last[wrong[last.index]]
+    ran = rows[(rows["status"] != "SKIP") & ~(is_plain & (rows["outcome"] == "skipped"))]
+    last = ran.drop_duplicates(["benchmark", "machine", "env"], keep="last")
+    last = last[wrong[last.index]]
+    retired = retired_series(history, ran) if len(last) else set()
+    return last[np.array([key not in retired for key in _keys(last)], bool)]
 
 
 def _keys(rows: pd.DataFrame) -> Iterator[tuple[str, ...]]:

@@ -15,6 +15,7 @@ from perfpar.core.record import Record
 from perfpar.errors import UsageError
 from perfpar.history.ancestry import Ancestry, branch_ends, trace
 from perfpar.history.commits import branch_heads, git_parents, git_subjects, remote_commit_url
+from perfpar.history.coverage import with_coverage
 from perfpar.history.folder_cache import FileEntry, Parsed, Progress, join_rows, parse_folder
 from perfpar.history.result_file import commit_of_damaged, read_json
 from perfpar.history.sources import COMPARISONS_FOLDER, Source, find_sources, list_result_files
@@ -41,6 +42,7 @@ class History:
     branches: dict[str, str]  # those that are followed, each with its newest measured commit
     listed: frozenset[str]  # the names of the benchmarks that the last run found
     damaged: list[Damaged]
+    bench: Sequence[str] = ()  # the patterns that `table` was narrowed to
 
     def unreadable_ends(self) -> list[Path]:
         """The damaged files that should say how a followed branch stands now."""
@@ -90,8 +92,9 @@ def open_history(
         subjects |= git_subjects(repo, commits)
         commit_url = commit_url or remote_commit_url(repo)
     patterns = [pattern for source in sources for pattern in source.higher_is_better]
+    table = build_table(parsed, commits, subjects, units, patterns)
     return History(
-        build_table(parsed, commits, subjects, units, patterns),
+        with_coverage(table, ancestry, units),
         warnings,
         [source.results for source in sources],
         repo,

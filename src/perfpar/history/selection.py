@@ -1,12 +1,17 @@
 """From what a user types to the commits and benchmarks of a history."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from perfpar.core.naming import PARITY, TIME
 from perfpar.errors import UsageError
+from perfpar.history.commits import branch_heads
 from perfpar.history.loading import History
+from perfpar.history.series import failing
 from perfpar.system import git
 
 _SHORTEST_PREFIX = 4
@@ -34,13 +39,33 @@ def stored_commit(history: History, revision: str) -> str:
     return str(matches[0])
 
 
-def matching(table: pd.DataFrame, patterns: list[str]) -> pd.DataFrame:
-    """The benchmarks that match any pattern. A variant's metrics and verdict stay together."""
+def unmeasured_since(history: History, revision: str) -> str | None:
+    """A followed branch that has commits after this one, but no result for any of them."""
+    old = history.ancestry.up_to(stored_commit(history, revision))
+    heads = branch_heads(history.repo, filter(None, history.branches)) if history.repo else {}
+    ahead = [name for name, head in heads.items() if head not in old]
+    return ahead[0] if ahead and old.issuperset(history.branches.values()) else None
+
+
+def is_selected(benchmark: str, patterns: Sequence[str]) -> bool:
+    return any(re.search(pattern, benchmark) for pattern in patterns)
+
+
+def narrowed(history: History, patterns: Sequence[str]) -> History:
+    """The benchmarks that match any pattern, and the verdicts that cover them.
+
+    Of a cover's other timed cases, only those that ever failed have anything to add.
+    """
+    table = history.table
     if not patterns:
-        return table
-    names = [n for n in table["benchmark"].unique() if any(re.search(p, n) for p in patterns)]
-    if not names:
-        raise UsageError(f"no stored benchmark matches {' or '.join(map(repr, patterns))}")
+        return history
+    names = [name for name in table["benchmark"].unique() if is_selected(name, patterns)]
     chosen = table["benchmark"].isin(names)
-    of_variant = table["variant"].isin(table["variant"][chosen].dropna().unique())
-    return table[chosen | (of_variant & (table["kind"] == "parity"))]
+
+    def shares(column: str, rows: "pd.Series[bool]") -> "pd.Series[bool]":
+        return table[column].isin(table[column][rows].dropna().unique())
+
+    timed = shares("variant", (table["kind"] == TIME) & (table["outcome"] == "ok"))
+    telling = shares("covered_by", chosen) & (~timed | shares("variant", failing(table)))
+    verdicts = (table["kind"] == PARITY) & (shares("variant", chosen) | telling)
+    return replace(history, table=table[chosen | verdicts], bench=patterns)

@@ -31,6 +31,21 @@ def trusted(table: pd.DataFrame) -> NDArray[np.bool_]:
     return mask
 
 
+def failing(table: pd.DataFrame) -> "pd.Series[bool]":
+    """A known failure excuses a wrong answer, never a crash."""
+    status = table["status"]
+    return (status == "ERROR") | ((status == "FAIL") & table["known_failure"].isna())
+
+
+def counted(is_covered_wrong: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Of one series' trusted results, by whether another verdict showed their code to be wrong.
+
+    Once that is mended they drop out, so that the fix is held to the last right level. Until then
+    they stay, or one standing failure would hide every slowdown.
+    """
+    return ~is_covered_wrong | is_covered_wrong[-1:].any()
+
+
 def verdict_rows(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each checked variant, commit and place: its time, where it has one."""
     checked = rows[rows["status"].notna()]

@@ -25,6 +25,7 @@ COLUMNS = (
     *("value", "ci_low", "ci_high", "q25", "q75", "outcome"),
     *("variant", *naming.VariantName._fields),
     *("status", "known_failure", "error_ratio", "message", "environment", "file", "timer"),
+    *("cause", "covered_by"),
 )
 _TIMED = re.compile(r"(^|\.)(time(raw)?_|Time(raw)?[A-Z_])[^.]*$")
 _MEMORY = re.compile(r"(^|\.)((peak)?mem_|(Peak)?Mem[A-Z_])[^.]*$")
@@ -71,7 +72,7 @@ def build_table(
     for name in ("ci_low", "ci_high", "q25", "q75"):
         bound = rows[name].to_numpy()
         columns[name] = np.where(np.isfinite(bound), bound, np.nan)
-    for name in ("version", "status", "known_failure", "message", "timer"):
+    for name in ("version", "status", "known_failure", "message", "timer", "cause", "covered_by"):
         columns[name] = _spread(*_labels_and_places(rows[name]))
     own, places = _labels_and_places(rows["environment"])
     columns["environment"] = _spread(

@@ -25,6 +25,8 @@ class VerdictColumns(NamedTuple):
     message: str | None = None
     environment: str | None = None
     timer: str | None = None
+    cause: str | None = None
+    covered_by: str | None = None
 
 
 NO_VERDICT = VerdictColumns()
@@ -62,6 +64,7 @@ def with_verdicts(
     for row, (variant, metric) in zip(file.rows, names, strict=True):
         record = records.get(str(variant))
         columns = _verdict(record, tracked.get(variant), file.header.environment)
+        columns = columns._replace(covered_by=storable(companion.covered_by.get(str(variant))))
         message = columns.message or failures.get(row[0])
         if not message and variant and columns.status == "ERROR":
             message = failures.get(variant.benchmark(naming.PARITY))
@@ -105,4 +108,5 @@ def _verdict(record: Record | None, tracked: str | None, base: str) -> VerdictCo
         return VerdictColumns(status=status, message=message, environment=environment)
     ratio = verdict.error_ratio if isinstance(verdict.error_ratio, int | float) else None
     known, timer = storable(record.known_failure), storable(record.timer)
-    return VerdictColumns(None, status, known, ratio, verdict.message, environment, timer)
+    cause = storable(verdict.cause)
+    return VerdictColumns(None, status, known, ratio, verdict.message, environment, timer, cause)

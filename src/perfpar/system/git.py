@@ -70,6 +70,11 @@ def merge_base(repo: Path, one: str, other: str) -> str:
     return text_or_empty(repo, "merge-base", one, other)
 
 
+def is_behind_head(repo: Path, commit: str) -> bool:
+    """Whether it lies in the past of what is checked out, and so of the benchmark folder."""
+    return commit != commit_hash(repo, "HEAD") and merge_base(repo, commit, "HEAD") == commit
+
+
 def tracks(repo: Path, path: str | Path) -> bool:
     """Whether the repo holds this file, or any file in this folder."""
     return bool(text_or_empty(repo, "ls-files", "--", path))

@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from perfpar.compare.alerts import newest_changes
-from perfpar.compare.changes import BAD_KINDS, as_records, branch_lines, ranked, sections
-from perfpar.compare.comparison import Comparison
+from perfpar.compare.changes import BAD_KINDS, as_records, branch_lines, sections
+from perfpar.compare.comparison import Comparison, Row, Side
 from perfpar.compare.drawing import markup
 from perfpar.compare.drawing.change_rows import change_cells
 from perfpar.compare.drawing.document import Figures, document
 from perfpar.compare.drawing.evidence import evidence_parts, verdict_lines
 from perfpar.compare.drawing.markup import Html, chip, commit_name, muted, notice, table, tag
 from perfpar.compare.drawing.trend_chart import trend_figure
+from perfpar.compare.known import around, compare_with_past
 from perfpar.compare.reports import change_words, words
 from perfpar.compare.reports.change_words import Change
 from perfpar.compare.views import change_list, summary
@@ -29,7 +29,7 @@ from perfpar.history.loading import History
 from perfpar.history.series import verdict_rows
 
 _MOST_TRENDS, _TRENDS_OF_A_QUIET_HISTORY = 24, 8
-_MOST_FAILURES, _MOST_PAIRED_RUNS = 20, 3
+_MOST_FAILURES, _MOST_PAIRED_RUNS, _MOST_PLACES = 20, 3, 6
 _ROWS_SHOWN, _MOST_ROWS = 12, 300
 _COMMITS_BEFORE_A_CHANGE = 60
 
@@ -46,10 +46,16 @@ def report_page(
     past = {
         commit for end in history.branches.values() for commit in history.ancestry.line(end)[:-1]
     }
-    recent = [run for run in paired if run.head.commit not in past][:_MOST_PAIRED_RUNS]
-    parts = [part for run in recent for part in _paired_run(run)]
+    recent: dict[tuple[Side, Side], Comparison] = {}
+    for run in paired:
+        if run.head.commit not in past and len(recent) < _MOST_PAIRED_RUNS:
+            recent.setdefault((run.base, run.head), run)
+    parts = [part for run in recent.values() for part in _comparison(around(history, run, paired))]
     if not history.table.empty:
-        parts += _history(history, since, smallest, figures, progress)
+        shown = {(base.commit, head.commit) for base, head in recent if not head.uncommitted}
+        newest = _newest_commits(history, paired, smallest)
+        newest = [each for each in newest if (each.base.commit, each.head.commit) not in shown]
+        parts += _history(history, newest, since, smallest, figures, progress)
     parts += [notice(warning, "warn") for warning in history.warnings[:_ROWS_SHOWN]]
     return document("report", parts, figures)
 
@@ -62,30 +68,47 @@ def _long_table(header: Sequence[str], rows: list[list[str]], css: str) -> Itera
         yield tag("p", muted(f"{len(rows) - _MOST_ROWS:,} others are left out."), css="small")
 
 
-def _paired_run(run: Comparison) -> Iterator[Html]:
+def _newest_commits(
+    history: History, paired: Sequence[Comparison], smallest: float
+) -> list[Comparison]:
+    """Each branch's against the one before it, in each place. Those that fail a gate come first."""
+    rows = history.table[history.table["commit"].isin(history.branches.values())]
+    places = rows[["commit", "machine", "env"]].drop_duplicates().itertuples(index=False)
+    found = [compare_with_past(history, Side(c, m, env=e), paired, smallest) for c, m, e in places]
+    found = [each for each in found if each.base.commit != each.head.commit]
+    return sorted(found, key=lambda each: not each.exit_code())[:_MOST_PLACES]
+
+
+def _comparison(run: Comparison, heading: str = "h1") -> Iterator[Html]:
     found = summary.findings(run)
-    headline, tone = summary.headline(found)
+    headline, tone = summary.headline(found, bool(run.bench))
     head, base = (tag("span", tag("code", s.label), " ", s.subject) for s in (run.head, run.base))
-    yield tag("h1", headline, css=tone)
+    yield tag(heading, headline if heading == "h1" else f"The newest commit: {headline}", css=tone)
     yield tag("p", head, muted(" against "), base)
-    when = (run.measured_at or "")[:16].replace("T", " ")
-    yield tag("p", muted(f"{when} UTC. {words.method_text(run)}"), css="small")
-    yield from (notice(note) for note in run.notes)
+    when = f"{run.measured_at[:16].replace('T', ' ')} UTC. " if run.measured_at else ""
+    yield tag("p", muted(when + words.method_text(run)), css="small")
+    yield from map(notice, filter(None, [words.selection_text(run.bench), *run.notes]))
     yield from (notice(f"The environment differs. {c}", "warn") for c in run.environment_changes)
     rows: list[list[str]] = [
         [
             chip(finding.verdict, TONES[finding.word]),
             tag("div", markup.name(finding.title), tag("div", finding.detail, css="why")),
-            muted(words.speed_cells(finding.row)[3]),
+            muted(" ".join(_ratio(finding.row))),
         ]
         for finding in found
     ]
-    yield from _long_table(["Verdict", "Benchmark", "Interval of head ÷ base"], rows, "changes")
+    yield from _long_table(["Verdict", "Benchmark", "Head ÷ base (interval)"], rows, "changes")
     yield Html("<hr>")
+
+
+def _ratio(row: Row) -> list[str]:
+    ratio, interval = words.speed_cells(row)[2:4]
+    return [ratio, f"({interval})"] if interval else [ratio]
 
 
 def _history(
     history: History,
+    newest: list[Comparison],
     since: str | None,
     smallest: float,
     figures: Figures,
@@ -93,7 +116,7 @@ def _history(
 ) -> Iterator[Html]:
     progress("finding the changes", 0.0)
     found, notes = change_list.survey(history, since, smallest)
-    changes = as_records(found if since else ranked([found, *newest_changes(history, smallest)]))
+    changes = as_records(found)
     current = pd.concat(current_rows(history, rows) for _, rows in branch_lines(history))
     current = current.drop_duplicates(["benchmark", "machine", "env", "commit"])
     judged = verdict_rows(current).assign(state=states)
@@ -105,6 +128,10 @@ def _history(
         if figures.has_room:
             trends[line] = _trend(history, line, commit, smallest, figures, f"trend-{len(trends)}")
 
+    # The page never opens on an all-clear that the newest commit belies.
+    if change_list.counts(changes).keys().isdisjoint(BAD_KINDS):
+        yield from (part for each in newest if each.exit_code() for part in _comparison(each))
+        newest = [each for each in newest if not each.exit_code()]
     yield from _banner(history, changes, Counter(judged["state"]), since, smallest)
     yield from (notice(note) for note in notes)
     anchors = {line: f"#trend-{number}" for number, line in enumerate(trends)}
@@ -118,6 +145,7 @@ def _history(
         yield tag("h2", heading)
         rows = [change_cells(history, change, places, to_chart) for change in section]
         yield from _long_table([], rows, "changes")
+    yield from (part for each in newest for part in _comparison(each, "h2"))
     yield from [tag("h2", "Evidence"), *evidence] if evidence else []
     yield from [tag("h2", "Trends"), *trends.values()] if trends else []
 
@@ -129,10 +157,12 @@ def _banner(
     since: str | None,
     smallest: float,
 ) -> Iterator[Html]:
-    live = Counter(c["kind"] for c in changes if c["still_so"] and not c["known_failure"])
+    live = change_list.counts(changes)
     failing = sum(parity[state] for state in FAILING)
     live["still failing"] = max(0, failing - live["broke"])
     headline, tone = change_list.headline(live)
+    if history.bench and tone in ("good", "plain"):
+        headline, tone = headline + words.AMONG_SELECTED, "plain"
     yield tag("h1", headline, css=tone)
     runs = history.table.drop_duplicates("file")
     subjects = dict(zip(runs["commit"], runs["subject"], strict=True))

@@ -55,9 +55,15 @@ class Benchmark:
     timeout: float
     cache_key: str | None
     cache_timeout: float
-    is_variant: bool  # one of perfpar's, which has a verdict
+    covered_by: str | None  # these two are as a `Variant` has them
+    judges_only: bool
     aliases: tuple[str, ...]  # the names by which --bench selects it
     metrics: tuple[tuple[str, str], ...] = ()  # a variant's others, each with its unit
+
+    @property
+    def is_variant(self) -> bool:
+        """One of perfpar's, which has a verdict."""
+        return self.covered_by is not None
 
     def label_of(self, metric: str) -> str:
         return f"{self.label.rpartition('.')[0]}.track_{metric}"
@@ -152,7 +158,7 @@ def _listed(described: list[dict[str, Any]], default_timeout: float) -> dict[str
     """A variant is listed once, under the name of its time, or else of its parity."""
     metrics: dict[str, list[str]] = {}
     for entry in described:
-        if entry["variant"]:
+        if entry["covered_by"]:
             metrics.setdefault(entry["name"].rpartition(".")[0], []).append(entry["name"])
     units = {entry["name"]: entry["unit"] for entry in described}
     benchmarks = {}
@@ -160,7 +166,7 @@ def _listed(described: list[dict[str, Any]], default_timeout: float) -> dict[str
         name, timeout = entry["name"], float(entry["timeout"] or default_timeout)
         owner = name.rpartition(".")[0]
         time = f"{owner}.track_{naming.TIME}"
-        if entry["variant"] and name != time and time in metrics[owner]:
+        if entry["covered_by"] and name != time and time in metrics[owner]:
             continue
         for index, params in enumerate(itertools.product(*entry["params"])):
             label = f"{name}({', '.join(params)})" if params else name
@@ -172,8 +178,9 @@ def _listed(described: list[dict[str, Any]], default_timeout: float) -> dict[str
                 timeout,
                 entry["setup_cache_key"],
                 float(entry["setup_cache_timeout"] or timeout),
-                entry["variant"],
-                tuple(metrics[owner]) if entry["variant"] else (label,),
+                entry["covered_by"],
+                bool(entry["judges_only"]),
+                tuple(metrics[owner]) if entry["covered_by"] else (label,),
                 tuple(
                     (metric, units[other])
                     for other in metrics.get(owner, ())

@@ -28,6 +28,7 @@ from perfpar.compare.comparison import (
     notes_on_unlike_sides,
     worst_first,
 )
+from perfpar.compare.decision import decided
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
 from perfpar.compare.paired.sequential import StoppingRule
@@ -92,6 +93,7 @@ def compare_by_running(
             sorted({change for part in parts for change in part.environment_changes}, key=str),
             _notes(remote, base_side.commit == head_commit, parts, settings),
             datetime.now(UTC).isoformat(timespec="milliseconds"),
+            settings.bench,
         )
         if comparison.measured_anything:
             save_comparison(project.results_folder, comparison)
@@ -112,6 +114,7 @@ def _notes(
             "A module of benchmarks does not import on base, so nothing in it was compared. "
             "Import what base lacks inside `setup`."
         )
+    notes += dict.fromkeys(note for part in parts for note in part.notes)
     notes += notes_on_unlike_sides(rows) if settings.across else []
     return notes + _advice([row for row in rows if row.speed is Speed.UNSURE], settings)
 
@@ -153,13 +156,13 @@ def measure(
         head.interpreter()  # starts while base is asked
         base.discover()
         head.discover()
-        selected = _selected(builder.project, base, head, settings)
+        offered = _offered(builder.project, base, head, settings)
+        selected = _with_verdicts(offered, lambda each: each.matches(settings.bench))
         if not selected:
             problem = head.import_problem and f"the benchmarks do not import: {head.import_problem}"
             raise UsageError(f"nothing was measured: {problem or _no_match(settings)}")
-        selected = [
-            p for p in selected if only is None or not _labels(p.benchmark).isdisjoint(only)
-        ]
+        if only is not None:
+            selected = _with_verdicts(selected, lambda each: not _labels(each).isdisjoint(only))
         tests = sum(2 + len(paired.others) for paired in selected) * len(builder.env_names)
         rule = StoppingRule(tests, settings.threshold, settings.most_pairs)
         for pair in range(1 if parity_only else rule.looks[-1]):
@@ -185,9 +188,13 @@ def measure(
     ]
     if base.packages and head.packages:
         environments.append((json.dumps(base.packages), json.dumps(head.packages)))
-    before, after = (side_of(builder.project, commit) for commit in (base_commit, head_commit))
+    before, after = (
+        replace(side_of(builder.project, commit), **settings.parts_of(side))
+        for side, commit in enumerate((base_commit, head_commit))
+    )
     changes = environment_changes(environments)
-    return Comparison(before, after, "paired", settings.threshold, worst_first(rows), changes, [])
+    found = Comparison(before, after, "paired", settings.threshold, rows, changes, [])
+    return decided(found, git.is_behind_head(builder.project.repo, head_commit))
 
 
 def _refuse_working_tree_code(builder: Builder, base: str, head: str, side: BuiltCommit) -> None:
@@ -234,16 +241,32 @@ def _by_likeness(side: BuiltCommit, settings: Settings, at: int) -> dict[object,
     return found
 
 
-def _selected(
+def _with_verdicts(
+    offered: list[PairedBenchmark], is_wanted: Callable[[Benchmark], bool]
+) -> list[PairedBenchmark]:
+    """Those that are wanted on either side, and the cases that only judge the same code."""
+
+    def wanted(paired: PairedBenchmark) -> bool:
+        return any(s.benchmark and is_wanted(s.benchmark) for s in (paired.base, paired.head))
+
+    covers = {paired.benchmark.covered_by for paired in offered if wanted(paired)}
+    return [
+        paired
+        for paired in offered
+        if wanted(paired)
+        or (paired.benchmark.judges_only and paired.benchmark.covered_by in covers)
+    ]
+
+
+def _offered(
     project: Project, base: BuiltCommit, head: BuiltCommit, settings: Settings
 ) -> list[PairedBenchmark]:
     higher = [p for source in find_sources([project.root]) for p in source.higher_is_better]
     olds, news = _by_likeness(base, settings, 0), _by_likeness(head, settings, 1)
-    selected = []
+    offered = []
     for key, benchmark in (olds | news).items():
-        both = [side[key] for side in (olds, news) if key in side]
         # A case that only one of two implementations has is neither new nor dropped.
-        if any(each.matches(settings.bench) for each in both) and len(both) > bool(settings.across):
+        if not settings.across or (key in olds and key in news):
             old, new = SideSamples(base, olds.get(key)), SideSamples(head, news.get(key))
             if new.benchmark is None and head.import_problem:
                 new.outcome = _import_failure(head)
@@ -252,8 +275,8 @@ def _selected(
                 name: Figure(unit, is_higher_better(benchmark.label_of(name), unit, higher))
                 for name, unit in benchmark.metrics
             }
-            selected.append(PairedBenchmark(old, new, benchmark, main, others))
-    return selected
+            offered.append(PairedBenchmark(old, new, benchmark, main, others))
+    return offered
 
 
 def _add_round(

@@ -40,7 +40,10 @@ class SideSamples:
         if (record := run.record) and not self.outcome.wrong:
             verdict = record.verdict
             self.outcome = Outcome(
-                None, verdict.status.value, False, record.known_failure, verdict.message
+                status=verdict.status.value,
+                known_failure=record.known_failure,
+                message=verdict.message,
+                cause=verdict.cause,
             )
             if record.environment:
                 self.environment = json.dumps({**record.environment, "hardware": record.hardware})
@@ -166,6 +169,7 @@ class PairedBenchmark:
             old, new = self.mean.medians
             base, head = replace(base, value=old), replace(head, value=new)
         where = {"machine": machine, "env": env, "pairs": self.pairs}
+        where["covered_by"] = self.benchmark.covered_by
         unit = self.main.unit
         rows = [make_row(label, base, head, estimate, kind=kind_of(unit), unit=unit, **where)]
         for name, figure in self.others.items():

@@ -8,13 +8,15 @@ import json
 import re
 import secrets
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from perfpar.compare.comparison import Comparison
+from perfpar.history.coverage import covers_by_name
 from perfpar.history.sources import COMPARISONS_FOLDER
 from perfpar.system.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".comparison"
 
 
@@ -27,6 +29,13 @@ def save_comparison(results_folder: Path, comparison: Comparison) -> Path:
     return path
 
 
+def _with_covers(found: Comparison) -> Comparison:
+    """Version 1 does not say which verdicts cover a time."""
+    covers = covers_by_name(row.benchmark for row in found.rows)
+    rows = [replace(r, covered_by=covers.get(r.benchmark.rpartition(".")[0])) for r in found.rows]
+    return replace(found, rows=rows)
+
+
 def load_comparisons(results_folders: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
     """The stored comparisons, newest first, and a warning for each file that cannot be read."""
     comparisons, warnings = [], []
@@ -36,7 +45,8 @@ def load_comparisons(results_folders: Iterable[Path]) -> tuple[list[Comparison],
                 document = json.loads(path.read_bytes())
                 if (version := document.pop("version")) > FORMAT_VERSION:
                     raise ValueError(f"format {version} needs a newer perfpar")
-                comparisons.append(Comparison.from_json(document))
+                found = Comparison.from_json(document)
+                comparisons.append(found if version > 1 else _with_covers(found))
             except (
                 OSError,
                 ValueError,

@@ -36,6 +36,10 @@ def commit_range(change: Change) -> str:
 def remarks(change: Change) -> list[str]:
     """What qualifies the change, or the blame."""
     found = [_SHAPES[change["shape"]]] if change["shape"] in _SHAPES else []
+    if change["retired"]:
+        found.append("it failed when it was last measured")
+    elif change.get("unconfirmed") and change["still_so"]:
+        found.append("no alert yet: the results so far may be noise")
     if change["known_failure"]:
         found.append(f"declared to fail: {change['known_failure']}")
     if change["ratio_left"] and factor(change["ratio_left"]) != factor(change["ratio"]):
@@ -59,4 +63,6 @@ def totals(changes: Sequence[Change]) -> str:
     kinds = Counter(change["kind"] for change in changes)
     listed = ", ".join(f"{amount:,} {kind}" for kind, amount in kinds.most_common())
     still = sum(change["still_so"] for change in changes)
-    return f"{count(len(changes), 'change')}: {listed}; {still:,} still so."
+    retired = sum(change["retired"] for change in changes)
+    dropped = f", and {retired:,} no longer measured" if retired else ""
+    return f"{count(len(changes), 'change')}: {listed}; {still:,} still so{dropped}."

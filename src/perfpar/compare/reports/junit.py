@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Speed
+from perfpar.compare.comparison import FAILING, Comparison, Parity, Row, Speed
 from perfpar.compare.reports import words
 from perfpar.core.formatting import printable
 
@@ -10,7 +10,7 @@ from perfpar.core.formatting import printable
 Problem = tuple[str, str, str]
 
 
-def to_junit(comparison: Comparison, strict: bool = False) -> str:
+def to_junit(comparison: Comparison, strict: bool = True) -> str:
     names = words.names(comparison)
     root = Element("testsuites", name="perfpar compare")
     checked = [row for row in comparison.rows if row.parity]
@@ -23,6 +23,7 @@ def to_junit(comparison: Comparison, strict: bool = False) -> str:
         ("head", f"{comparison.head.label} {comparison.head.subject}"),
         *(("environment differs", str(change)) for change in comparison.environment_changes),
         *(("note", note) for note in [*comparison.notes, words.method_text(comparison)]),
+        *[("note", words.selection_text(comparison.bench))] * bool(comparison.bench),
     ]
     for name, cases in (("parity", parity), ("speed", speed)):
         _add_suite(root, name, cases, properties)
@@ -37,10 +38,10 @@ def _parity_problem(row: Row, strict: bool) -> Problem | None:
     if row.parity is Parity.FIXED:
         return "system-out", "", f"fixed {row.message}".strip()
     tag = "skipped"
-    if row.parity in (Parity.NEWLY_FAILING, Parity.STILL_FAILING):
+    if row.is_dropped:
+        tag = "failure" if strict else tag
+    elif row.parity in FAILING or (row.is_unjudged and strict):
         tag = "failure" if row.head_status == "FAIL" else "error"
-    elif row.parity is Parity.NO_LONGER_RUN and strict:
-        tag = "failure"
     return tag, ": ".join(filter(None, [row.parity, words.reason(row.message)])), row.message
 
 

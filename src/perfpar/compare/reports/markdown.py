@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import Comparison, Speed
+from perfpar.compare.comparison import Comparison
 from perfpar.compare.reports import words
 from perfpar.core.formatting import printable
 
@@ -12,7 +12,7 @@ from perfpar.core.formatting import printable
 _CHARACTERS_PER_TABLE = 18_000
 
 
-def to_markdown(comparison: Comparison, strict: bool = False) -> str:
+def to_markdown(comparison: Comparison, strict: bool = True) -> str:
     names, sides = words.names(comparison), comparison.side_names
     if sides:  # a machine's name is the user's text
         base, head = (
@@ -27,10 +27,11 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     lines = [f"## {words.headline(named, strict)}", ""]
     for role, side in (("Base", comparison.base), ("Head", comparison.head)):
         lines.append(f"- {role}: {_code(side.label)} {_code(side.subject)}".rstrip())
+    lines += ["", words.selection_text(comparison.bench, _code)] * bool(comparison.bench)
 
     lines += ["", f"### Parity: {words.parity_summary(named)}", ""]
     lines += [right, ""] if (right := words.both_right(comparison)) else []
-    notable = [row for row in comparison.rows if row.parity in words.NOTABLE_PARITY]
+    notable = words.notable_rows(comparison)
     lines += _table(
         ("Benchmark", "Parity", "Why"),
         [
@@ -51,10 +52,14 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     others: list[list[str]] = []
     for row in words.measured_rows(comparison):
         old, new, *rest = words.speed_cells(row)
+        rest[-1] = _cell(rest[-1]) if row.wrong_in else rest[-1]
+        rest[-2] = (
+            _cell(rest[-2]) if row.unit not in ("seconds", "bytes") and row.note else rest[-2]
+        )
         if sides and row.base_status != row.head_status:
             rest[-1] = f"{row.base_status or 'not run'}, {row.head_status or 'not run'}"
         cells = [*map(_cell, [names[row], old, new]), *rest]  # a unit is the user's text too
-        (changed if row.speed in (Speed.SLOWER, Speed.FASTER) else others).append(cells)
+        (changed if words.has_moved(row) else others).append(cells)
     lines += _table(columns, changed)
     if others:
         lines += [

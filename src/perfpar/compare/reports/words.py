@@ -1,15 +1,16 @@
 """The words of a comparison, which all its formats share."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Speed
+from perfpar.compare.comparison import FAILING, WRONG_ELSEWHERE, Comparison, Parity, Row, Speed
 from perfpar.core import naming
 from perfpar.core.formatting import count, factor, quantity
 
-NOTABLE_PARITY = set(Parity) - {Parity.PASS, Parity.SKIPPED}
+_NOTABLE_PARITY = set(Parity) - {Parity.PASS, Parity.SKIPPED}
 SPEED_COLUMNS = ("Benchmark", "Base", "Head", "Ratio", "Interval", "Verdict", "Parity")
-WRONG_ELSEWHERE = "faster, but its kernel or server fails another case"
+AMONG_SELECTED = " among the selected benchmarks"
 
 _OTHER_WORDS = {Speed.SLOWER: "worse", Speed.FASTER: "better"}
 _LONGEST_REASON = 300
@@ -73,6 +74,8 @@ def is_faster_but_wrong(row: Row) -> bool:
 def speed_cells(row: Row) -> list[str]:
     """What `SPEED_COLUMNS` holds after the benchmark's name."""
     checked = row.head_status if row.base_status or row.head_status else "not checked"
+    if row.wrong_in and (parsed := naming.parse(row.wrong_in)):
+        checked = f"wrong in {parsed[0].case}"
     return [
         quantity(row.base, row.unit),
         quantity(row.head, row.unit),
@@ -85,6 +88,15 @@ def speed_cells(row: Row) -> list[str]:
 
 def measured_rows(comparison: Comparison) -> list[Row]:
     return [row for row in comparison.rows if row.head is not None]
+
+
+def has_moved(row: Row) -> bool:
+    return row.speed in (Speed.SLOWER, Speed.FASTER) or is_faster_but_wrong(row)
+
+
+def notable_rows(comparison: Comparison) -> list[Row]:
+    """Those whose parity needs a line of its own."""
+    return [row for row in comparison.rows if row.parity in _NOTABLE_PARITY or row.is_unjudged]
 
 
 def parity_word(comparison: Comparison, parity: Parity) -> str:
@@ -117,24 +129,42 @@ def parity_summary(comparison: Comparison) -> str:
 def speed_summary(comparison: Comparison) -> str:
     ranked = [row for speed in Speed for row in comparison.with_speed(speed)]
     parts = [f"{amount} {word}" for word, amount in Counter(map(speed_word, ranked)).items()]
-    if rest := sum(row.speed is None for row in measured_rows(comparison)):
-        parts.append(f"{rest} not compared")
+    rest = Counter(is_faster_but_wrong(row) for row in measured_rows(comparison) if not row.speed)
+    parts += [f"{rest[True]} faster but wrong"] * bool(rest[True])
+    parts += [f"{rest[False]} not compared"] * bool(rest[False])
     return ", ".join(parts) or "nothing was compared"
 
 
-def headline(comparison: Comparison, strict: bool = False) -> str:
+def headline(comparison: Comparison, strict: bool = True) -> str:
     code = comparison.exit_code(strict)
     if code == 2:
-        return "Nothing was measured"
+        unjudged = sum(row.is_unjudged for row in comparison.rows)
+        return f"Not judged: {unjudged}" if comparison.measured_anything else "Nothing was measured"
     on_base = [Parity.FIXED] if comparison.side_names else []
-    failing = [Parity.NEWLY_FAILING, Parity.STILL_FAILING, *on_base]
-    failing += [Parity.NO_LONGER_RUN] * strict
+    failing = [*FAILING, *on_base, *[Parity.NO_LONGER_RUN] * strict]
     counts = {parity_word(comparison, p): len(comparison.with_parity(p)) for p in failing}
     counts |= Counter(map(speed_word, comparison.with_speed(Speed.SLOWER)))
     found = [f"{amount} {word}" for word, amount in counts.items() if amount]
     if code == 0:
-        return ", ".join([*(found or ["No regression found"]), *_doubts(comparison)])
+        clear = f"No regression found{AMONG_SELECTED * bool(comparison.bench)}"
+        return ", ".join([*(found or [clear]), *_doubts(comparison)])
     return "Failed: " + ", ".join(found)
+
+
+def why_undone(comparison: Comparison) -> str:
+    """The reason for an exit code of 2."""
+    if not comparison.measured_anything:
+        return "nothing was measured"
+    row = next(row for row in comparison.rows if row.is_unjudged)
+    return f"{row.benchmark} could not be judged: {reason(row.message)}"
+
+
+def selection_text(bench: Sequence[str], quote: Callable[[str], str] = "`{}`".format) -> str:
+    """Empty unless `--bench` has narrowed what is shown."""
+    return (
+        f"Filtered by --bench {' or '.join(map(quote, bench))}: other benchmarks are left out, "
+        "but for the verdicts that cover these."
+    ) * bool(bench)
 
 
 def _doubts(comparison: Comparison) -> list[str]:
@@ -148,6 +178,8 @@ def _doubts(comparison: Comparison) -> list[str]:
         doubts.append(f"{uncompared} not compared")
     if dropped := comparison.with_parity(Parity.NO_LONGER_RUN):
         doubts.append(f"{len(dropped)} no longer run")
+    if unjudged := sum(row.is_unjudged for row in comparison.rows):
+        doubts.append(f"{unjudged} not judged")
     return doubts
 
 

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from perfpar.compare.alerts import changes_since, newest_changes
+from perfpar.compare.alerts import changes_since, lasting_changes
 from perfpar.compare.changes import (
     BAD_KINDS,
+    PAST,
     as_records,
     find_changes,
-    lasting_changes,
-    ranked,
+    sections,
     shortness_notes,
 )
-from perfpar.compare.reports import change_words
+from perfpar.compare.reports import change_words, words
 from perfpar.compare.reports.change_words import Change
-from perfpar.compare.steps import SMALLEST_STEP
-from perfpar.compare.views.judges import without_wrong_speed_ups
 from perfpar.compare.views.summary import TONES
 from perfpar.compare.views.trend import Line
 from perfpar.core.naming import PARITY, TIME
@@ -29,29 +27,33 @@ from perfpar.history.selection import stored_commit
 def survey(history: History, since: str | None, smallest: float) -> tuple[pd.DataFrame, list[str]]:
     """The ranked changes, all or those after the revision `since`, and notes on what was read."""
     notes = ordering_notes(history) + shortness_notes(history)
-    if since is None:
-        return without_wrong_speed_ups(history, find_changes(history, smallest)), notes
-    commit = stored_commit(history, since)
+    notes += filter(None, [words.selection_text(history.bench)])
+    commit = since and stored_commit(history, since)
     changes = changes_since(history, commit, smallest)
-    if history.ancestry.up_to(commit).issuperset(history.branches.values()):
+    if commit and history.ancestry.up_to(commit).issuperset(history.branches.values()):
         notes.append(f"Nothing has been measured after {commit[:8]}.")
-    return without_wrong_speed_ups(history, changes), notes
+    return changes, notes
 
 
 def lasting(history: History) -> list[Change]:
-    changes = ranked([lasting_changes(history), *newest_changes(history, SMALLEST_STEP)])
-    return [*as_records(without_wrong_speed_ups(history, changes))]
+    return [*as_records(lasting_changes(history))]
 
 
 def past(history: History) -> list[Change]:
-    return [c for c in as_records(find_changes(history)) if c["known_failure"] or not c["still_so"]]
+    return sections(as_records(find_changes(history))).get(PAST, [])
 
 
-def headline(counts: Counter[str]) -> tuple[str, str]:
-    """Of the changes that are still so, counted by their kind; and its tone."""
-    kinds = [kind for kind in TONES if counts[kind]]
-    words = ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds) or "No lasting change found"
-    return words, TONES[kinds[0]] if kinds else "plain"
+def counts(changes: Sequence[Change]) -> Counter[str]:
+    """Of those that still count, by their kind."""
+    standing = [c for c in changes if (c["still_so"] or c["retired"]) and not c["known_failure"]]
+    return Counter("missing" if change["retired"] else change["kind"] for change in standing)
+
+
+def headline(amounts: Counter[str]) -> tuple[str, str]:
+    """With its tone."""
+    kinds = [kind for kind in TONES if amounts[kind]]
+    listed = ", ".join(f"{amounts[kind]:,} {kind}" for kind in kinds) or "No lasting change found"
+    return listed, TONES[kinds[0]] if kinds else "plain"
 
 
 def line_of(change: Change) -> Line:

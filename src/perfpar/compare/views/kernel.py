@@ -1,6 +1,5 @@
 """A kernel's case: one verdict for all its shapes and probes, and a time for each timed shape."""
 
-import re
 from typing import Any
 
 import pandas as pd
@@ -8,22 +7,18 @@ import pandas as pd
 from perfpar.compare.bench import Interval, Row
 from perfpar.compare.views.scope import Scope
 from perfpar.compare.views.states import FAILING
+from perfpar.core import naming
 from perfpar.core.naming import PARITY, TIME, VariantName
 from perfpar.devices.peaks import Work
 
 _WRONG = " (wrong)"
-_SIZES = r"_\w+\d"  # what a timed shape adds to its case's name
 
 
 def whole_of(scope: Scope, row: "pd.Series[Any]") -> VariantName | None:
     """The variant of which this row's is one timed shape."""
-    if pd.isna(row["variant"]):
-        return None
-    name = VariantName(*row[list(VariantName._fields)])
-    rows = scope.rows[scope.rows["suite"] == name.suite]
-    untimed = set(rows["case"]) - set(rows.loc[rows["kind"] == TIME, "case"])
-    cases = [case for case in untimed if re.fullmatch(re.escape(case) + _SIZES, name.case)]
-    return name._replace(case=max(cases, key=len)) if cases else None
+    parsed = pd.notna(row["variant"]) and naming.parse(row["covered_by"])
+    is_case = parsed and (scope.rows["variant"] == row["covered_by"]).any()
+    return parsed[0] if parsed and is_case and row["covered_by"] != row["variant"] else None
 
 
 def a_timed_shape(scope: Scope, row: "pd.Series[Any]") -> str | None:
@@ -42,19 +37,18 @@ def verdict_at(scope: Scope, whole: VariantName, commit: str) -> "pd.Series[Any]
 
 def timed_shapes(scope: Scope, whole: VariantName, commit: str) -> list[Row]:
     """Of every implementation of the case. One that is wrong at any shape says so in its name."""
-    here, failing = scope.at(commit), set(scope.unmended(commit)["variant"])
+    here = scope.at(commit)
     for part in ("suite", "dtype", "device"):
         here = here[here[part] == getattr(whole, part)]
-    wrong = {name for name in here["backend"] if str(whole._replace(backend=name)) in failing}
     found = []
     for _, row in here[(here["kind"] == TIME) & (here["value"] > 0)].iterrows():
         record = scope.history.record(row)
-        if not (record and record.shape):
-            continue
-        if row["case"] != "_".join([whole.case, *(f"{a}{n}" for a, n in record.shape.items())]):
-            continue
         backend, seconds = row["backend"], row["value"]
-        backend += _WRONG if backend in wrong or row["state"] in FAILING else ""
+        if not (record and record.shape) or row["covered_by"] != str(
+            whole._replace(backend=backend)
+        ):
+            continue
+        backend += _WRONG if pd.notna(row["wrong_in"]) or row["state"] in FAILING else ""
         low, high = (seconds if pd.isna(row[end]) else row[end] for end in ("q25", "q75"))
         moved, flops = (
             r and r * seconds for r in (record.bytes_per_second, record.flops_per_second)

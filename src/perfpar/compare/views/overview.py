@@ -3,21 +3,22 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from perfpar.compare.comparison import Comparison, Side, Speed
-from perfpar.compare.past import compare_with_past
-from perfpar.compare.views import known
-from perfpar.compare.views.judges import is_wrong_elsewhere
+from perfpar.compare.known import compare, compare_with_past
+from perfpar.compare.paired.evidence import runs_of
+from perfpar.compare.steps import LONG_SERIES
 from perfpar.compare.views.scope import Scope, crashed
 from perfpar.compare.views.states import FAILING, NOT_CHECKED, STATES
 from perfpar.compare.views.summary import Finding, findings
 from perfpar.history.series import verdict_rows
 
+_MOVES = ("faster but wrong", "slower", "worse", "faster", "better")
 _COMMITS_LISTED = 8
 _COMMITS_IN_SPARKLINE = 30
 
@@ -58,12 +59,8 @@ class Overview:
 def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Overview:
     """`runs` are any stored paired runs, newest first."""
     base, here = scope.before(commit), scope.at(commit)
-    stored = compare_with_past(scope.history, Side(commit, scope.machine, env=scope.env))
-    by_base: dict[str | None, list[Comparison]] = defaultdict(list)
-    for run in known.paired_runs(runs, scope, commit):
-        by_base[run.base.commit].append(run)
-    comparison = known.with_paired(known.with_steps(scope, stored), by_base.pop(base, []))
-    comparison = known.with_judges(scope, comparison)
+    head = Side(commit, scope.machine, env=scope.env)
+    comparison = compare_with_past(scope.history, head, runs)
     found = findings(comparison)
     moved = {f.row.benchmark: f.word for f in found if f.row.speed in (Speed.SLOWER, Speed.FASTER)}
     grid: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
@@ -77,10 +74,14 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
         found,
         dict(grid),
         _groups(here[here["status"].isna()], moved),
-        _recent(scope, commit),
+        _recent(scope, commit, runs),
         _sparks(scope.up_to(commit, _COMMITS_IN_SPARKLINE)),
         dict(zip(here["benchmark"], here["state"], strict=True)),
-        [known.together(own) for own in by_base.values()],
+        [
+            compare(scope.history, replace(head, commit=other), head, runs)
+            for other in dict.fromkeys(run.base.commit for run in runs)
+            if other not in (base, commit) and runs_of(runs, replace(head, commit=other), head)
+        ],
     )
 
 
@@ -110,7 +111,7 @@ def _groups(rows: pd.DataFrame, moved: dict[str, str]) -> dict[str, Cell]:
     return {str(name): _cell(members, moved) for name, members in rows.groupby(group)}
 
 
-def _recent(scope: Scope, commit: str) -> list[CommitLine]:
+def _recent(scope: Scope, commit: str, runs: Sequence[Comparison]) -> list[CommitLine]:
     """The newest commits or, for an older `commit`, those around it."""
     listed = scope.around(commit, _COMMITS_LISTED)
     window = scope.rows[scope.rows["commit"].isin(listed)]
@@ -125,17 +126,20 @@ def _recent(scope: Scope, commit: str) -> list[CommitLine]:
                 f"{rows['date'].iloc[0]:%Y-%m-%d}",
                 _counted(verdicts.drop_duplicates("variant", keep="last")["state"]),
                 int(crashed(rows).sum()),
-                dict(Counter(_step_words(scope, one))),
+                dict(Counter(_step_words(scope, rows, runs))),
             )
         )
     return lines
 
 
-def _step_words(scope: Scope, commit: str) -> Iterator[str]:
-    changes = known.shown_changes(scope, commit)
-    for benchmark, kind in zip(changes["benchmark"], changes["kind"], strict=True):
-        is_wrong = kind == "faster" and is_wrong_elsewhere(scope, benchmark, commit)
-        yield "faster but wrong" if is_wrong else kind
+def _step_words(scope: Scope, rows: pd.DataFrame, runs: Sequence[Comparison]) -> list[str]:
+    """Of one commit's rows. A long history's list of changes has them, but for wrong code."""
+    commit = rows["commit"].iloc[0]
+    if len(scope.commits) >= LONG_SERIES and rows["wrong_in"].isna().all():
+        changes = scope.changes(commit)
+        return list(changes.loc[changes["shape"] != "flip", "kind"])
+    own = compare_with_past(scope.history, Side(commit, scope.machine, env=scope.env), runs)
+    return [finding.word for finding in findings(own) if finding.word in _MOVES]
 
 
 def _sparks(rows: pd.DataFrame) -> dict[str, Spark]:

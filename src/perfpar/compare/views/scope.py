@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from perfpar.compare.changes import find_changes
+from perfpar.compare.changes import changes_at
 from perfpar.compare.views.states import FAILING, NOT_CHECKED, states
 from perfpar.core.formatting import short
 from perfpar.history.lines import unmended
@@ -20,7 +20,6 @@ class Scope:
     rows: pd.DataFrame  # oldest first, one for each benchmark and commit, with a column "state"
     commits: dict[str, str]  # hash to label, newest first
     history: History
-    _changes: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the end of their line
     _unmended: dict[str, pd.DataFrame] = field(default_factory=dict)  # by commit
 
     def at(self, commit: str) -> pd.DataFrame:
@@ -42,25 +41,10 @@ class Scope:
 
     def changes(self, commit: str, benchmark: str | None = None) -> pd.DataFrame:
         """Those that this commit made, as the list of all changes has them."""
-        end = self._end_of_line(commit)
-        history = replace(self.history, table=self.rows, branches={"": end})
+        history = self.history
         if benchmark:
-            own = self.rows[self.rows["benchmark"] == benchmark]
-            found = find_changes(replace(history, table=own))
-        elif end in self._changes:
-            found = self._changes[end]
-        else:
-            found = self._changes[end] = find_changes(history)
-        return found[found["commit"] == commit]
-
-    def _end_of_line(self, commit: str) -> str:
-        """Of a line through the commit: a followed branch, where one will do."""
-        ancestry = self.history.ancestry
-        onward = {commit: None}
-        for one in list(ancestry.order)[ancestry.order[commit] :]:
-            if ancestry.before.get(one) in onward:
-                onward[one] = None
-        return next((end for end in self.history.branches.values() if end in onward), [*onward][-1])
+            history = replace(history, table=self.rows[self.rows["benchmark"] == benchmark])
+        return changes_at(history, self.machine, self.env, commit)
 
     def up_to(self, commit: str, most: int | None = None) -> pd.DataFrame:
         """The rows of this commit and of its ancestors."""

@@ -32,15 +32,7 @@ def _its_rows(scope: Scope, row: "pd.Series[Any]") -> pd.DataFrame:
     rows = scope.rows
     if pd.isna(row["variant"]) or not _TIMED_CASE.fullmatch(row["case"]):
         return rows.iloc[:0]
-    for part in ("suite", "backend", "dtype", "device"):
-        rows = rows[rows[part] == row[part]]
-    return rows
-
-
-def text_cases(scope: Scope, row: "pd.Series[Any]") -> list[VariantName]:
-    names = _its_rows(scope, row)[list(VariantName._fields)].drop_duplicates()
-    found = (VariantName(*name) for name in names.itertuples(index=False))
-    return sorted(name for name in found if not _TIMED_CASE.fullmatch(name.case))
+    return rows[rows["covered_by"] == str(row["covered_by"])]
 
 
 def server_of(scope: Scope, row: "pd.Series[Any]") -> Server | None:

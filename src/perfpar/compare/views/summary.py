@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Speed
+from perfpar.compare.comparison import WRONG_ELSEWHERE, Comparison, Parity, Row, Speed
 from perfpar.compare.reports import words
 from perfpar.compare.views.states import title
 from perfpar.core import naming
@@ -20,6 +20,7 @@ TONES = {
     "slower": "warn",
     "worse": "warn",
     "missing": "warn",
+    "not judged": "warn",
     "fixed": "good",
     "faster": "good",
     "better": "good",
@@ -70,9 +71,11 @@ def _finding(comparison: Comparison, row: Row) -> Finding:
     variant = str(parsed[0]) if parsed else None
     levels = " → ".join(quantity(v, row.unit) for v in (row.base, row.head) if v is not None)
     word = label = _WORD_FOR_PARITY.get(row.parity or Parity.PASS, "")
-    if row.note == words.WRONG_ELSEWHERE:
+    if row.is_unjudged:
+        word = label = "not judged"
+    if row.note == WRONG_ELSEWHERE:
         word = label = "faster but wrong"
-        verdict, detail = words.verdict_text(row), f"{levels}: {row.note}"
+        verdict, detail = words.verdict_text(row), f"{levels}, but {row.wrong_in} fails"
     elif word and row.speed is not Speed.SLOWER:
         if comparison.side_names and row.parity in _WORD_FOR_SIDE:
             word, label = _WORD_FOR_SIDE[row.parity], words.parity_word(comparison, row.parity)
@@ -110,8 +113,15 @@ def needing_attention(found: list[Finding]) -> list[Finding]:
     return [finding for finding in found if TONES[finding.word] != "plain"]
 
 
-def headline(found: list[Finding]) -> tuple[str, str]:
+def headline(found: list[Finding], is_narrowed: bool = False) -> tuple[str, str]:
     """The verdict in a few words, and its tone. Only what was shown to be good reads as good."""
+    said, tone = _headline(found)
+    if is_narrowed and tone in ("good", "plain"):
+        return said + words.AMONG_SELECTED, "plain"
+    return said, tone
+
+
+def _headline(found: list[Finding]) -> tuple[str, str]:
     amounts = counts(found)
     notable = [word for word in amounts if TONES[word] in ("bad", "warn", "good")]
     if notable:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from perfpar.compare.quantising import QUANTISED
-from perfpar.compare.views.judges import failing_at, judges_of
 from perfpar.compare.views.scope import Scope
+from perfpar.compare.views.states import FAILING
 from perfpar.core.formatting import number
 from perfpar.core.metric import METRICS
 from perfpar.history.loading import History
@@ -78,7 +78,7 @@ def _timed(rows: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def points(history: History, scope: Scope, commit: str, case: str) -> list[Point]:
-    """Fastest first. A kernel that fails at another shape, or a server's text, does not pass."""
+    """Fastest first. Code that fails another case does not pass."""
     rows = verdict_rows(scope.at(commit))
     rows = rows[_timed(rows) & rows["variant"].str.startswith(f"{case}/")]
     mixed = not all(map(QUANTISED.match, rows["dtype"]))
@@ -92,8 +92,8 @@ def points(history: History, scope: Scope, commit: str, case: str) -> list[Point
         metrics[ERROR_RATIO] = row["error_ratio"]
         errors = {n: metrics[n] for n in MEASURES if math.isfinite(metrics.get(n, math.nan))}
         point = Point._make([*row[list(Point._fields[:6])], row["value"], errors])
-        elsewhere = failing_at(scope, judges_of(scope, row), commit).values()
-        found.append(point._replace(state=next(iter(elsewhere), point.state)))
+        is_wrong = pd.notna(row["wrong_in"]) and point.state not in FAILING
+        found.append(point._replace(state="FAIL") if is_wrong else point)
     return sorted(found, key=lambda point: point.seconds)
 
 

@@ -15,9 +15,12 @@ from perfpar.compare.shifts import find_shifts, fitted_levels
 from perfpar.compare.steps import SMALLEST_STEP
 from perfpar.compare.views.scope import Scope
 from perfpar.compare.views.states import FAILING, states, title
+from perfpar.core import naming
 from perfpar.core.formatting import change, quantity, short
+from perfpar.core.naming import PARITY, TIME
 from perfpar.history.lines import on_line
 from perfpar.history.loading import History
+from perfpar.history.series import counted
 
 _BAND_DEVIATIONS = 2
 _MOST_SIBLINGS = 5
@@ -92,6 +95,26 @@ def lines_beside(table: pd.DataFrame, line: Line) -> tuple[dict[str, Line], list
     for machine, env in own[["machine", "env"]].drop_duplicates().itertuples(index=False):
         labels[f"{machine} · {env}"] = Line(line.benchmark, machine, env)
     return {k: other for k, other in labels.items() if other != line}, usual[:_MOST_SIBLINGS]
+
+
+def covering_lines(scope: Scope, row: "pd.Series[Any]") -> tuple[tuple[str, Line], ...]:
+    """The verdicts worth a strip under its trend: each that ever failed, or else an untimed one."""
+    rows = scope.rows[scope.rows["covered_by"].isin([row["covered_by"]])].dropna(subset="variant")
+    rows = rows[rows["variant"] != row["variant"]]
+    timed = rows.loc[(rows["kind"] == TIME) & (rows["outcome"] == "ok"), "variant"]
+    untimed = sorted(set(rows["variant"]) - set(timed))
+    failed = sorted(set(rows.loc[rows["state"].isin(FAILING), "variant"]))
+    shown = [row["covered_by"]] if row["covered_by"] in untimed else failed or untimed[:1]
+    return tuple(
+        (cover_label(row, name), Line(f"{name}.track_{PARITY}", scope.machine, scope.env))
+        for name in shown[:_MOST_SIBLINGS]
+    )
+
+
+def cover_label(row: "pd.Series[Any]", variant: str) -> str:
+    """For a variant whose verdict covers this row."""
+    parsed = variant != row["covered_by"] and naming.parse(variant)
+    return parsed[0].case if parsed else "all shapes and probes"
 
 
 def _variant_label(row: Any) -> str:
@@ -188,7 +211,9 @@ def _placed(rows: pd.DataFrame, place: dict[int, int]) -> pd.DataFrame:
 def _fitted(rows: pd.DataFrame, smallest: float) -> tuple[pd.DataFrame, list[Mark], float | None]:
     """Add the level and the band. Until they are placed, marks hold the commit's order as x."""
     # The time of a wrong answer is drawn, but says nothing about the level.
-    values = rows["value"].mask(rows["status"].isin(FAILING)).to_numpy()
+    values = rows["value"].mask(rows["status"].isin(FAILING)).to_numpy(copy=True)
+    wrong, right = rows["wrong_in"].notna().to_numpy(), np.flatnonzero(np.isfinite(values))
+    values[right[~counted(wrong[right])]] = np.nan
     level, width = np.full(len(rows), np.nan), np.full(len(rows), np.nan)
     marks, noise = _environment_marks(rows), None
     orders, last = rows["order"].to_numpy(), rows.iloc[-1]
@@ -202,8 +227,10 @@ def _fitted(rows: pd.DataFrame, smallest: float) -> tuple[pd.DataFrame, list[Mar
         own = np.flatnonzero(versions == version)
         level[own], noise = fitted_levels(values[own]), relative_noise(values[own])
         width[own] = math.nan if noise is None else _BAND_DEVIATIONS * noise
-        for first, step, before, after, _ in find_shifts(values[own], smallest):
+        for first, step, before, after, *_ in find_shifts(values[own], smallest):
             kind = "better" if (after > before) == last["higher_is_better"] else "worse"
+            if kind == "better" and wrong[own[step]]:
+                continue
             text = change(before, after, last["kind"])
             text += f" over {step - first + 1} commits" if first < step else ""
             size = abs(relative_change(before, after))

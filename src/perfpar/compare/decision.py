@@ -1,0 +1,76 @@
+"""What rows mean for one another. Every comparison, stored or paired, ends here."""
+
+from dataclasses import replace
+
+from perfpar.compare.comparison import (
+    BASE_IS_WRONG,
+    FAILING,
+    HEAD_IS_WRONG,
+    WRONG_ELSEWHERE,
+    Comparison,
+    Parity,
+    Row,
+    Speed,
+    worst_first,
+)
+from perfpar.errors import UNJUDGED, Cause
+
+_Cover = tuple[str | None, str, str]
+
+
+def decided(found: Comparison, head_is_past: bool) -> Comparison:
+    """A commit of the past may lack a function that today's benchmarks name."""
+    rows = found.rows if head_is_past else [_with_lost_function(row) for row in found.rows]
+    found = replace(found, rows=worst_first(_with_covering_verdicts(rows)))
+    return _only_shared(found) if found.base.across(found.head) else found
+
+
+def _with_lost_function(row: Row) -> Row:
+    """Or a gate would stay green for ever once a rename had got past it."""
+    is_lost = row.parity is Parity.SKIPPED and row.cause == Cause.NOT_FOUND
+    return replace(row, parity=Parity.NO_LONGER_RUN) if is_lost else row
+
+
+def _cover(row: Row) -> _Cover:
+    return row.covered_by, row.machine, row.env
+
+
+def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
+    """Code that is wrong in any case is not called faster in another, nor its fix slower."""
+    wrong: dict[_Cover, str] = {}
+    mended = set()
+    for row in worst_first(row for row in rows if row.covered_by):
+        if row.parity in FAILING:
+            wrong.setdefault(_cover(row), row.benchmark.rpartition(".")[0])
+        elif row.parity is Parity.FIXED and row.base_status != "PASS":
+            mended.add(_cover(row))
+
+    def covered(row: Row) -> Row:
+        if (variant := wrong.get(_cover(row))) and row.head_status == "PASS":
+            row = replace(row, wrong_in=variant)
+            if row.speed is Speed.FASTER:
+                note = WRONG_ELSEWHERE if row.kind == "time" else HEAD_IS_WRONG
+                return replace(row, speed=None, note=note)
+        elif _cover(row) in mended and row.speed is Speed.SLOWER:
+            return replace(row, speed=None, note=BASE_IS_WRONG)
+        return row
+
+    return [covered(row) for row in rows]
+
+
+def _only_shared(found: Comparison) -> Comparison:
+    """Between unlike sides, a case that only one has run is neither new nor dropped."""
+
+    def counts(row: Row) -> bool:
+        on_base = row.base is not None or row.base_status not in (None, "SKIP")
+        on_head = row.head is not None or row.head_status not in (None, "SKIP")
+        fails = row.parity in (*FAILING, Parity.FIXED) or row.base_status in ("FAIL", "ERROR")
+        return on_base == on_head or fails or row.cause in UNJUDGED
+
+    rows = list(filter(counts, found.rows))
+    left_out = len(found.rows) - len(rows)
+    notes = [f"Left out: {left_out} that only one side has run."] if left_out else []
+    changes = found.environment_changes
+    if found.base.backend != found.head.backend:  # each has libraries of its own
+        changes = [change for change in changes if change.base and change.head]
+    return replace(found, rows=rows, notes=[*found.notes, *notes], environment_changes=changes)

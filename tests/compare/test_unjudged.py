@@ -1,0 +1,110 @@
+"""What was not judged passes no gate, unless `--no-strict` allows it."""
+
+import json
+import math
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from perfpar.asv.scaffold import asv_config
+from perfpar.compare.comparison import Side, Speed
+from perfpar.compare.known import compare
+from perfpar.compare.reports.junit import to_junit
+from perfpar.compare.views import summary
+from perfpar.core.record import Record
+from perfpar.core.verdict import Status, Verdict
+from perfpar.errors import Cause
+from perfpar.history.loading import open_history
+from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
+from tests.history.folders import commit_hash, write_judged
+from tests.scratch import commit, perfpar
+
+BINDING = """
+import perfpar
+
+case = perfpar.define_case("double", lambda rng: {"x": rng.normal(size=8)}, lambda x: x + x)
+perfpar.bind(globals(), case, [perfpar.Implementation(n, f"kernel.py:{n}") for n in "ab"])
+"""
+
+
+def between(folder, base=0, head=1, *rest):
+    return compare(open_history(folder), Side(commit_hash(base)), Side(commit_hash(head)), *rest)
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"),
+    [(None, 0), (Cause.REFUSED, 0), (Cause.NOT_FOUND, 1), (Cause.NO_DOWNLOAD, 2)],
+)
+def test_a_case_that_is_skipped_on_both_sides(tmp_path, cause, code):
+    skipped = math.nan, Record(Verdict(Status.SKIP, "why", cause=cause))
+    for number in range(12):
+        write_judged(tmp_path, number, {PEER: (1.0, "PASS"), PLAIN: skipped})
+    found = between(tmp_path, 10, 11)
+    assert (found.exit_code(), found.exit_code(strict=False)) == (code, 0)
+    assert (summary.headline(summary.findings(found))[1] == "good") == (code == 0)
+    junit = ElementTree.fromstring(to_junit(found))
+    assert len(junit.findall(".//failure") + junit.findall(".//error")) == bool(code)
+    # A commit of the past may lack a function that today's benchmarks name.
+    assert between(tmp_path, 9, 10).exit_code() == (0 if cause is Cause.NOT_FOUND else code)
+
+
+def test_a_failure_that_head_left_out_fails_unless_that_is_allowed(tmp_path):
+    for number in range(3):
+        write_judged(
+            tmp_path, number, {PEER: (1.0, "PASS")} | ({} if number else {PLAIN: (1.0, "FAIL")})
+        )
+    for base in (0, 1):
+        found = between(tmp_path, base, 2)
+        assert (found.exit_code(), found.exit_code(strict=False)) == (1, 0)
+        assert found.rows[0].failed_at == commit_hash(0)
+
+
+def test_a_case_that_only_one_implementation_has_is_not_dropped(tmp_path):
+    other = PLAIN.replace("step", "other")
+    write_judged(tmp_path, 0, dict.fromkeys([PLAIN, PEER, other], (1.0, "PASS")))
+    sides = (Side(commit_hash(0), backend=name) for name in ("torch", "onnxruntime"))
+    assert compare(open_history(tmp_path), *sides).exit_code() == 0
+
+
+@pytest.mark.parametrize(("seconds", "speed"), [(4.0, None), (40.0, Speed.SLOWER)])
+def test_the_fix_of_a_kernel_is_held_to_its_last_right_time(tmp_path, seconds, speed):
+    for number, (time, whole) in enumerate([(4.0, "PASS"), (0.4, "FAIL"), (seconds, "PASS")]):
+        write_judged(tmp_path, number, {KERNEL: (..., whole), timed_shape(512): (time, "PASS")})
+    assert [row.speed for row in between(tmp_path, 1, 2).rows if row.kind == "time"] == [speed]
+
+
+@pytest.mark.parametrize(("threshold", "speed"), [(0.02, Speed.SLOWER), (0.1, Speed.SAME)])
+def test_a_stored_paired_run_is_held_to_the_threshold_that_is_asked(tmp_path, threshold, speed):
+    for number in range(2):
+        write_judged(tmp_path, number, {PLAIN: (1.0, "PASS")})
+    stored = between(tmp_path)
+    row = replace(stored.rows[0], speed=Speed.UNSURE, ratio=1.05, low=1.04, high=1.06, pairs=6)
+    run = replace(stored, method="paired", threshold=0.05, rows=[row])
+    assert [row.speed for row in between(tmp_path, 0, 1, [run], threshold).rows] == [speed]
+
+
+@pytest.mark.slow
+def test_a_renamed_function_fails_every_gate(tmp_path):
+    files = {
+        "asv.conf.json": json.dumps(asv_config("scratch")),
+        ".gitignore": ".asv\nresults\n__pycache__\n",
+        "benchmarks/__init__.py": "",
+        "benchmarks/own.py": BINDING,
+        "kernel.py": "a = lambda x: x + x",
+    }
+    commit(tmp_path, "Add one kernel", files)
+    commit(tmp_path, "Add the other", {"kernel.py": "a = b = lambda x: x + x"})
+    assert perfpar(tmp_path, "run", "--last", 2).returncode == 0
+    commit(tmp_path, "Rename it", {"kernel.py": "a = c = lambda x: x + x"})
+    loose = ["--threshold", "1000%"]
+    for gate in (
+        ["run"],
+        ["compare", "HEAD~", "HEAD", *loose],
+        ["changes", "--since", "HEAD~", "--fail", *loose],
+    ):
+        assert perfpar(tmp_path, *gate).returncode == 1
+        assert perfpar(tmp_path, *gate, "--no-strict").returncode == 0
+    # The working tree against HEAD: both lack it.
+    done = perfpar(tmp_path, "compare", "HEAD", "--run", "--max-pairs", 6, *loose)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "Failed: 1 no longer run")
