@@ -12,7 +12,7 @@ from perfpar.cli.main import build_app
 from perfpar.compare.alerts import alerts, changes_since
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import UsageError
+from perfpar.errors import Cause, UsageError
 from perfpar.history.loading import open_history
 from tests import scratch
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
@@ -72,6 +72,14 @@ def test_without_since_the_last_result_is_judged_too(tmp_path):
     assert gate(tmp_path).exit_code == 1
 
 
+def test_in_a_short_history_one_slow_result_is_listed_and_a_second_alerts(tmp_path):
+    write(tmp_path, {"time_x": noisy([1] * 4 + [2])})
+    done = gate(tmp_path, "--since", commit(3))
+    assert done.exit_code == 0 and "no alert yet" in done.stdout
+    write(tmp_path, {"time_x": [2.0]}, first=5)
+    assert gate(tmp_path, "--since", commit(4)).exit_code == 1
+
+
 def test_a_failure_that_is_no_longer_measured_alerts_unless_that_is_allowed(tmp_path):
     for number in range(16):
         removed = {PLAIN: (1.0, "FAIL" if number == 2 else "PASS")} if number < 3 else {}
@@ -97,6 +105,13 @@ def test_a_case_that_turns_to_skip_alerts_once(tmp_path):
         write_judged(tmp_path, number, {PEER: (1.0, "PASS"), PLAIN: own})
     assert [gate(tmp_path, "--since", commit_hash(n)).exit_code for n in (1, 2)] == [1, 0]
     assert gate(tmp_path, "--since", commit_hash(1), "--no-strict").exit_code == 0
+
+
+@pytest.mark.parametrize(("cause", "code"), [(None, 0), (Cause.NO_DOWNLOAD, 1)])
+def test_a_case_that_was_never_judged_alerts_unless_it_cannot_run_here(tmp_path, cause, code):
+    skipped = math.nan, Record(Verdict(Status.SKIP, cause=cause))
+    write_judged(tmp_path, 0, {PEER: (1.0, "PASS"), PLAIN: skipped})
+    assert gate(tmp_path).exit_code == code
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from perfpar.asv.scaffold import asv_config
 from perfpar.cli.main import build_app
 from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
 from perfpar.compare.paired.store import save_comparison
@@ -19,25 +18,12 @@ from tests import scratch
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
 from tests.history.folders import commit_hash, write_judged
 from tests.history.made_up_results import noisy
+from tests.release.using import make_shaped_project
 
 pytestmark = pytest.mark.slow
 
 COMMITS = 40
 BASE, HEAD = commit_hash(COMMITS - 2), commit_hash(COMMITS - 1)
-BINDING = """
-import perfpar
-
-case = perfpar.define_case(
-    "double",
-    lambda rng, size: {"x": rng.normal(size=size)},
-    lambda x: x + x,
-    shapes=[{"size": 256}],
-    axes={"size": range(1, 300)},
-)
-perfpar.bind(globals(), case, perfpar.Implementation("mine", "kernel.py:double"))
-"""
-RIGHT = "import time\ndef double(x):\n    time.sleep(0.002 * (len(x) == 256))\n    return x + x"
-WRONG_AT_129 = "def double(x): return x + x + (len(x) == 129)"
 TIMED = "own.double_size256/mine/float32/cpu"
 
 
@@ -108,15 +94,7 @@ def narrow_paired_run(folder, _):
 def measured(tmp_path_factory):
     """A real kernel's two commits, run and then compared in pairs, at its timed shape alone."""
     folder = tmp_path_factory.mktemp("project")
-    files = {
-        "asv.conf.json": json.dumps(asv_config("scratch")),
-        ".gitignore": ".asv\nresults\n__pycache__\n",
-        "benchmarks/__init__.py": "",
-        "benchmarks/own.py": BINDING,
-        "kernel.py": RIGHT,
-    }
-    base = scratch.commit(folder, "Add the kernel", files)
-    head = scratch.commit(folder, "Speed it up", {"kernel.py": WRONG_AT_129})
+    base, head = make_shaped_project(folder)
     only = ["--bench", "size256.*track_time"]
     assert scratch.perfpar(folder, "run", "--last", 2, *only).returncode == 1
     code, document = scratch.perfpar_json(folder, "compare", base, head, "--run", *only)

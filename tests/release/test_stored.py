@@ -9,7 +9,7 @@ import pytest
 import perfpar.history
 from perfpar.asv.companion import Companion  # private: only the dashboard shows stored evidence
 from perfpar.compare.paired.store import load_comparisons  # private, for the same reason
-from tests.release.using import FROZEN, STORED, frozen
+from tests.release.using import FROZEN, STORED, STORED_0D4047B, frozen
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # as for a file that cannot be read
 
@@ -31,8 +31,8 @@ def cut_to(released, today):
     return today
 
 
-def assert_is_the_releases_table(table, folder):
-    released = pd.read_csv(FROZEN / "table.csv", dtype=str, keep_default_na=False)
+def assert_is_the_releases_table(table, folder, name="table"):
+    released = pd.read_csv(FROZEN / f"{name}.csv", dtype=str, keep_default_na=False)
     table["file"] = table.file.astype(str).str.removeprefix(f"{folder}/")
     table.to_csv("today.csv", index=False)
     today = pd.read_csv("today.csv", dtype=str, keep_default_na=False)
@@ -72,10 +72,27 @@ def test_every_record_opens_with_its_evidence():
     assert statuses == {"PASS", "FAIL", "ERROR", "SKIP"}
 
 
-def test_the_paired_run_opens():
-    (path,) = STORED.glob("comparisons/*.comparison")
+def test_the_second_releases_results_open_and_learn_what_covers_their_times(stored, command):
+    folder = shutil.copytree(STORED_0D4047B, stored.with_name("second"))
+    table = perfpar.history.load(folder)
+    assert_is_the_releases_table(table, folder, "table_0d4047b")
+    for path in folder.glob("*/*.perfpar"):
+        released = json.loads(path.read_bytes())
+        assert released.pop("version") == 2
+        Companion.read(path).write(path)
+        assert cut_to(released, json.loads(path.read_bytes())) == released
+    for source in ("--paired", "--no-paired"):
+        arguments = *table.commit.unique(), "--results", folder, "--bench", "size256", source
+        code, printed = command("compare", *arguments, "--json")
+        (timed,) = (row for row in json.loads(printed)["rows"] if row["kind"] == "time")
+        assert (code, timed["speed"], timed["wrong_in"]) == (1, None, "own.double/mine/float32/cpu")
+
+
+@pytest.mark.parametrize("folder", [STORED, STORED_0D4047B])
+def test_the_paired_run_opens(folder):
+    (path,) = folder.glob("comparisons/*.comparison")
     released = json.loads(path.read_bytes())
     assert released.pop("version") == 1
-    (comparison,), warnings = load_comparisons([STORED])
+    (comparison,), warnings = load_comparisons([folder])
     assert warnings == []
     assert cut_to(released, comparison.to_json()) == released

@@ -11,8 +11,36 @@ from tests.scratch import commit
 HERE = Path(__file__).parent
 PROJECT = HERE / "project"
 STORED = HERE / "stored"
+STORED_0D4047B = HERE / "stored_0d4047b"
 FROZEN = HERE / "frozen"
 GELU = "mine.gelu/named/float32/cpu"
+_SHAPED_CASE = """
+import perfpar
+
+case = perfpar.define_case(
+    "double",
+    lambda rng, size: {"x": rng.normal(size=size)},
+    lambda x: x + x,
+    shapes=[{"size": 256}],
+    axes={"size": range(1, 300)},
+)
+perfpar.bind(globals(), case, perfpar.Implementation("mine", "kernel.py:double"))
+"""
+_SLOW = "import time\ndef double(x):\n    time.sleep(0.002 * (len(x) == 256))\n    return x + x"
+_WRONG_AT_129 = "def double(x): return x + x + (len(x) == 129)"
+
+
+def make_shaped_project(folder):
+    """Two commits. The second is faster at the timed size, and wrong at another."""
+    files = {
+        "asv.conf.json": (PROJECT / "asv.conf.json").read_text(),
+        ".gitignore": ".asv\nresults\n__pycache__\n",
+        "benchmarks/__init__.py": "",
+        "benchmarks/own.py": _SHAPED_CASE,
+        "kernel.py": _SLOW,
+    }
+    right = commit(folder, "Add the kernel", files)
+    return right, commit(folder, "Speed it up", {"kernel.py": _WRONG_AT_129})
 
 
 def make_project(folder):

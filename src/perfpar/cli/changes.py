@@ -81,4 +81,7 @@ def command(
     if fail and (unread := history.unreadable_ends()):
         raise UsageError(f"the newest results cannot be read, so they were not judged: {unread[0]}")
     if fail and strict and since and (branch_name := unmeasured_since(history, since)):
-        raise UsageError(f"{branch_name} has moved on from {since}, and none of that was measured")
+        raise UsageError(
+            f"{branch_name} has moved on from {since}, and none of that was measured on the "
+            "followed branches: use `perfpar run`, or --branch"
+        )

@@ -96,12 +96,14 @@ def _is_among(change: Found, others: Iterable[Found]) -> bool:
 def _with_newest(
     rows: pd.DataFrame, found: list[Found], smallest: float, unfitted: Series = frozenset()
 ) -> list[Found]:
-    """Add what is surely worse, though the fit does not have it as a step yet."""
+    """Add what is far worse than its past, though the fit does not have it as a step yet."""
     values, fitted = rows["value"].to_numpy(), _lasting_slowdowns(found)
     newest: list[Found] = []
     for key, own, sign, rate in _series(rows):
         jumps = () if key in unfitted else recent_jumps(values[own], sign, rate, smallest)
-        for jump in (each for each in jumps if is_confirmed(values[own], sign, each)):
+        for jump in (
+            each for each in jumps if is_confirmed(values[own], sign, each, fear_spikes=False)
+        ):
             change = as_found(rows, key, own, jump)._replace(shape="newest", doubt=math.nan)
             if not _is_among(change, [*fitted, *newest]):
                 # With no level after it yet, it has the ratio that `compare` gives its two commits.

@@ -13,6 +13,7 @@ from perfpar.compare.comparison import environment_changes
 from perfpar.compare.shift_cache import cached_shifts
 from perfpar.compare.shifts import Shift
 from perfpar.compare.steps import LONG_SERIES, SMALLEST_STEP
+from perfpar.errors import UNJUDGED
 from perfpar.history.lines import end_of_line, gaps, on_line, retired_series
 from perfpar.history.loading import History
 from perfpar.history.series import counted, failing, numbered_series, trusted
@@ -218,6 +219,8 @@ def _flips(rows: pd.DataFrame) -> Iterator[Found]:
         if len(own) and own[-1] != every[-1]:
             first_skip = every[np.flatnonzero(every == own[-1])[0] + 1]
             yield Found(key, first_skip, own[-1], "missing", "flip", True)
+        elif not len(own) and rows["cause"].iat[every[-1]] in UNJUDGED:
+            yield Found(key, every[0], None, "missing", "flip", True)
 
 
 def _crashes(rows: pd.DataFrame) -> Iterator[Found]:

@@ -56,8 +56,11 @@ def recent_jumps(
             yield Shift(start + first, start + first, *map(float, (before, after, held)))
 
 
-def is_confirmed(values: Floats, sign: int, shift: Shift) -> bool:
-    """Whether a change for the worse has lasted, beyond both the noise and a burst of spikes."""
+def is_confirmed(values: Floats, sign: int, shift: Shift, *, fear_spikes: bool = True) -> bool:
+    """Whether a change for the worse has lasted, beyond both the noise and a burst of spikes.
+
+    With `fear_spikes`, a short series that has shown none is not trusted to have none.
+    """
     from scipy.special import bdtrc
 
     if shift.held is None:
@@ -73,7 +76,8 @@ def is_confirmed(values: Floats, sign: int, shift: Shift) -> bool:
         # Of the first results since then, however many: what was once certain stays so.
         chances = bdtrc(worse - 1, np.arange(len(since)) + 1, (spikes + 1) / (len(past) + 1))
         return bool(chances.min() < _CHANCE_OF_A_BURST)
-    return bool(worse[-1] > 1 or len(past) >= _RESULTS_TO_SHOW_SPIKES or size > _LARGEST_SPIKE)
+    may_spike = fear_spikes and len(past) < _RESULTS_TO_SHOW_SPIKES and size <= _LARGEST_SPIKE
+    return bool(worse[-1] > 1 or not may_spike)
 
 
 def _spikes(past: Floats, least: float) -> int:

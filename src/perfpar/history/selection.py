@@ -40,9 +40,10 @@ def stored_commit(history: History, revision: str) -> str:
 
 
 def unmeasured_since(history: History, revision: str) -> str | None:
-    """A followed branch that has commits after this one, but no result for any of them."""
+    """A followed branch, or HEAD, that has commits after this one, if no followed result has."""
     old = history.ancestry.up_to(stored_commit(history, revision))
-    heads = branch_heads(history.repo, filter(None, history.branches)) if history.repo else {}
+    names = [*filter(None, history.branches), "HEAD"]
+    heads = branch_heads(history.repo, names) if history.repo else {}
     ahead = [name for name, head in heads.items() if head not in old]
     return ahead[0] if ahead and old.issuperset(history.branches.values()) else None
 

@@ -18,6 +18,7 @@ from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.compare.paired.pair import ProcessRun, run_pair
 from perfpar.compare.paired.sequential import FEWEST_PAIRS, StoppingRule
 from perfpar.core.metric import PEAK_MEMORY
+from perfpar.core.naming import PARITY
 from perfpar.core.verdict import Status
 from perfpar.history.units import kind_of
 from perfpar.history.verdict_columns import RATE
@@ -171,7 +172,8 @@ class PairedBenchmark:
         where = {"machine": machine, "env": env, "pairs": self.pairs}
         where["covered_by"] = self.benchmark.covered_by
         unit = self.main.unit
-        rows = [make_row(label, base, head, estimate, kind=kind_of(unit), unit=unit, **where)]
+        kind = PARITY if self.benchmark.judges_only and label.endswith(PARITY) else kind_of(unit)
+        rows = [make_row(label, base, head, estimate, kind=kind, unit=unit, **where)]
         for name, figure in self.others.items():
             if figure.pairs and estimate.speed:
                 old, new = figure.medians
