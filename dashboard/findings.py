@@ -100,7 +100,9 @@ def to_trend(finding: Finding, commit: str, content: str | None = None) -> Html:
 
 def to_evidence(finding: Finding, commit: str, content: str) -> Html:
     where = {"machine": finding.row.machine or None, "env": finding.row.env or None}
-    return link(content, "parity", variant=finding.variant, commit=commit, **where)
+    return link(
+        content, "parity", variant=finding.row.wrong_in or finding.variant, commit=commit, **where
+    )
 
 
 def attention(found: Sequence[Finding], commit: str) -> Html:

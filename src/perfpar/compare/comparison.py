@@ -215,6 +215,8 @@ def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, *
     )
     if parity is Parity.FIXED and head.known_failure:
         row = replace(row, message=f"passes, though declared to fail: {head.known_failure}")
+    if parity is Parity.NO_LONGER_RUN and not row.message:
+        row = replace(row, message="Not measured at this commit.")
     if parity is Parity.NO_LONGER_RUN and base.wrong and not base.known_failure:
         row = replace(row, message=f"It failed on base. {row.message}".strip())
     if row.ratio is not None and (head.wrong or base.wrong):

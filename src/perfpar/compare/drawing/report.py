@@ -168,6 +168,8 @@ def _banner(
     subjects = dict(zip(runs["commit"], runs["subject"], strict=True))
     for branch, end in history.branches.items():
         yield tag("p", muted(f"{branch} at ".lstrip()), commit_name(end, subjects.get(end, "")))
+        if end not in subjects:
+            yield notice("None of the selected benchmarks was measured at that commit.", "warn")
     about = (
         f"{count(len(subjects), 'commit')} from {runs['date'].min():%Y-%m-%d} to "
         f"{runs['date'].max():%Y-%m-%d}, on {count(runs['machine'].nunique(), 'machine')}. "

@@ -162,8 +162,8 @@ def why_undone(comparison: Comparison) -> str:
 def selection_text(bench: Sequence[str], quote: Callable[[str], str] = "`{}`".format) -> str:
     """Empty unless `--bench` has narrowed what is shown."""
     return (
-        f"Filtered by --bench {' or '.join(map(quote, bench))}: other benchmarks are left out, "
-        "but for the verdicts that cover these."
+        f"Filtered by --bench {' or '.join(map(quote, bench))}: only those benchmarks, and the "
+        "verdicts that cover them, are shown."
     ) * bool(bench)
 
 

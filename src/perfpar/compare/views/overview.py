@@ -92,6 +92,7 @@ def _counted(states: "pd.Series[str]") -> dict[str, int]:
 
 def _cell(rows: pd.DataFrame, moved: dict[str, str]) -> Cell:
     sound = rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["kind"] == "time")
+    sound &= rows["wrong_in"].isna()
     timed = rows[sound & rows["value"].between(0, math.inf, inclusive="neither")]
     return Cell(
         _counted(rows["state"].mask(crashed(rows), "ERROR")),
