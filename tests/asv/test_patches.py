@@ -19,6 +19,7 @@ READ = {
     "ForkServer.__init__": "8bd7075f9887",
     "Environment.__init__": "e8dd7de7d6b0",
     "Environment._get_install_checksum": "bce15f90be30",
+    "Environment._interpolate_and_run_commands": "982a9b2f3f57",
     "Environment.install_project": "0fd1b7486872",
     "Git.checkout": "aca686ca0a41",
     "Results.load_data": "b0bd39991505",

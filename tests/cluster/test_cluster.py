@@ -109,6 +109,7 @@ def test_a_commit_that_does_not_build_gets_its_verdict_from_a_given_cluster(tmp_
         assert not list(tmp_path.glob("worker/**/perfpar-*"))
     assert (done.returncode, "the build failed" in done.stdout) == (1, True), done.stderr
     (companion,) = project.folder.glob("results/*/*.perfpar")
+    assert ("unbuildable" in done.stderr, "unbuildable" in companion.read_text()) == (True, False)
     assert json.loads(companion.read_text())["parents"] == {broken: [first], first: []}
 
 

@@ -126,4 +126,4 @@ class Builder:
 
 def _last_words(error: Exception) -> str:
     output = "".join(getattr(error, stream, None) or "" for stream in ("stdout", "stderr"))
-    return f"{error}\n{output.strip()[-_KEPT_CHARACTERS:]}".strip()
+    return f"{getattr(error, 'summary', error)}\n{output.strip()[-_KEPT_CHARACTERS:]}".strip()

@@ -8,6 +8,7 @@ asv has no hooks for these, so the plugin patches a few of its functions, all in
 - checks commits out of shallow and partial clones too;
 - runs, with each time that is selected, the verdicts that cover it;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
+- keeps what builds and benchmarks print, and credentials, out of the results;
 - writes atomically, saves as it goes, and lets one run at a time into a results folder.
 """
 
@@ -38,8 +39,10 @@ from perfpar.asv.machine import register_machine
 from perfpar.asv.measurement_cache import cache_folder
 from perfpar.asv.provisioning import provide_perfpar, uses_perfpar
 from perfpar.asv.recorder import Recorder
+from perfpar.asv.redaction import redacted_command, secrets_among
 from perfpar.asv.shared_environment import SharedEnvironment
 from perfpar.errors import UsageError
+from perfpar.runner.process import describe_exit
 from perfpar.runner.targets import SUBDIR_VARIABLE
 from perfpar.system.checkouts import check_out
 from perfpar.system.descendants import owning_children
@@ -51,6 +54,7 @@ PATCHES: dict[tuple[Any, str], Function] = {}  # by the module or class, and the
 recorder = Recorder()
 _while_spawning = ExitStack()  # holds what must go when the benchmarks of one commit end
 _SECONDS_TO_LEAVE = 2.0
+_STEPS = ("build_command", "install_command", "uninstall_command")
 
 
 class CheckoutFailed(util.UserError):  # type: ignore[misc]
@@ -142,6 +146,11 @@ def _make_environment(make: Function, environment: Any, conf: Any, *args: Any) -
     """asv would install a wheel that another build command had left in its cache."""
     environment.build_digest = build_digest(conf, environment.tool_name)
     make(environment, conf, *args)
+    if secrets := secrets_among(environment.env_vars | environment.requirements):
+        raise util.UserError(
+            f'"matrix" has a credential in {secrets[0]}, and asv writes the matrix into every '
+            "result and its file name. Export it instead: builds and benchmarks inherit variables"
+        )
     environment._cache._path += f"-{environment.build_digest}"
 
 
@@ -159,6 +168,23 @@ def _checkout(_: Function, repo: Any, folder: str, commit: str) -> None:
         raise CheckoutFailed(str(error)) from error
 
 
+@_patch(Environment, "_interpolate_and_run_commands")
+def _run_commands(
+    run: Function, environment: Any, commands: Any, default_cwd: str, **kwargs: Any
+) -> None:
+    """Say which command failed, without its arguments, which may hold a token."""
+    step = next((key for key in _STEPS if getattr(environment, f"_{key}") is commands), None)
+    for number, command in enumerate(commands if isinstance(commands, list) else [commands], 1):
+        try:
+            run(environment, [command], default_cwd, **kwargs)
+        except util.ProcessError as error:
+            late = error.retcode == util.TIMEOUT_RETCODE
+            which = f"{step} {number}" if step else "asv's default"
+            ending = "timed out" if late else describe_exit(error.retcode)
+            error.summary = f"`{redacted_command(error.args, default_cwd)}` ({which}) {ending}"
+            raise
+
+
 @_patch(Environment, "install_project")
 def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: str) -> None:
     if environment.installed_commit_hash != commit:
@@ -171,7 +197,9 @@ def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: 
         with owning_children(spare_daemons=True):
             install(environment, conf, repo, commit)
     except util.ProcessError as error:
-        recorder.build_failed(commit, f"{error}\n{error.stdout}{error.stderr}")
+        why = getattr(error, "summary", "git could not read the commit")
+        output = f"{error.stdout}{error.stderr}\n{error}"
+        recorder.build_failed(commit, environment.name, why, output)
         raise
     if not isinstance(environment, SharedEnvironment) and uses_perfpar(Path(conf.benchmark_dir)):
         provide_perfpar(environment)

@@ -1,6 +1,7 @@
 """Collecting, inside asv's process, what belongs in the companion of a result file."""
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from perfpar.asv import measurement_cache
 from perfpar.asv.circumstances import hardware_of, run_digest, stamps
 from perfpar.asv.companion import SUFFIX, Companion
 from perfpar.asv.digests import judge_digests
+from perfpar.asv.redaction import redacted_record, show_output
 from perfpar.core import naming
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
@@ -22,7 +24,7 @@ from perfpar.runner.judging import Measurement
 from perfpar.runner.process import describe_exit
 
 _SAVE_EVERY_SECONDS = 5.0
-_KEPT_CHARACTERS = 2000
+_EXCEPTION_KIND = re.compile(r'(?m)^  File ".*\n(?:    .*\n)*([\w.]+(?:Error|Exception))\b')
 
 
 def _companion_path(results: Any, folder: Path) -> Path:
@@ -54,7 +56,7 @@ class Recorder:
         self.listener: Callable[[str, str], None] = lambda commit, benchmark: None
         self._repo, self._run_digest = Path(), ""
         self._judge_of: Callable[[str], str] = lambda suite: ""
-        self._build_failures: dict[str, str] = {}
+        self._build_failures: dict[tuple[str, str], str] = {}  # by commit and environment
         self._pending: WeakKeyDictionary[Any, _Pending] = WeakKeyDictionary()
 
     def start(self, conf: Any) -> None:
@@ -62,8 +64,10 @@ class Recorder:
         self._run_digest = run_digest(conf)
         self._build_failures.clear()
 
-    def build_failed(self, commit: str, output: str) -> None:
-        self._build_failures[commit] = "the build failed: " + output.strip()[-_KEPT_CHARACTERS:]
+    def build_failed(self, commit: str, environment: str, why: str, output: str) -> None:
+        self._build_failures[commit, environment] = f"the build failed: {why}"
+        if self.selected:  # plain asv shows the output itself
+            show_output(f"The build of {commit[:8]} printed", output)
 
     def drop_unsettled(self, results: Any, folder: Path) -> None:
         """Keep only what needs no new run."""
@@ -106,9 +110,9 @@ class Recorder:
         companion.describe(self._repo, results.commit_hash)
         self._pending[results] = _Pending(companion, folder)
 
-    def _why_failed(self, results: Any, result: Any) -> Verdict:
-        if output := self._build_failures.get(results.commit_hash):
-            return Verdict(Status.ERROR, output, cause=Cause.BUILD_FAILED)
+    def _why_failed(self, results: Any, result: Any, about: str) -> Verdict:
+        if why := self._build_failures.get((results.commit_hash, results.env_name)):
+            return Verdict(Status.ERROR, why, cause=Cause.BUILD_FAILED)
         if not result.errcode:
             return Verdict(Status.ERROR, "the benchmark gave no verdict")
         if result.errcode == util.TIMEOUT_RETCODE:
@@ -117,8 +121,10 @@ class Recorder:
             # asv has a code of its own for a process that ends well but leaves no result.
             code = 0 if result.errcode == runner.JSON_ERROR_RETCODE else result.errcode
             cause, what = Cause.CRASHED, f"the process {describe_exit(code)}"
-        printed = (result.stderr or "").partition("asv: failed to parse")[0][-_KEPT_CHARACTERS:]
-        return Verdict(Status.ERROR, f"{what}\n{printed}".strip(), cause=cause)
+        printed = (result.stderr or "").partition("asv: failed to parse")[0]
+        show_output(about, printed)
+        what += "".join(f" after {kind}" for kind in _EXCEPTION_KIND.findall(printed)[-1:])
+        return Verdict(Status.ERROR, what, cause=cause)
 
     def add(
         self, results: Any, benchmark: Any, result: Any, selected: list[int] | None, kept: bool
@@ -132,12 +138,13 @@ class Recorder:
         companion.origins[name] = (companion.origins.get(name, {}) if kept else {}) | origins
         if parsed := naming.parse(name):
             variant, metric = parsed
+            about = f"{variant} at {results.commit_hash[:8]}"
             measurement = measurement_cache.get(variant)
             if measurement is None:
-                measurement = Measurement(Record(self._why_failed(results, result)))
+                measurement = Measurement(Record(self._why_failed(results, result, about)))
                 measurement_cache.put(variant, measurement)
-            judge = self._judge_of(variant.suite)
-            companion.records[str(variant)] = replace(measurement.record, judge=judge)
+            record = redacted_record(about, measurement.record)
+            companion.records[str(variant)] = replace(record, judge=self._judge_of(variant.suite))
             if cover := benchmark.get("covered_by"):
                 companion.covered_by[str(variant)] = cover
             companion.outside_files.pop(str(variant), None)
@@ -147,7 +154,8 @@ class Recorder:
             if pending.folder and due and metric == naming.TIME:  # which follows its parity
                 results.save(str(pending.folder))
         elif result.errcode:
-            companion.failures[name] = self._why_failed(results, result).message
+            about = f"{name} at {results.commit_hash[:8]}"
+            companion.failures[name] = self._why_failed(results, result, about).message
         self.listener(results.commit_hash, name)
 
     def save(self, results: Any, folder: Path) -> None:

@@ -197,6 +197,8 @@ class _Run:
                     raise
                 self._try_again(commit, worker, str(error))
                 continue
+            if returned and returned.printed:
+                self.tell(f"from {worker}: {returned.printed}")
             if returned is None:
                 future.cancel()
                 self._try_again(commit, worker, "the worker was lost")

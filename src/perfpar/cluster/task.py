@@ -57,6 +57,7 @@ class Returned(NamedTuple):
     outcomes: list[CommitOutcome]
     files: dict[str, bytes]  # by their paths in a results folder
     problem: str = ""  # why the job cannot be done
+    printed: str = ""  # by builds and benchmarks that failed: for the terminal, never the results
 
 
 def own_digest() -> str:
@@ -104,14 +105,15 @@ def measure(job: Job) -> Returned:
         for name, content in job.stored.items():
             (results / name).parent.mkdir(parents=True, exist_ok=True)
             (results / name).write_bytes(content)
-        found = _run_apart(job, home)
+        found, printed = _run_apart(job, home)
         if isinstance(found, str):
-            return Returned([], {}, found)
+            return Returned([], {}, found, printed)
         written = (path for path in results.rglob("[!.]*") if path.is_file())
-        return Returned(found, {p.relative_to(results).as_posix(): p.read_bytes() for p in written})
+        files = {path.relative_to(results).as_posix(): path.read_bytes() for path in written}
+        return Returned(found, files, printed=printed)
 
 
-def _run_apart(job: Job, home: Path) -> list[CommitOutcome] | str:
+def _run_apart(job: Job, home: Path) -> tuple[list[CommitOutcome] | str, str]:
     variables = {name: v for name, v in os.environ.items() if not SET_BY_DASK.fullmatch(name)}
     if _gpus() and (job.settings["device"] != "cpu" or sys.platform != "linux"):
         # Workers that see one GPU each need not wait for one another.
@@ -126,11 +128,12 @@ def _run_apart(job: Job, home: Path) -> list[CommitOutcome] | str:
         env=variables | dict(job.variables),
         capture_output=True,
     )
+    printed = done.stderr.decode(errors="replace").strip()
     if done.returncode:
-        said = done.stderr.decode(errors="replace")[-_KEPT_CHARACTERS:]
+        said = printed[-_KEPT_CHARACTERS:]
         raise RuntimeError(f"its process {describe_exit(done.returncode)}\n{said}".strip())
     found: list[CommitOutcome] | str = pickle.loads(answer.read_bytes())
-    return found
+    return found, printed
 
 
 def _main() -> None:

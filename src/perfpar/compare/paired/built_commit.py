@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from perfpar.asv.builds import Build, Builder
+from perfpar.asv.redaction import redacted, redacted_record
 from perfpar.core import naming
+from perfpar.core.record import Record
 from perfpar.errors import Cause
 from perfpar.runner.process import Process, ProcessError, describe_exit
 
@@ -28,8 +30,23 @@ class Interpreter(Process):
     def __init__(self, build: Build, benchmark_folder: Path, working_folder: Path) -> None:
         arguments: list[str | Path] = [build.python, _SCRIPT, benchmark_folder]
         super().__init__(arguments, folder=working_folder, variables=build.variables)
+        self._about = "Importing the benchmarks"
 
     def ask(self, timeout: float, **request: Any) -> dict[str, Any]:
+        """Why something failed ends up in stored comparisons and reports, so it is redacted."""
+        if "name" in request:
+            self._about = request["name"]
+        try:
+            reply = self._ask(timeout, request)
+        except ProcessError as failure:
+            raise ProcessError(redacted(self._about, str(failure)), failure.cause) from None
+        if problem := reply.get("import_problem"):
+            reply["import_problem"] = redacted(self._about, problem)
+        if record := reply.get("record"):
+            reply["record"] = redacted_record(self._about, Record.from_json(record)).to_json()
+        return reply
+
+    def _ask(self, timeout: float, request: dict[str, Any]) -> dict[str, Any]:
         with self.within(timeout):
             self.write(json.dumps(request).encode() + b"\n")
             reply: dict[str, Any] = json.loads(self.readline())
