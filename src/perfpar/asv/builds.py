@@ -15,6 +15,7 @@ from asv.console import log
 from asv.environment import get_environments
 from asv.repo import get_repo
 
+from perfpar.asv.config_file import output_folders
 from perfpar.asv.plugin import CheckoutFailed
 from perfpar.asv.project import Project
 from perfpar.asv.snapshot import snapshot_working_tree
@@ -62,8 +63,8 @@ class Builder:
 
     def snapshot(self) -> str:
         """A commit, outside the user's repo, that holds the working tree as it is now."""
-        conf, root = self.project.conf, self.project.root
-        outputs = [root / str(folder) for folder in (conf.env_dir, conf.results_dir, conf.html_dir)]
+        conf = self.project.conf
+        outputs = output_folders(conf, self.project.root)
         commit = snapshot_working_tree(self.project.repo, self._store, outputs)
         with self._asv():
             self._snapshots[commit] = type(self._repo)(str(self._store), conf.project)

@@ -4,7 +4,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+
 _MOST_BYTES = 100_000  # ten times asv's own template; the parser needs about a second for it
+
+
+def output_folders(conf: Any, root: Path) -> list[Path]:
+    return [(root / str(f)).resolve() for f in (conf.env_dir, conf.results_dir, conf.html_dir)]
 
 
 def read_config(path: Path) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfpar.asv.circumstances import run_digest
+from perfpar.asv.config_file import output_folders
 
 _UNDER_EVERY_SUITE = (
     "core",
@@ -62,8 +63,7 @@ def judge_digests(conf: Any) -> Callable[[str], str]:
     # In perfpar's own repo the judge is the working tree's, whichever copy runs asv.
     own = folder.parent / "src" / "perfpar"
     package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
-    outputs = [Path(path).resolve() for path in (conf.env_dir, conf.results_dir, conf.html_dir)]
-    benchmarks = _files(folder, outputs)
+    benchmarks = _files(folder, output_folders(conf, Path()))
     shared = run_digest(conf).encode() + _digest(
         [*benchmarks, *(path for name in _UNDER_EVERY_SUITE for path in _files(package / name))]
     )

@@ -5,6 +5,7 @@ asv has no hooks for these, so the plugin patches a few of its functions, all in
 - adds the "shared" environment type, and puts perfpar into the other types;
 - names the machine, and describes a new one without asking;
 - reuses a build only if it was made in the same way, and leaves no process behind;
+- files a result under no commit but the one that was measured;
 - checks commits out of shallow and partial clones too;
 - runs, with each time that is selected, the verdicts that cover it;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
@@ -21,12 +22,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 from asv import runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import run as run_command
+from asv.commands.find import Find
 from asv.environment import Environment
 from asv.plugins.git import Git
 from asv.results import Results
@@ -41,6 +44,7 @@ from perfpar.asv.provisioning import provide_perfpar, uses_perfpar
 from perfpar.asv.recorder import Recorder
 from perfpar.asv.redaction import redacted_command, secrets_among
 from perfpar.asv.shared_environment import SharedEnvironment
+from perfpar.asv.working_tree import files_unlike
 from perfpar.errors import UsageError
 from perfpar.runner.process import describe_exit
 from perfpar.runner.targets import SUBDIR_VARIABLE
@@ -53,6 +57,7 @@ Function = Callable[..., Any]
 PATCHES: dict[tuple[Any, str], Function] = {}  # by the module or class, and the function's name
 recorder = Recorder()
 _while_spawning = ExitStack()  # holds what must go when the benchmarks of one commit end
+_set_commit_hash: ContextVar[str | None] = ContextVar("set_commit_hash", default=None)
 _SECONDS_TO_LEAVE = 2.0
 _STEPS = ("build_command", "install_command", "uninstall_command")
 
@@ -86,8 +91,48 @@ def _write_json(
     write_atomically(Path(path).resolve(), text.encode())
 
 
+def _refuse_existing(conf: Any, specifiers: list[str] | None) -> None:
+    if any(str(each).startswith("existing") for each in specifiers or [conf.environment_type]):
+        raise util.UserError(
+            "an 'existing' environment holds the working tree, and cannot measure a commit: "
+            "use the type 'shared' for the packages of this Python"
+        )
+
+
+@_patch(Find, "run")
+def _find(find: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
+    _refuse_existing(conf, kwargs.get("env_spec"))
+    return find(conf, *args, **kwargs)
+
+
+@_patch(Benchmarks, "discover")
+def _discover(
+    discover: Function, conf: Any, repo: Any, environments: Any, commits: Any, **kwargs: Any
+) -> Any:
+    """Here asv first knows what it will measure, and has measured nothing yet."""
+    if given := _set_commit_hash.get():
+        commit = repo.get_hash_from_name(given)
+        refusal = f"--set-commit-hash {given} would file other code under {commit[:8]}"
+        builds = [environment.can_install_project() for environment in environments]
+        if any(builds) and (others := set(commits) - {commit}):
+            raise util.UserError(f"{refusal}: this run builds {min(others)[:8]}")
+        try:
+            unlike = [] if all(builds) else files_unlike(commit, conf)
+        except UsageError as error:
+            raise util.UserError(f"{refusal}: no working tree holds it. {error}") from error
+        if unlike:
+            raise util.UserError(
+                f"{refusal}: the working tree differs from it in {', '.join(unlike[:5])}. "
+                "Check that commit out and stash the rest, or use `perfpar compare --run`"
+            )
+    return discover(conf, repo, environments, commits, **kwargs)
+
+
 @_patch(run_command.Run, "run")
 def _run(run: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("range_spec"):
+        _refuse_existing(conf, kwargs.get("env_spec"))
+    _set_commit_hash.set(None if kwargs.get("dry_run") else kwargs.get("set_commit_hash"))
     kwargs["machine"] = register_machine(kwargs.get("machine"))
     bench = kwargs.get("bench") or []
     os.environ[SELECTION_VARIABLE] = json.dumps([bench] if isinstance(bench, str) else bench)

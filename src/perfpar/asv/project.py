@@ -12,12 +12,10 @@ from asv.config import Config
 from asv.plugin_manager import plugin_manager
 
 from perfpar.asv import plugin as asv_plugin
-from perfpar.asv.config_file import read_config
+from perfpar.asv.config_file import CONFIG_NAMES, read_config
 from perfpar.asv.machine import this_machine
 from perfpar.errors import UsageError
 from perfpar.system import git
-
-CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 
 def find_config(start: Path) -> Path:

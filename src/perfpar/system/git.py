@@ -27,6 +27,14 @@ def text(repo: Path, *arguments: str | Path, given: bytes = b"") -> str:
     return run(repo, *arguments, given=given).decode(errors="replace").strip()
 
 
+def names(
+    repo: Path, command: str, *arguments: str | Path, variables: Mapping[str, str] | None = None
+) -> list[str]:
+    """The files that a command lists, exactly as they are spelled."""
+    listed = run(repo, command, "-z", *arguments, variables=variables)
+    return os.fsdecode(listed).split("\0")[:-1]
+
+
 def text_or_empty(repo: Path, *arguments: str | Path, given: bytes = b"") -> str:
     """For questions that need no answer where git fails or is not installed."""
     try:

@@ -9,7 +9,8 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from perfpar.asv.project import CONFIG_NAMES, Project
+from perfpar.asv.config_file import CONFIG_NAMES
+from perfpar.asv.project import Project
 from perfpar.core.naming import as_word
 from perfpar.system import git
 from perfpar.system.command_line import join_command, split_command
