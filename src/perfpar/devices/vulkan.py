@@ -76,6 +76,7 @@ class Adapter:
     name: str
     kind: int
     handle: int | None
+    driver_version: int = 0
 
     @property
     def is_software(self) -> bool:
@@ -121,7 +122,8 @@ def adapter() -> Adapter:
     for handle in handles[: count.value]:
         properties = _Properties()
         loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), ctypes.byref(properties))
-        adapters.append(Adapter(properties.name.decode(), properties.kind, handle))
+        driver_version = properties.versions_and_ids[1]
+        adapters.append(Adapter(properties.name.decode(), properties.kind, handle, driver_version))
     return min(adapters, key=lambda found: _PREFERENCE.index(found.kind))
 
 
