@@ -21,6 +21,7 @@ _UNDER_EVERY_SUITE = (
     "system",
 )
 _WORD = re.compile(rb"\w+")
+_NAME_ON_HUB = re.compile(rb"\w[\w.-]*(?:/[\w.-]+)?")
 _IMPORTED_SUITE = re.compile(rb"suites(?:\.| import )(\w+)")
 
 
@@ -51,6 +52,12 @@ def _mentions(pattern: re.Pattern[bytes], files: Iterable[Path]) -> set[str]:
 def _reachable(start: set[str], links: Mapping[str, set[str]]) -> set[str]:
     found = start.union(*(links[name] for name in start & links.keys()))
     return start if found == start else _reachable(found, links)
+
+
+def words_of_benchmarks(conf: Any) -> set[str]:
+    """Any of them may be the name of a hub model."""
+    files = _files(Path(conf.benchmark_dir).resolve(), output_folders(conf, Path()))
+    return _mentions(_NAME_ON_HUB, files)
 
 
 def judge_digests(conf: Any) -> Callable[[str], str]:

@@ -35,7 +35,7 @@ from asv.plugins.git import Git
 from asv.results import Results
 
 from perfpar.asv.bridge import SELECTION_VARIABLE
-from perfpar.asv.circumstances import build_digest
+from perfpar.asv.circumstances import STEPS, as_list, build_digest
 from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
 from perfpar.asv.machine import register_machine
@@ -59,7 +59,6 @@ recorder = Recorder()
 _while_spawning = ExitStack()  # holds what must go when the benchmarks of one commit end
 _set_commit_hash: ContextVar[str | None] = ContextVar("set_commit_hash", default=None)
 _SECONDS_TO_LEAVE = 2.0
-_STEPS = ("build_command", "install_command", "uninstall_command")
 
 
 class CheckoutFailed(util.UserError):  # type: ignore[misc]
@@ -218,8 +217,8 @@ def _run_commands(
     run: Function, environment: Any, commands: Any, default_cwd: str, **kwargs: Any
 ) -> None:
     """Say which command failed, without its arguments, which may hold a token."""
-    step = next((key for key in _STEPS if getattr(environment, f"_{key}") is commands), None)
-    for number, command in enumerate(commands if isinstance(commands, list) else [commands], 1):
+    step = next((key for key in STEPS if getattr(environment, f"_{key}") is commands), None)
+    for number, command in enumerate(as_list(commands), 1):
         try:
             run(environment, [command], default_cwd, **kwargs)
         except util.ProcessError as error:

@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 from asv import runner, util
 
 from perfpar.asv import measurement_cache
-from perfpar.asv.circumstances import hardware_of, run_digest, stamps
+from perfpar.asv.circumstances import digest_of, driver_of, hardware_of, run_digest, stamps
 from perfpar.asv.companion import SUFFIX, Companion
-from perfpar.asv.digests import judge_digests
+from perfpar.asv.digests import judge_digests, words_of_benchmarks
 from perfpar.asv.redaction import redacted_record, show_output
 from perfpar.core import naming
 from perfpar.core.record import Record
@@ -22,6 +22,8 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.judging import Measurement
 from perfpar.runner.process import describe_exit
+from perfpar.system.hub import cached_revisions
+from perfpar.system.toolchains import forget_toolchains
 
 _SAVE_EVERY_SECONDS = 5.0
 _EXCEPTION_KIND = re.compile(r'(?m)^  File ".*\n(?:    .*\n)*([\w.]+(?:Error|Exception))\b')
@@ -55,13 +57,15 @@ class Recorder:
         self.selected: Callable[[], Any] | None = None
         self.listener: Callable[[str, str], None] = lambda commit, benchmark: None
         self._repo, self._run_digest = Path(), ""
+        self._words: set[str] = set()
         self._judge_of: Callable[[str], str] = lambda suite: ""
         self._build_failures: dict[tuple[str, str], str] = {}  # by commit and environment
         self._pending: WeakKeyDictionary[Any, _Pending] = WeakKeyDictionary()
 
     def start(self, conf: Any) -> None:
+        forget_toolchains()
         self._judge_of, self._repo = judge_digests(conf), Path(conf.repo)
-        self._run_digest = run_digest(conf)
+        self._run_digest, self._words = run_digest(conf), words_of_benchmarks(conf)
         self._build_failures.clear()
 
     def build_failed(self, commit: str, environment: str, why: str, output: str) -> None:
@@ -74,9 +78,11 @@ class Recorder:
         if self.selected is None:
             return
         benchmarks, companion = self.selected(), stored_companion(results, folder)
+        models = self._named_models()
         for name in results.get_result_keys(benchmarks):
             values = results.get_result_value(name, benchmarks[name]["params"])
-            origins, today = companion.origins.get(name, {}), self._origin(name)
+            origins = companion.origins.get(name, {})
+            today = self._origin(benchmarks[name], companion, models)
             chosen = _parameters(benchmarks[name], benchmarks.benchmark_selection.get(name))
             # asv stores NaN both for what a benchmark skips and for what was not selected.
             current = all(
@@ -87,9 +93,18 @@ class Recorder:
             if not current or (parsed and not self._verdict_stands(companion, parsed[0])):
                 results.remove_result(name)
 
-    def _origin(self, benchmark: str) -> str:
-        parsed = naming.parse(benchmark)
-        return self._judge_of(parsed[0].suite) if parsed else self._run_digest
+    def _named_models(self) -> dict[str, list[str]]:
+        return {name: refs for name, refs in cached_revisions().items() if name in self._words}
+
+    def _origin(self, benchmark: Any, companion: Companion, models: object) -> str:
+        if not (parsed := naming.parse(benchmark["name"])):
+            return digest_of(self._run_digest, models)
+        variant, record = parsed[0], companion.records.get(str(parsed[0]))
+        # A run of one metric renews the record, which must not vouch for the other metrics.
+        recorded = record and record.hardware, companion.outside_files.get(str(variant))
+        # A verdict's version never changes, but its "code" names the workload and the model.
+        judge = self._judge_of(variant.suite), benchmark["code"]
+        return digest_of(judge, models, driver_of(variant.device), recorded)
 
     def _verdict_stands(self, companion: Companion, variant: naming.VariantName) -> bool:
         record, files = companion.records.get(str(variant)), companion.outside_files
@@ -134,10 +149,8 @@ class Recorder:
         companion, name = pending.companion, benchmark["name"]
         companion.units[name] = benchmark.get("unit", "")
         companion.failures.pop(name, None)
-        origins = dict.fromkeys(_parameters(benchmark, selected).values(), self._origin(name))
-        companion.origins[name] = (companion.origins.get(name, {}) if kept else {}) | origins
         if parsed := naming.parse(name):
-            variant, metric = parsed
+            variant = parsed[0]
             about = f"{variant} at {results.commit_hash[:8]}"
             measurement = measurement_cache.get(variant)
             if measurement is None:
@@ -150,12 +163,15 @@ class Recorder:
             companion.outside_files.pop(str(variant), None)
             if measurement.outside_files:
                 companion.outside_files[str(variant)] = measurement.outside_files
-            due = time.monotonic() > pending.saved_at + _SAVE_EVERY_SECONDS
-            if pending.folder and due and metric == naming.TIME:  # which follows its parity
-                results.save(str(pending.folder))
         elif result.errcode:
             about = f"{name} at {results.commit_hash[:8]}"
             companion.failures[name] = self._why_failed(results, result, about).message
+        origin = self._origin(benchmark, companion, self._named_models())
+        origins = dict.fromkeys(_parameters(benchmark, selected).values(), origin)
+        companion.origins[name] = (companion.origins.get(name, {}) if kept else {}) | origins
+        due = time.monotonic() > pending.saved_at + _SAVE_EVERY_SECONDS
+        if pending.folder and due and parsed and parsed[1] == naming.TIME:  # it follows its parity
+            results.save(str(pending.folder))
         self.listener(results.commit_hash, name)
 
     def save(self, results: Any, folder: Path) -> None:

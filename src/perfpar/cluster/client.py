@@ -15,6 +15,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster
 
+from perfpar.asv.circumstances import named_programs
 from perfpar.asv.locking import results_lock
 from perfpar.asv.project import Project
 from perfpar.asv.running import CommitOutcome
@@ -38,7 +39,7 @@ _SECONDS_WITHOUT_WORKERS = 120
 @contextmanager
 def connect(scheduler: str | None, workers: int | None, scratch: str) -> Iterator[Any]:
     """A client of the scheduler at that address, or else of a new cluster on this machine."""
-    if workers and workers > (cores := len(task.describe().cores)):
+    if workers and workers > (cores := len(task.own_cores())):
         raise UsageError(f"each worker needs a core of its own, and this machine has {cores}")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a lost worker is ours to report
     with dask.config.set(temporary_directory=scratch), ExitStack() as stack:
@@ -137,7 +138,10 @@ class _Run:
         present = list(self.client.nthreads())
         if new := [worker for worker in present if worker not in self.hosts]:
             for worker, host in self.client.run(
-                task.describe, workers=new, on_error="return"
+                task.describe,
+                named_programs(self.store.project.conf),
+                workers=new,
+                on_error="return",
             ).items():
                 if isinstance(host, OSError):  # it has just been lost
                     continue

@@ -59,7 +59,7 @@ class Store:
                 settled &= not companion.outside_files  # only the worker can tell if they change
         records = [record for outcome in returned.outcomes for record in outcome.records.values()]
         settled &= not any(outcome.plain_failures for outcome in returned.outcomes)
-        if settled and all(record.verdict.status is not Status.ERROR for record in records):
+        if settled and all(r.verdict.status in (Status.PASS, Status.FAIL) for r in records):
             write_atomically(self._receipt(seat, commit), pickle.dumps(returned.outcomes))
 
     def _receipt(self, seat: Seat, commit: str) -> Path:

@@ -22,6 +22,7 @@ from perfpar.asv.running import CommitOutcome, run_commits
 from perfpar.cluster.parcels import Pack, ProjectParcel, unpack_commit, unpack_project
 from perfpar.errors import UsageError
 from perfpar.runner.process import describe_exit, die_with_parent
+from perfpar.system.toolchains import nvidia_gpus
 
 # Dask sets these for its workers. They would make a time differ from that of a plain run.
 SET_BY_DASK = re.compile(r"(OMP|MKL|OPENBLAS)_NUM_THREADS|MALLOC_TRIM_THRESHOLD_|PYTHONHASHSEED")
@@ -39,7 +40,7 @@ class Host(NamedTuple):
     gpus: str
     cores: tuple[int, ...]  # that the worker may use
     perfpar: str
-    circumstances: str = ""  # a digest of its libraries, variables and processor
+    circumstances: str = ""  # a digest of its libraries, compilers, drivers, models and so on
 
 
 class Job(NamedTuple):
@@ -67,18 +68,22 @@ def own_digest() -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:16]
 
 
-def describe() -> Host:
+def own_cores() -> tuple[int, ...]:
     cores = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
+    return tuple(sorted(cores))
+
+
+def describe(programs: dict[str, bool]) -> Host:
+    """`programs` are those that the project's build names."""
     # Registered now, or the name of a seat would be the only one here, and pass for the machine's.
-    found = register_machine(None), this_hardware(), _gpus(), tuple(sorted(cores))
-    return Host(platform.node(), *found, own_digest(), host_digest(SET_BY_DASK))
+    found = register_machine(None), this_hardware(), _gpus(), own_cores()
+    return Host(platform.node(), *found, own_digest(), host_digest(SET_BY_DASK, programs))
 
 
 def _gpus() -> str:
     """Their models, without starting any. Empty only if there is none."""
-    if program := shutil.which("nvidia-smi"):
-        asked = [program, "--query-gpu=name", "--format=csv,noheader"]
-        return subprocess.run(asked, capture_output=True, text=True).stdout.strip() or "nvidia"
+    if (models := nvidia_gpus("name")) is not None:
+        return models or "nvidia"
     return "other" if sys.platform != "linux" or any(Path("/dev/dri").glob("render*")) else ""
 
 

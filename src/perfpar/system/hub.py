@@ -1,12 +1,33 @@
 """Finding a model's files for a reference, and skipping the case if they cannot be had."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from perfpar.errors import Cause, Skip
 
 
+# The hub models that this process has asked for, and the files that it has taken from folders.
+models_used: set[str] = set()
+
+
+def cached_revisions() -> dict[str, list[str]]:
+    """The commits that each name in the Hugging Face cache stands for. The hub is not asked."""
+    variable = os.environ.get
+    home = variable("HF_HOME") or f"{variable('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    cache = variable("HF_HUB_CACHE") or variable("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    revisions: dict[str, list[str]] = {}
+    for ref in sorted(Path(os.path.expandvars(cache)).expanduser().glob("*--*/refs/**/*")):
+        with suppress(OSError):
+            folder = next(parent for parent in ref.parents if parent.name == "refs").parent
+            commit = ref.read_text(errors="replace").strip()
+            revisions.setdefault("/".join(folder.name.split("--")[1:]), []).append(commit)
+    return revisions
+
+
 def model_file(model: str, filename: str) -> Path:
     """`filename` of a folder or a Hugging Face name. A cached copy is used without asking."""
+    models_used.add(str(Path(model, filename)) if Path(model).is_dir() else model)
     if Path(model).is_dir():
         if not (Path(model) / filename).is_file():
             raise Skip(f"{model} has no {filename}", Cause.MODEL_FILES)
