@@ -1,6 +1,7 @@
 """A stored result or a cached build is reused only for exactly what made it."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -16,8 +17,9 @@ from perfpar.asv.machine import register_machine, this_machine
 from perfpar.asv.project import Project
 from perfpar.asv.running import run_commits
 from perfpar.asv.scaffold import asv_config
+from perfpar.cluster.task import describe
 from perfpar.core.variant import Variant
-from tests.scratch import commit
+from tests.scratch import commit, perfpar
 
 BUILT_FLAG = """
 import os, pathlib
@@ -35,6 +37,17 @@ OUTSIDE = """
 import perfpar
 case = perfpar.define_case("double", lambda rng: {"x": rng.normal(size=8)}, lambda x: x + x)
 perfpar.bind(globals(), case, perfpar.Implementation("a", TARGET))
+"""
+# Only its name, which is put together, and the hub's cache say which model this is.
+ON_HUB = """
+import perfpar
+from perfpar.system.hub import model_file
+factor = lambda: float(model_file("/".join(["org", "default"]), "factor").read_text())
+case = perfpar.define_case("scale", lambda rng: {"x": rng.normal(size=8)}, lambda x: x * factor())
+perfpar.bind(globals(), case, perfpar.Implementation("a", lambda x: 2 * x))
+
+def track_named():
+    return int(model_file("org/named", "factor").read_text())
 """
 
 
@@ -106,6 +119,83 @@ def test_a_kernel_outside_the_repo_or_another_device_is_judged_again(tmp_path):
     companion.records = dict.fromkeys(companion.records, replace(wrong, hardware="the old card"))
     companion.write(path)
     assert record().hardware == recorder.hardware_of("cpu")
+
+
+def write_program(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.slow
+def test_another_compiler_behind_the_same_name_builds_and_measures_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    repo, builds = tmp_path / "repo", tmp_path / "builds"
+    project(repo, BUILT_FLAG, build_command=["sh build.sh"])
+    commit(repo, "Build", {"build.sh": f'echo >> {builds}; cc kernel.c > "$ASV_ENV_DIR/flag"'})
+    for flag in (1, 2):
+        write_program(tmp_path / "bin/cc", f"echo {flag}")
+        run(repo), run(repo)
+        assert (stored(repo, "own.track_flag"), builds.read_text()) == (
+            [flag],
+            "\n" * (3 * flag - 2),
+        )
+        done = perfpar(repo, "compare", "HEAD", "HEAD", "--run", "--max-pairs", 6, "--json")
+        assert [(row["base"], row["head"]) for row in json.loads(done.stdout)["rows"]] == [
+            (flag, flag)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("program", "variables", "command"),
+    [
+        *((name, {}, "make") for name in ("clang++-19", "nvcc", "rustc", "go", "nvidia-smi")),
+        ("mine", {"CXX": "ccache mine -m64"}, "make"),
+        ("mine", {}, "make CC=mine"),
+    ],
+)
+def test_a_toolchain_that_changes_behind_a_shim_is_noticed(
+    tmp_path, monkeypatch, program, variables, command
+):
+    def digests(folder, version):
+        write_program(tmp_path / folder / program, 'read -r it < "$VERSION"; echo "$it"')
+        (tmp_path / "version").write_text(version)
+        monkeypatch.setenv("PATH", str(tmp_path / folder))
+        conf = SimpleNamespace(**asv_config("scratch", [command]))
+        return circumstances.run_digest(conf), describe(circumstances.named_programs(conf))[-1]
+
+    for name, value in {"HOME": tmp_path, "VERSION": tmp_path / "version", **variables}.items():
+        monkeypatch.setenv(name, str(value))
+    here, alike, newer = digests("here", "1"), digests("alike", "1"), digests("here", "2")
+    assert here == alike
+    assert not set(here) & set(newer)
+
+
+@pytest.mark.slow
+def test_a_hub_model_at_another_revision_is_measured_again(tmp_path):
+    def publish(name, factor):
+        folder, revision = tmp_path / f"hub/models--org--{name}", str(factor) * 40
+        for path, text in {"refs/main": revision, f"snapshots/{revision}/factor": factor}.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(str(text))
+
+    def measured():
+        done = perfpar(
+            repo, "run", "--json", HF_HUB_CACHE=str(tmp_path / "hub"), HF_HUB_OFFLINE="1"
+        )
+        (result,) = json.loads(done.stdout)["commits"][0]["results"]
+        return result["status"], stored(repo, "own.track_named"), result["seconds"]
+
+    pytest.importorskip("huggingface_hub")
+    project(repo := tmp_path / "repo", ON_HUB)
+    publish("default", 2), publish("named", 1)
+    first = measured()
+    publish("unrelated", 1)
+    assert (first[:2], measured()) == (("PASS", [1]), first)
+    publish("default", 3)
+    assert measured()[0] == "FAIL"
+    publish("named", 4)
+    assert measured()[1] == [4]
 
 
 def test_the_program_and_the_model_are_watched_but_not_the_commit(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from typing import Any
 
 from perfpar import devices
 from perfpar.asv import coverage, measurement_cache
-from perfpar.asv.circumstances import outside_files, stamps
+from perfpar.asv.circumstances import models_used, outside_files, stamps, watch_options
 from perfpar.core.case import Case
 from perfpar.core.naming import PARITY, TIME
 from perfpar.core.profile import PROFILES
@@ -76,7 +76,8 @@ def _tracker(
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if not (measurement := measurement_cache.get(variant.name)):
             files = stamps(outside_files(variant, model))
-            measurement = replace(_with_share(measure(variant), variant), outside_files=files)
+            measurement = _with_share(measure(variant), variant)
+            measurement = replace(measurement, outside_files=stamps(models_used()) | files)
             measurement_cache.put(variant.name, measurement)
         return _metric_value(measurement, metric)
 
@@ -89,7 +90,7 @@ def _tracker(
         unit=unit,
         version=hashlib.sha256(f"{metric} {measured}".encode()).hexdigest()[:16],
         timeout=variant.case.timeout + _TIMING_SECONDS,
-        pretty_source=variant.case.workload or variant.case.name,
+        pretty_source=f"{variant.case.workload or variant.case.name}\n{model or ''}",
     )
     return track
 
@@ -138,6 +139,7 @@ def bind(
         raise ValueError(f"{PROFILE_VARIABLE} is {profile!r}; use one of {', '.join(PROFILES)}")
     suite = namespace["__name__"].split(".", 1)[-1]
     chosen, listed = select(cases, implementations, model, options)
+    watch_options(options.values())
     device = os.environ.get(DEVICE_VARIABLE, "")
     whole = variants(suite, chosen, [each.on(device) for each in listed], profile)
     whole = [variant for variant in whole if device in ("", variant.device)]
