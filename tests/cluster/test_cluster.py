@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from perfpar.cluster.parcels import _packs, unpack_commit
+from perfpar.asv.project import Project
+from perfpar.cluster.parcels import _packs, pack_project, unpack_commit
 from perfpar.cluster.seats import Seating
 from perfpar.cluster.task import Host
+from perfpar.errors import UsageError
 from perfpar.history import load
 from perfpar.system.checkouts import check_out
 from tests.compare.plain_project import CONFIG, PlainProject
@@ -42,6 +44,18 @@ if "2" in open("lib.py").read() and not (notes / "stuck").exists():
     while os.getppid() == parent:
         time.sleep(0.1)
 sys.exit(os.path.exists("unbuildable"))
+"""
+READS_TREE = """
+import pathlib
+from . import helper
+here = pathlib.Path(__file__).parent
+
+def track_answer():
+    return int((here / helper.NAME).read_text())
+
+def track_secrets():
+    files = filter(pathlib.Path.is_file, here.parent.rglob("*"))
+    return sum(b"hsifdrows"[::-1] in path.read_bytes() for path in files)
 """
 needs_two_cores = pytest.mark.skipif(
     len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores, on Linux"
@@ -144,6 +158,63 @@ def test_a_stopped_run_leaves_no_worker_and_no_temporary_file(tmp_path, monkeypa
         assert all(is_gone(member.pid) for member in family)
         left = [path for path in Path(temporary).iterdir() if path.suffix != ".lock"]
         assert (run.returncode, left) == (130, [])
+
+
+@pytest.fixture
+def with_secrets(tmp_path):
+    """A project with an uncommitted benchmark, and a secret wherever git does not track one."""
+    folder = (project := PlainProject.create(tmp_path / "project")).folder
+    (folder / ".gitignore").write_text("__pycache__/\n/env/\n/results/\nlocal*\n")
+    for name, target in {
+        "outside": tmp_path / "key",
+        "inside": "../.env",
+        "data": "../data",
+    }.items():
+        (folder / "benchmarks" / name).symlink_to(target)
+    commit(folder, "Start", {"data/answer": "42", "lib.py": ""})
+    for name in ("../key", ".env", "deploy.py", "benchmarks/.env", "benchmarks/token.txt"):
+        (folder / name).write_text("swordfish")
+    for name in ("local_settings", "keys"):
+        (folder / f"benchmarks/{name}.py").write_text("KEY = 'swordfish'")
+    (folder / "benchmarks/helper.py").write_text("NAME = 'data/answer'")
+    (folder / "benchmarks/linked.py").symlink_to("local_settings.py")
+    (folder / "benchmarks/new.py").write_text(READS_TREE)
+    return project
+
+
+@pytest.mark.slow
+def test_a_worker_gets_a_new_benchmark_and_no_secret(with_secrets, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with one_worker_here(tmp_path) as cluster:
+        done = with_secrets.perfpar(
+            "run", "--bench", "new", "--scheduler", cluster.scheduler_address
+        )
+    table = load(with_secrets.folder)
+    found = dict(zip(table["name"], table["value"], strict=True))
+    assert found["new.track_secrets"] == 0
+    assert (done.returncode, found["new.track_answer"]) == (0, 42)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "source"),
+    [
+        ("table.npy", "", "np.load(here / 'table.npy')"),
+        ("table.npy", "", "here.glob('*.npy')"),
+        ("cases/one", "", "(here / 'cases').iterdir()"),
+        ("local_settings.py", "", "from . import local_settings"),
+        ("local_suite.py", "def time_it(): pass", ""),
+    ],
+)
+def test_a_needed_file_that_git_does_not_track_is_named(with_secrets, name, content, source):
+    benchmarks = with_secrets.folder / "benchmarks"
+    (benchmarks / "cases").mkdir()
+    (benchmarks / name).write_text(content)
+    (benchmarks / "new.py").write_text(f"def time_new(): {source or None}")
+    arguments = Project.load(benchmarks), benchmarks, [], print
+    with pytest.raises(UsageError, match=f"git add.*benchmarks/{name}"):
+        pack_project(*arguments)
+    with_secrets.git("add", "--force", f"benchmarks/{name}")
+    assert f"benchmarks/{name}".encode() in pack_project(*arguments).files
 
 
 def test_a_commit_travels_with_its_submodules(tmp_path):

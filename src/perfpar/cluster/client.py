@@ -86,7 +86,7 @@ def spread(
         if not where[0]:  # local workers are killed when the run is stopped, and cannot tidy up
             variables["TMPDIR"] = scratch
         store = Store.open(project, request)
-        parcel = pack_project(project, config, [project.resolve("HEAD"), commits[0]])
+        parcel = pack_project(project, config, [project.resolve("HEAD"), commits[0]], tell)
         with connect(*where, scratch) as client:
             seating = Seating(project.results_folder, machine, many_hosts=bool(where[0]))
             settings = {**request, "again": again}

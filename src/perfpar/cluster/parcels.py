@@ -4,11 +4,13 @@ import io
 import json
 import os
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from perfpar.asv.config_file import read_config
 from perfpar.asv.project import Project, find_config
+from perfpar.cluster.sent_files import files_to_send
 from perfpar.errors import UsageError
 from perfpar.system import git
 from perfpar.system.checkouts import check_out, submodules
@@ -25,7 +27,7 @@ class Pack(NamedTuple):
 
 
 class ProjectParcel(NamedTuple):
-    files: bytes  # the working tree, as a tar file: benchmarks come from it, as on one machine
+    files: bytes  # of the working tree, as a tar file: benchmarks come from it, as on one machine
     root: str  # of the project, within those files
     settings: dict[str, object]  # of asv.conf.json
     fallbacks: list[list[Pack]]  # in which to find the benchmarks, if a commit does not build
@@ -56,7 +58,9 @@ def unpack_commit(packs: list[Pack], repo: Path) -> None:
             file.write(f"{commit}\n")
 
 
-def pack_project(project: Project, config: Path, fallbacks: list[str]) -> ProjectParcel:
+def pack_project(
+    project: Project, config: Path, fallbacks: list[str], tell: Callable[[str], None]
+) -> ProjectParcel:
     conf, root = project.conf, project.root
     top = Path(git.text_or_empty(root, "rev-parse", "--show-toplevel") or root).resolve()
     benchmarks = (root / str(conf.benchmark_dir)).resolve()
@@ -64,25 +68,21 @@ def pack_project(project: Project, config: Path, fallbacks: list[str]) -> Projec
         raise UsageError(
             f"workers are sent {top}, and the benchmarks lie outside it, in {benchmarks}"
         )
-    listed = git.text_or_empty(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    outputs = [(root / str(f)).resolve() for f in (conf.env_dir, conf.results_dir, conf.html_dir)]
-    paths = [
-        path
-        for path in sorted({*(top / name for name in listed.split("\0")), *benchmarks.rglob("*")})
-        if path.is_file()
-        and "__pycache__" not in path.parts
-        and not any(map(path.is_relative_to, outputs))
-    ]
-    if (size := sum(path.stat().st_size for path in paths)) > _LARGEST_TREE:
+    paths = files_to_send(project, top, benchmarks, tell)
+    if (size := sum(path.lstat().st_size for path in paths)) > _LARGEST_TREE:
         raise UsageError(
-            f"{top} holds {size / 2**30:.1f} GiB that git does not ignore, past the limit of "
+            f"{top} holds {size / 2**30:.1f} GiB that git tracks, past the limit of "
             f"{_LARGEST_TREE // 2**30} GiB for what each worker is sent"
         )
     sink = io.BytesIO()
-    with tarfile.open(fileobj=sink, mode="w", dereference=True) as archive:
+    with tarfile.open(fileobj=sink, mode="w") as archive:
         for path in paths:
-            archive.add(path, path.relative_to(top))
+            entry = archive.gettarinfo(path, path.relative_to(top).as_posix())
+            if entry.issym():  # what it leads to travels under its own name
+                entry.linkname = os.path.relpath(path.resolve(), path.parent)
+            archive.addfile(entry, io.BytesIO(path.read_bytes()) if entry.isfile() else None)
     settings = {**read_config(find_config(config))}
+    settings.pop("repo", None)  # an address may hold a token, and workers have their own repo
     settings["benchmark_dir"] = os.path.relpath(benchmarks, root)
     packs = [pack_commit(project, commit) for commit in dict.fromkeys(fallbacks)]
     return ProjectParcel(sink.getvalue(), str(root.relative_to(top)), settings, packs)
