@@ -8,7 +8,7 @@ from perfpar.asv.scaffold import asv_config
 from tests.scratch import commit, perfpar
 
 SECRET = "open sesame"  # which looks like no token, and is in no variable
-BENCHMARKS = f"""
+BENCHMARKS = """
 import os, sys, perfpar
 
 def track_plain():
@@ -18,9 +18,9 @@ def track_plain():
 def track_raising():
     raise RuntimeError("exception says " + open(os.environ["ASV_CONF_DIR"] + "/secret").read())
 
-case = perfpar.define_case("double", lambda rng: {{"x": rng.normal(size=8)}}, lambda x: x + x)
+case = perfpar.define_case("double", lambda rng: {"x": rng.normal(size=8)}, lambda x: x + x)
 for name in ("crashes", "raises", "works"):
-    perfpar.bind(globals(), case, perfpar.Implementation(name, f"kernel.py:{{name}}"))
+    perfpar.bind(globals(), case, perfpar.Implementation(name, f"kernel.py:{name}"))
 """
 KERNEL = f"""
 import os

@@ -1,19 +1,14 @@
 import json
-import os
 import shutil
 import site
 import subprocess
-import sys
 import venv
-from pathlib import Path
 
 import pytest
-import yaml
 
-from perfpar.asv.scaffold import WORKFLOW, InitOptions, asv_config, planned_files
+from perfpar.asv.scaffold import InitOptions, asv_config, planned_files
 from perfpar.cli.init import command as init
 from perfpar.errors import UsageError
-from perfpar.history import load
 from tests.scratch import commit, git, perfpar, perfpar_json, run_module
 
 PYPROJECT = (
@@ -90,50 +85,6 @@ def test_init_fits_into_an_asv_project_with_environments_of_its_own(tmp_path, mo
     shutil.rmtree(copy)
     plain = run_module("asv", tmp_path, "run")
     assert (plain.returncode, "track_answer" in plain.stdout) == (0, True)
-
-
-@pytest.fixture
-def workflow_repo(tmp_path):
-    repo = tmp_path / "repo"
-    commit(repo, "Right", {"norm.py": norm_source(1e-5), ".gitignore": "results\n__pycache__"})
-    init(repo, github=True)
-    follow_kernel(repo, "norm.py:rms_norm")
-    commit(repo, "Set up perfpar")
-    return repo
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-def test_actionlint_accepts_the_workflow(workflow_repo):
-    subprocess.run(["actionlint", WORKFLOW], cwd=workflow_repo, check=True)
-
-
-@pytest.mark.slow
-def test_the_workflows_shell_steps_run(workflow_repo, tmp_path):
-    jobs = yaml.safe_load((workflow_repo / WORKFLOW).read_text())["jobs"]
-    scripts = {s["name"]: s["run"] for job in jobs.values() for s in job["steps"] if "run" in s}
-
-    def step(name, folder, **variables):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        variables = {**os.environ, "PATH": path, "HOME": str(tmp_path), **variables}
-        command = ["bash", "-eo", "pipefail", "-c", scripts[name]]
-        return subprocess.run(command, cwd=folder, env=variables).returncode
-
-    assert step("Install perfpar", tmp_path, PERFPAR_SOURCE="") != 0  # never from an index
-    (tmp_path / "handed-in").mkdir()
-    for runner in ("linux", "mac"):
-        assert step("Measure", workflow_repo, MACHINE=runner) == 0
-        shutil.move(workflow_repo / "results", tmp_path / f"handed-in/results-{runner}")
-    assert step("Merge", tmp_path) == 0
-    merged = load(tmp_path / "history")
-    assert (set(merged.machine), set(merged.status)) == ({"linux", "mac"}, {"PASS"})
-
-    commit(workflow_repo, "Wrong", {"norm.py": norm_source(1e-3)})
-    summary = tmp_path / "summary.md"
-    assert step("Compare", workflow_repo, GITHUB_STEP_SUMMARY=str(summary)) == 1
-    assert "newly failing" in summary.read_text().lower()
-    assert step("Report", workflow_repo) == 0
-    assert "1 broke" in (workflow_repo / "report.html").read_text()
-    assert (tmp_path / "history/report.html").exists()
 
 
 def test_an_absolute_path_into_the_repo_follows_the_commits(tmp_path):

@@ -180,6 +180,8 @@ def planned_files(folder: Path, options: InitOptions) -> tuple[dict[Path, str], 
         for name, path in {"RESULTS": inner / results, "PROJECT": inner}.items():
             workflow = workflow.replace(f'"@{name}@"', json.dumps(path.as_posix()))
         files[top / WORKFLOW] = workflow.replace("@SOURCE@", source)
+        if (top / WORKFLOW).is_file() and b"PERFPAR_HISTORY" not in (top / WORKFLOW).read_bytes():
+            notes.append(f"{WORKFLOW} is an earlier perfpar's: delete it, and run this again.")
         if not source:
             notes.append("Set the repository variable PERFPAR_SOURCE to perfpar's git+https URL.")
     return files, notes
