@@ -31,9 +31,13 @@ def show_output(about: str, output: str) -> None:
         print(f"{about}:\n{output[-_SHOWN_CHARACTERS:]}", file=sys.stderr)
 
 
+def _is_path(text: str) -> bool:
+    return os.path.exists(text)  # noqa: PTH110, it never raises
+
+
 def _masked(line: str) -> str:
     for name, value in sorted(os.environ.items(), key=lambda pair: -len(pair[1])):
-        if len(value) >= _SHORTEST_SECRET and value in line and not os.path.exists(value):  # noqa: PTH110, it never raises
+        if len(value) >= _SHORTEST_SECRET and value in line and not _is_path(value):
             line = line.replace(value, f"${name}")
     return _LIKE_A_KEY.sub("…", _PASSWORD_IN_URL.sub("…", line))
 
@@ -66,9 +70,8 @@ def redacted_record(about: str, record: Record) -> Record:
 
 
 def redacted_command(arguments: list[str], folder: str) -> str:
-    """The program, and those of its arguments that are files of the commit."""
-    files = {path.name for path in Path(folder).glob("*")}
-    words = [word if word.removeprefix("./") in files else "…" for word in arguments[1:]]
+    """The program, and those of its arguments that are files there or in the working tree."""
+    words = [w if _is_path(w) or _is_path(f"{folder}/{w}") else "…" for w in arguments[1:]]
     return re.sub("( …)+", " …", " ".join([Path(arguments[0]).name, *words]))
 
 
