@@ -3,7 +3,18 @@ import subprocess
 import pytest
 
 from perfpar.asv.snapshot import snapshot_working_tree
+from perfpar.errors import UsageError
+from tests import scratch
 from tests.compare.plain_project import PlainProject
+
+
+def test_an_edit_inside_a_submodule_is_not_passed_over(tmp_path):
+    scratch.commit(tmp_path / "repo/library", "Library", {"kernel": "right"})
+    scratch.commit(tmp_path / "repo", "Start")
+    snapshot_working_tree(tmp_path / "repo", tmp_path / "store", [])
+    (tmp_path / "repo/library/kernel").write_text("wrong")
+    with pytest.raises(UsageError, match="submodule library has uncommitted"):
+        snapshot_working_tree(tmp_path / "repo", tmp_path / "store", [])
 
 
 @pytest.mark.parametrize("shallow", [False, True])

@@ -1,10 +1,12 @@
 """Turning a working tree into a commit without writing anything into its repo."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from perfpar.errors import UsageError
 from perfpar.system import git
 from perfpar.system.checkouts import HOME_KEY, inside_git
 
@@ -20,6 +22,12 @@ def snapshot_working_tree(repo: Path, store: Path, leave_out: Iterable[Path]) ->
 
     index, objects = inside_git(repo, "index"), inside_git(repo, "objects")
     run("rev-parse", "--show-toplevel")  # fails where there is no working tree
+    status = ("--no-optional-locks", "status", "--porcelain=v2", "--ignore-submodules=none")
+    if edited := re.search(rb"(?m)^1 \S+ S.M. (?:\S+ ){5}(.*)", run(*status, "-uno")):
+        raise UsageError(
+            f"the submodule {os.fsdecode(edited[1])} has uncommitted changes, which cannot be "
+            "measured: commit them inside it, or stash them"
+        )
     shutil.rmtree(store, ignore_errors=True)
     run("clone", "--quiet", "--bare", "--shared", repo, store)
     (store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")  # if shallow
