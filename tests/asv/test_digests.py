@@ -62,6 +62,12 @@ def test_an_edit_makes_stale_what_rests_on_it(repo, file, stale):
     assert made_stale(repo, file) == stale
 
 
+def test_a_reference_in_a_linked_folder_counts(repo):
+    (repo / "references").mkdir()
+    (repo / "benchmarks/references").symlink_to("../references")
+    assert made_stale(repo, "references/norm.py") == MODULES
+
+
 def test_a_suite_rests_on_the_suites_that_it_imports(repo):
     made_stale(repo, "src/perfpar/suites/sampler/more.py", "from perfpar.suites.softmax import x")
     stale = made_stale(repo, "src/perfpar/suites/softmax/__init__.py")

@@ -219,6 +219,7 @@ def test_the_program_and_the_model_are_watched_but_not_the_commit(tmp_path, monk
     [
         ("script.sh", True),
         ("torch-9.0.dist-info", True),
+        ("nvidia_cudnn_cu13-9.0.dist-info", True),
         ("linter-9.0.dist-info", False),
         ("OMP_NUM_THREADS", True),
         ("RUSTFLAGS", True),

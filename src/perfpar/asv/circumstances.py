@@ -32,7 +32,9 @@ _RUN_VARIABLES = re.compile(r"\w+_NUM_THREADS|\w*TF32\w*|TRITON_INTERPRET|NUMBA_
 # Those that compute. With all that is installed, a new linter would have a history measured anew.
 _LIBRARIES = re.compile(
     r"numpy|scipy|ml.dtypes|torch|triton|numba|llvmlite|onnx(runtime.*)?|jax(lib)?|mlx|cupy.*"
-    r"|transformers|tokenizers|tiktoken|sentencepiece",
+    r"|transformers|tokenizers|tiktoken|sentencepiece|safetensors|gguf|(nvidia|cuda|mlx|torch)_.*"
+    r"|flash.*|xformers|liger_kernel|torchao|bitsandbytes|tilelang|helion|tensorrt.*|openvino"
+    r"|vllm|sglang|llama_cpp_python|ctranslate2|cython|pybind11|nanobind",
     re.IGNORECASE,
 )
 _BESIDE_CONFIG = re.compile(r"""\{conf_dir\}/([^\s'"]+)""")

@@ -25,15 +25,25 @@ _NAME_ON_HUB = re.compile(rb"\w[\w.-]*(?:/[\w.-]+)?")
 _IMPORTED_SUITE = re.compile(rb"suites(?:\.| import )(\w+)")
 
 
-def _files(root: Path, leave_out: Iterable[Path] = ()) -> list[Path]:
-    """Data too, such as saved answers."""
+def _paths(root: Path, leave_out: Iterable[Path]) -> list[Path]:
     return [
         path
         for path in [root, *sorted(root.rglob("*"))]
-        if path.is_file()
-        and not any(map(path.is_relative_to, leave_out))
+        if not any(map(path.is_relative_to, leave_out))
         and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(root).parts)
     ]
+
+
+def _files(root: Path, leave_out: Iterable[Path] = ()) -> list[Path]:
+    """Data too, such as saved answers."""
+    return list(filter(Path.is_file, _paths(root, leave_out)))
+
+
+def _benchmark_files(conf: Any) -> list[Path]:
+    """With those in the folders that it links to."""
+    folder, outputs = Path(conf.benchmark_dir).resolve(), output_folders(conf, Path())
+    links = [path for path in _paths(folder, outputs) if path.is_symlink() and path.is_dir()]
+    return [path for root in (folder, *links) for path in _files(root.resolve(), outputs)]
 
 
 def _digest(files: Iterable[Path]) -> bytes:
@@ -56,8 +66,7 @@ def _reachable(start: set[str], links: Mapping[str, set[str]]) -> set[str]:
 
 def words_of_benchmarks(conf: Any) -> set[str]:
     """Any of them may be the name of a hub model."""
-    files = _files(Path(conf.benchmark_dir).resolve(), output_folders(conf, Path()))
-    return _mentions(_NAME_ON_HUB, files)
+    return _mentions(_NAME_ON_HUB, _benchmark_files(conf))
 
 
 def judge_digests(conf: Any) -> Callable[[str], str]:
@@ -70,7 +79,7 @@ def judge_digests(conf: Any) -> Callable[[str], str]:
     # In perfpar's own repo the judge is the working tree's, whichever copy runs asv.
     own = folder.parent / "src" / "perfpar"
     package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
-    benchmarks = _files(folder, output_folders(conf, Path()))
+    benchmarks = _benchmark_files(conf)
     shared = run_digest(conf).encode() + _digest(
         [*benchmarks, *(path for name in _UNDER_EVERY_SUITE for path in _files(package / name))]
     )

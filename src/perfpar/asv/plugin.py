@@ -124,6 +124,9 @@ def _discover(
                 f"{refusal}: the working tree differs from it in {', '.join(unlike[:5])}. "
                 "Check that commit out and stash the rest, or use `perfpar compare --run`"
             )
+    for environment in environments[1:]:  # asv installs into these only if the commit changes
+        if environment.installed_commit_hash:
+            _provide_perfpar(environment, conf)
     return discover(conf, repo, environments, commits, **kwargs)
 
 
@@ -245,6 +248,10 @@ def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: 
         output = f"{error.stdout}{error.stderr}\n{error}"
         recorder.build_failed(commit, environment.name, why, output)
         raise
+    _provide_perfpar(environment, conf)
+
+
+def _provide_perfpar(environment: Any, conf: Any) -> None:
     if not isinstance(environment, SharedEnvironment) and uses_perfpar(Path(conf.benchmark_dir)):
         provide_perfpar(environment)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from perfpar.errors import Cause, Skip
 
-
 # The hub models that this process has asked for, and the files that it has taken from folders.
 models_used: set[str] = set()
 
