@@ -11,7 +11,6 @@ from perfpar.asv.plugin import PATCHES
 READ = {
     "asv.util.write_json": "8d9e867b4b6f",
     "Find.run": "90c1a1717f87",
-    "Benchmarks.discover": "05f4f1a5bed9",
     "Run.run": "7251f8f3e656",
     "Benchmarks.discover": "05f4f1a5bed9",
     "asv.commands.run.iter_results_for_machine_and_hash": "0a06e8e35efc",

@@ -127,7 +127,9 @@ def _discover(
     for environment in environments[1:]:  # asv installs into these only if the commit changes
         if environment.installed_commit_hash:
             _provide_perfpar(environment, conf)
-    return discover(conf, repo, environments, commits, **kwargs)
+    found = functools.partial(discover, conf, repo, environments, commits, **kwargs)
+    # Only in a run: `asv find` and `asv profile` take exactly one benchmark.
+    return with_verdicts(found) if SELECTION_VARIABLE in os.environ else found()
 
 
 @_patch(run_command.Run, "run")
@@ -142,13 +144,6 @@ def _run(run: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
     with results_lock(Path(conf.results_dir)), _while_spawning:
         recorder.start(conf)
         return run(conf, *args, **kwargs)
-
-
-@_patch(Benchmarks, "discover")
-def _discover(discover: Function, *args: Any, **kwargs: Any) -> Any:
-    found = functools.partial(discover, *args, **kwargs)
-    # Only in a run: `asv find` and `asv profile` take exactly one benchmark.
-    return with_verdicts(found) if SELECTION_VARIABLE in os.environ else found()
 
 
 @_patch(run_command, "iter_results_for_machine_and_hash")
