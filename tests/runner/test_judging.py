@@ -14,6 +14,7 @@ from perfpar.core.verdict import Status
 from perfpar.devices.timing import Timer
 from perfpar.errors import Cause
 from perfpar.runner.judging import VariantRun, judge, measure
+from perfpar.system.hub import model_file
 
 DOUBLE = perfpar.define_case("double", lambda rng: {"x": rng.normal(size=64)}, lambda x: x + x)
 
@@ -115,3 +116,56 @@ def test_profiles_nest_and_apply_to_cases_and_implementations():
     both = [Implementation("always", abs), Implementation("rarely", abs, profile="full")]
     counts = [len(variants("own", cases, both, p)) for p in ("smoke", "default", "full")]
     assert counts == [1, 2, 6]
+
+
+@pytest.fixture
+def without_triton(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import triton\ndouble = lambda x: 2 * x",
+        "def double(x):\n    import triton.language",
+        "import importlib\ndouble = lambda x: importlib.import_module('triton')",
+    ],
+)
+def test_a_missing_module_is_an_error_unless_it_is_declared(tmp_path, without_triton, source):
+    (tmp_path / "kernel.py").write_text(source)
+    target = f"{tmp_path}/kernel.py:double"
+    for record in (judge(variant_of(target)), measure(variant_of(target)).record):
+        assert record.verdict.status is Status.ERROR
+        assert 'requires=["triton"]' in record.verdict.message
+    declared = judge(variant_of(target, requires=["triton"])).verdict
+    assert (declared.status, declared.is_unjudged) == (Status.SKIP, False)
+
+
+def test_the_bundled_engine_is_code_under_test(without_triton):
+    verdict = judge(variant_of("perfpar.engine.sampling.softmax_triton:softmax")).verdict
+    assert verdict.status is Status.ERROR
+
+
+def test_an_extra_that_the_judge_lacks_is_named_and_passes_no_gate(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    case = replace(DOUBLE, prepare=lambda context: model_file("any/model", "config.json"))
+    verdict = judge(variant_of(abs, case)).verdict
+    assert verdict.is_unjudged and "'tokenizers' extra" in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("import broken_a.fast", "broken_a.fast:double"),
+        ("def __getattr__(name):\n    return int.removed", "broken_b:double"),
+    ],
+)
+def test_an_import_that_fails_is_not_taken_for_absence(tmp_path, monkeypatch, source, target):
+    (package := tmp_path / target[:8]).mkdir()
+    (package / "__init__.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert judge(variant_of(target)).verdict.status is Status.ERROR
+
+
+def test_a_mistyped_device_is_an_error():
+    assert judge(variant_of(lambda x: 2 * x, device="gpu")).fails_gate

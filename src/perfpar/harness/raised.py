@@ -1,5 +1,6 @@
 """The verdict on code that raised."""
 
+import importlib
 import traceback
 from pathlib import Path
 
@@ -7,8 +8,29 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Skip, Stopped, missing_extra
 
 _LONGEST_MESSAGE = 4000
+_PACKAGE = Path(__file__).parents[1]
 # These only pass a call on, and their kernel.py would be taken for the user's.
-_OURS = tuple(str(Path(__file__).parents[1] / name) for name in ("harness", "runner"))
+_OURS = tuple(str(_PACKAGE / name) for name in ("harness", "runner"))
+_IMPORT_MACHINERY = ("<frozen ", importlib.__file__)
+
+
+def described(error: BaseException) -> str:
+    """Its type and message; and for a module that is absent, the two ways to mend that."""
+    message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        message += (
+            ". Install it or, if the implementation is to be skipped without it, declare it with"
+            f' Implementation(..., requires=["{package}"])'
+        )
+    return message
+
+
+def _is_raised_by_judge(error: BaseException) -> bool:
+    """The engine lies in perfpar's package too, but it is code under test."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    last = Path(next((f for f in reversed(files) if not f.startswith(_IMPORT_MACHINERY)), ""))
+    return last.is_relative_to(_PACKAGE) and not last.is_relative_to(_PACKAGE / "engine")
 
 
 def verdict_for(error: BaseException) -> Verdict:
@@ -16,9 +38,10 @@ def verdict_for(error: BaseException) -> Verdict:
     if isinstance(error, Stopped):
         status = Status.SKIP if isinstance(error, Skip) else Status.ERROR
         return Verdict(status, str(error), cause=error.cause)
-    if isinstance(error, ModuleNotFoundError) and (reason := missing_extra(error.name)):
-        return Verdict(Status.SKIP, reason)
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
+    extra = missing_extra(error.name) if isinstance(error, ModuleNotFoundError) else None
+    if extra and _is_raised_by_judge(error):
+        return Verdict(Status.SKIP, extra, cause=Cause.REFERENCE)
+    message = described(error)
     if not isinstance(error, SyntaxError):  # which names its own place
         frames = [
             f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OURS)

@@ -23,7 +23,7 @@ from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
 from perfpar.devices.timing import Timer
-from perfpar.errors import Cause, Skip, missing_extra
+from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
 from perfpar.runner.command import Command
 from perfpar.runner.targets import checkout, resolve
@@ -44,6 +44,8 @@ def _runtime(variant: Variant) -> str | None:
 
 
 def _skip_unless_runnable(variant: Variant) -> None:
+    if mistake := devices.unknown(variant.device):  # no machine would ever run it
+        raise UsageError(mistake)
     for package in _packages(variant):
         if find_spec(package) is None:
             raise Skip(missing_extra(package) or f"{package} is not installed")

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -84,7 +85,8 @@ def _import(source: str) -> ModuleType:
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
-        if f"{source}.".startswith(f"{error.name}."):
+        ran = any(frame.name == "<module>" for frame in traceback.extract_tb(error.__traceback__))
+        if f"{source}.".startswith(f"{error.name}.") and not ran:
             raise _not_found(source) from error
         raise
 
@@ -96,7 +98,10 @@ def resolve(target: str | Callable[..., Any]) -> Any:
     source, _, name = target.rpartition(":")
     found: Any = _import(source)
     for part in name.split("."):
-        if not hasattr(found, part):
-            raise _not_found(f"{name} in {source}")
-        found = getattr(found, part)
+        try:
+            found = getattr(found, part)
+        except AttributeError as error:
+            if error.name not in (part, None):  # a lazy import found it, and then failed
+                raise
+            raise _not_found(f"{name} in {source}") from error
     return found

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import product
@@ -14,6 +13,7 @@ from perfpar.errors import Cause, Skip, Stopped, missing_extra
 from perfpar.system.hub import model_file
 
 # This tag only marks the assistant's words for training.
+_SETTINGS = "tokenizer_config.json"
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _EXCHANGES = [
     ["Hello"],
@@ -45,14 +45,18 @@ def conversations() -> list[Conversation]:
 
 def _read(model: str, filename: str) -> str:
     """A file of the model, or one beside its tokenizer.json. Empty if there is none."""
-    with suppress(Skip):
-        folder = str(Path(model).parent) if Path(model).is_file() else model
+    folder = str(Path(model).parent) if Path(model).is_file() else model
+    try:
         return model_file(folder, filename).read_text(encoding="utf-8-sig")
-    return ""
+    except Skip as absence:
+        # Every model on the hub has settings, so a template may be in those that did not come.
+        if absence.cause is Cause.NO_DOWNLOAD and filename == _SETTINGS:
+            raise
+        return ""
 
 
 def _template_and_tokens(model: str) -> tuple[str, dict[str, str]]:
-    config = json.loads(_read(model, "tokenizer_config.json") or "{}")
+    config = json.loads(_read(model, _SETTINGS) or "{}")
     template = _read(model, "chat_template.jinja") or config.get("chat_template")
     if isinstance(template, list):
         template = {each["name"]: each["template"] for each in template}.get("default")
@@ -79,7 +83,7 @@ def _reject(message: str) -> NoReturn:
 def renderer(model: str) -> Callable[[Conversation], str | None]:
     """Jinja as `transformers` sets it up. None stands for a conversation that is not allowed."""
     if reason := missing_extra("jinja2"):
-        raise Skip(reason)
+        raise Skip(reason, Cause.REFERENCE)
     from jinja2 import TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

@@ -11,6 +11,7 @@ from typing import Any
 from perfpar.core.evidence import Evidence, Token
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.errors import Cause
+from perfpar.harness.raised import described
 from perfpar.suites.tokenizer.compare import ENOUGH, Difference, Tokenizers
 from perfpar.suites.tokenizer.originals import Ids, Original
 from perfpar.suites.tokenizer.shrink import shrink
@@ -124,7 +125,7 @@ def describe(difference: Difference, original: Original | None) -> Verdict:
         action = f"decoding {ids}" if len(ids) <= 8 else f"decoding {len(ids):,} ids"
         action += f", from {_spell_input(text)}" if text is not None else ""
     if isinstance(got, Exception):
-        return Verdict(Status.ERROR, f"{action}: {type(got).__name__}: {got}", cause=Cause.RAISED)
+        return Verdict(Status.ERROR, f"{action}: {described(got)}", cause=Cause.RAISED)
 
     position = next(
         (n for n, (a, b) in enumerate(zip(expected, got, strict=False)) if a != b),

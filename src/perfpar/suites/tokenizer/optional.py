@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.errors import Cause, Skip
+from perfpar.harness.raised import described
 from perfpar.harness.refusals import is_refusal
 from perfpar.suites.tokenizer import texts
 from perfpar.suites.tokenizer.broken_utf8 import broken_ids
@@ -75,7 +76,7 @@ def offsets(both: Tokenizers) -> Verdict:
             return None
         action = f"the offsets of {spell(text)}"
         if isinstance(got, Exception):
-            message = f"{action}: {type(got).__name__}: {got}"
+            message = f"{action}: {described(got)}"
             return Verdict(Status.ERROR, message, cause=Cause.RAISED)
         pairs = enumerate(zip_longest(spans, got, fillvalue="the end"))
         first = next(Mismatch((n,), str(a), str(b)) for n, (a, b) in pairs if a != b)

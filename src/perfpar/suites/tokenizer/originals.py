@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from perfpar.errors import Skip, UsageError, missing_extra
+from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.system.hub import model_file
 
 Ids = list[int]
@@ -68,7 +68,7 @@ def fetch(model: str) -> Path:
 def load_original(model: str) -> Original:
     kind = kind_of(model)
     if reason := missing_extra(kind):
-        raise Skip(reason)
+        raise Skip(reason, Cause.REFERENCE)
     path = fetch(model)
     try:
         return replace(_READERS[kind](path), model=model)
