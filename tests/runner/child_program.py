@@ -10,7 +10,7 @@ MODE = sys.argv[1] if len(sys.argv) > 1 else ""
 read, output = sys.stdin.buffer.read, sys.stdout.buffer
 
 
-def reply(parts, status=0, seconds=0 if "no clock" in sys.argv else 1e-6):
+def reply(parts, status=0, seconds=0 if "no clock" in sys.argv else 1e-5):
     output.write(b"PFP1" + struct.pack("<IId", status, len(parts), seconds))
     for part in parts:
         output.write(struct.pack("<Q", len(part)) + part)
@@ -77,6 +77,7 @@ while header := read(12):
     elif operation == 3:
         reply(sample(*parts))
     elif operation == 4:  # a token for each byte
+        time.sleep(0.002 * ("slow" in sys.argv))
         reply([struct.pack(f"<{len(text)}i", *text) for text in parts])
     elif operation == 5:
         reply([ids[::4] for ids in parts])

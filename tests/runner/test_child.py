@@ -1,5 +1,6 @@
 import re
 import shlex
+import statistics
 import sys
 import uuid
 from pathlib import Path
@@ -54,7 +55,14 @@ def test_any_texts_make_the_round_trip():
 def test_the_childs_own_compute_time_is_what_is_kept():
     measurement = measure(variant_of())
     assert measurement.record.verdict.passed
-    assert measurement.samples == pytest.approx([1e-6] * len(measurement.samples))
+    assert statistics.median(measurement.samples) == pytest.approx(1e-5)
+    assert measurement.record.timer == "own clock"
+
+
+def test_a_child_that_reports_too_little_is_timed_from_outside():
+    measurement = measure(variant_of("", "slow"))
+    assert min(measurement.samples) >= 0.002
+    assert measurement.record.timer == "wall clock"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 import itertools
 import sys
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import perfpar
 from perfpar import devices
@@ -11,7 +14,7 @@ from perfpar.core.case import PreparedCase
 from perfpar.core.implementation import Implementation
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
-from perfpar.devices.timing import Timer
+from perfpar.devices.timing import ClockAudit, Timer
 from perfpar.errors import Cause
 from perfpar.runner.judging import VariantRun, judge, measure
 from perfpar.system.hub import model_file
@@ -169,3 +172,28 @@ def test_an_import_that_fails_is_not_taken_for_absence(tmp_path, monkeypatch, so
 
 def test_a_mistyped_device_is_an_error():
     assert judge(variant_of(lambda x: 2 * x, device="gpu")).fails_gate
+
+
+@pytest.mark.parametrize(("share", "timer"), [(1, "own clock"), (0.5, "wall clock")])
+def test_a_clock_hook_is_checked_against_the_wall_clock(share, timer):
+    spent = []
+
+    def double(x):
+        start = time.perf_counter()
+        time.sleep(0.002)
+        spent.append(share * (time.perf_counter() - start))
+        return 2 * x
+
+    double.clock = lambda: sum(spent)
+    measurement = measure(variant_of(double))
+    assert (measurement.record.timer, min(measurement.samples) >= 0.002) == (timer, True)
+
+
+@given(st.floats(1e-6, 10), st.floats(0, 0.9), st.lists(st.floats(0, 1), min_size=8, max_size=30))
+def test_stalls_neither_discredit_an_honest_clock_nor_excuse_another(compute, share, stalls):
+    honest, short = (ClockAudit(PreparedCase(None, None)) for _ in range(2))
+    for number, stall in enumerate(stalls):
+        delay = 1e-4 + stall * bool(number % 3)
+        assert honest.seconds(compute, compute + delay, 1) == compute
+        longer = compute + 0.01
+        assert short.seconds(share * longer, longer + delay, 1) >= longer

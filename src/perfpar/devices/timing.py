@@ -1,10 +1,11 @@
-"""Timing the call of a prepared case by a clock on the host."""
+"""Timing the call of a prepared case by a clock on the host, or by the code's own."""
 
 import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from perfpar.core.case import PreparedCase
 from perfpar.devices.calibration import SLOW_CALL_SECONDS, Calibration, calibrate
@@ -12,8 +13,19 @@ from perfpar.devices.calibration import SLOW_CALL_SECONDS, Calibration, calibrat
 _SAMPLE_SECONDS = 0.002  # far above the clock's resolution, and short enough to dodge interruptions
 _WARM_UP_SECONDS = 0.03
 _TOTAL_SECONDS = 0.2
+# What a call may take outside the code's own clock: waking up, parsing, and copying its arrays.
+_OVERHEAD_SECONDS, _OVERHEAD_SECONDS_A_BYTE = 3e-4, 2e-9
+_LEAST_SHARE_OF_WAIT = 1e-3  # less points to the wrong unit, or to a constant
+_UNTIMED_SHARE = 0.02  # of a long call, such as the freeing of its memory
+_FEWEST_CONFIRMED = 1 / 4  # of the batches: a busy machine lengthens waits, but not all of them
 
 WALL_CLOCK, OWN_CLOCK = "wall clock", "own clock"
+Wait = tuple[float, float]  # seconds of wall time, and how many of them overhead may explain
+
+
+def allowed_overhead(size: float) -> float:
+    """In seconds, for one call that takes and gives `size` bytes."""
+    return _OVERHEAD_SECONDS + size * _OVERHEAD_SECONDS_A_BYTE
 
 
 @contextmanager
@@ -27,12 +39,48 @@ def no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
+@dataclass
+class ClockAudit:
+    """The code's own clock counts only while the wall clock confirms it."""
+
+    prepared: PreparedCase
+    take_wait: Callable[[], Wait] | None = None  # for a program, since it was last asked
+    is_believed: bool = True
+    _batches: int = 0
+    _confirmed: int = 0
+
+    @cached_property
+    def _size(self) -> float:
+        return self.prepared.bytes_moved() if self.prepared.bytes_moved else self.prepared.work
+
+    def start(self) -> None:
+        if self.take_wait:
+            self.take_wait()
+
+    def seconds(self, own: float, wall: float, calls: int) -> float:
+        """The time of a batch: by its own clock, or else by the wall clock."""
+        waited, overhead = (
+            self.take_wait() if self.take_wait else (wall, calls * allowed_overhead(self._size))
+        )
+        least = max(waited * (1 - _UNTIMED_SHARE) - overhead, waited * _LEAST_SHARE_OF_WAIT)
+        self._batches += 1
+        self._confirmed += own >= least
+        self.is_believed = self._confirmed >= _FEWEST_CONFIRMED * self._batches
+        return own if self.is_believed and own > 0 else wall
+
+
 @dataclass(frozen=True)
 class Timer:
     prepared: PreparedCase
     synchronize: Callable[[], object]
     clock: Callable[[], float] = time.perf_counter
     name: str = WALL_CLOCK
+    audit: ClockAudit | None = None
+
+    @property
+    def timed_by(self) -> str:
+        """The name of the clock that gave the latest times."""
+        return WALL_CLOCK if self.audit and not self.audit.is_believed else self.name
 
     def on_host(self) -> "Timer | None":
         """If this timer leaves out the launch, one that counts it."""
@@ -54,12 +102,15 @@ class Timer:
     def _time_batch(self, number: int) -> float:
         call = self.prepared.call
         self.synchronize()
+        if self.audit:
+            self.audit.start()
         with no_garbage_collection():
-            start = self.clock()
+            began, start = time.perf_counter(), self.clock()
             for _ in range(number):
                 call()
             self.synchronize()
-            return self.clock() - start
+            seconds, wall = self.clock() - start, time.perf_counter() - began
+        return self.audit.seconds(seconds, wall, number) if self.audit else seconds
 
     def warm_up(self) -> Calibration:
         self.time_calls(1)  # compiles and fills caches

@@ -1,12 +1,14 @@
-"""Skipping only what an implementation refuses, and saying so in the verdict on the rest."""
+"""Skipping only what an implementation may refuse, and saying so in the verdict on the rest."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Skip
 
 _MOST_REASONS = 3
+Call = Callable[[], object]
 
 
 def is_refusal(error: object) -> bool:
@@ -14,6 +16,43 @@ def is_refusal(error: object) -> bool:
     return isinstance(error, NotImplementedError) or (
         isinstance(error, Skip) and error.cause is Cause.REFUSED
     )
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or "no reason given"
+
+
+def refusal_of(call: Call) -> str | None:
+    """The reason for which this call is refused; None if it is answered."""
+    try:
+        call()
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        return _reason(error)
+    return None
+
+
+@dataclass(frozen=True)
+class Core:
+    """What every real implementation of a contract supports. Asked only after a refusal."""
+
+    calls: Iterable[tuple[str, Call]]  # each with a description
+    advice: str  # what to do about a refusal, other than to support it
+    # An answer to any of these shows that it is not the whole precision that is refused.
+    other_calls: Iterable[Call] = ()
+
+    def error(self, has_answered: bool) -> Verdict | None:
+        reasons = [(what, refusal_of(call)) for what, call in self.calls]
+        refused = [f"{what} ({reason})" for what, reason in reasons if reason]
+        has_answered |= len(refused) < len(reasons)
+        if not refused or not (has_answered or None in map(refusal_of, self.other_calls)):
+            return None
+        message = (
+            f"it answers other inputs, but refuses {refused[0]}, which belongs to the core of"
+            f" the contract. Support it, or {self.advice}"
+        )
+        return Verdict(Status.ERROR, message, cause=Cause.REFUSED)
 
 
 @dataclass
@@ -29,13 +68,17 @@ class Refusals:
         return self.answered + self.reasons.total()
 
     def add(self, error: Exception, what: str = "", count: int = 1) -> None:
-        reason = str(error).strip().partition("\n")[0][:200] or "no reason given"
-        self.reasons[f"{what}: {reason}" if what else reason] += count
+        self.reasons[f"{what}: {_reason(error)}" if what else _reason(error)] += count
 
-    def qualify(self, verdict: Verdict) -> Verdict:
-        """A PASS names what it leaves out, and is SKIP if that is everything."""
+    def qualify(self, verdict: Verdict, core: Core | None = None) -> Verdict:
+        """A PASS names what it leaves out, and is SKIP if that is everything.
+
+        It is ERROR if the implementation refuses a part of `core`, unless it refuses everything.
+        """
         if not self.reasons or verdict.status in (Status.FAIL, Status.ERROR):
             return verdict
+        if core and (error := core.error(bool(self.answered))):
+            return error
         why = "; ".join(reason for reason, _ in self.reasons.most_common(_MOST_REASONS))
         if not (self.answered and verdict.passed):
             return Verdict(Status.SKIP, f"refused ({why})", cause=Cause.REFUSED)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from perfpar.core.protocol import Operation
+from perfpar.devices.timing import Wait, allowed_overhead
 from perfpar.errors import Cause, Skip
 from perfpar.runner.process import Process, ProcessError
 
@@ -17,6 +18,7 @@ _DONE, _FAILED, _REFUSED = range(3)
 _LONGEST_MESSAGE = 1 << 16
 _MOST_PARTS = 1024  # where the operation does not fix their number
 _SPARE_BYTES = 1 << 20  # lets a reply of the wrong size arrive, to be named as such
+_TAIL_BYTES = 512  # which any pipe takes in one piece
 
 
 class _BadReply(Exception):
@@ -33,7 +35,9 @@ class Child:
         self.has_computed = False
         self.error: ProcessError | None = None
         self._process, self._reply_seconds = process, reply_seconds
-        self._times_itself = False
+        # It can compute only between the request's last bytes and the first data of its reply.
+        self._asked_at = self._answered_at = 0.0
+        self._waited = self._overhead = 0.0
         self._turn = threading.Lock()
 
     def load(self, *settings: str) -> None:
@@ -65,14 +69,23 @@ class Child:
                 raise self.error from None
             if operation is not Operation.LOAD:
                 self.has_computed = True
-                # A child that only ever says 0 has no clock, and must not look infinitely fast.
-                self._times_itself |= seconds > 0
-                self.compute_seconds += seconds if self._times_itself else wall
+                self.compute_seconds += seconds
+                self._waited += self._answered_at - self._asked_at
+                self._overhead += allowed_overhead(sum(map(len, [*parts, *answer])))
             return answer
+
+    def take_wait(self) -> Wait:
+        """How long it has kept us waiting since the last time, which its clock must account for."""
+        wait = self._waited, self._overhead
+        self._waited = self._overhead = 0.0
+        return wait
 
     def _send(self, operation: Operation, parts: Sequence[bytes]) -> None:
         framed = [piece for part in parts for piece in (_LENGTH.pack(len(part)), part)]
-        self._process.write(b"".join([_REQUEST.pack(MARKER, operation, len(parts)), *framed]))
+        request = memoryview(b"".join([_REQUEST.pack(MARKER, operation, len(parts)), *framed]))
+        self._process.write(request[:-_TAIL_BYTES])
+        self._asked_at = time.perf_counter()
+        self._process.write(request[-_TAIL_BYTES:])
 
     def _receive(
         self, operation: Operation, count: int | None, most_bytes: int
@@ -94,12 +107,16 @@ class Child:
         count = min(announced, _MOST_PARTS) if count is None else count
         if announced != count:
             raise _BadReply(f"announced {announced:,} parts, where {count:,} were due")
-        answer = []
+        answer: list[bytes] = []
+        self._answered_at = time.perf_counter()
         for _ in range(count):
             (size,) = _LENGTH.unpack(read(_LENGTH.size))
             if size > most_bytes:
                 raise _BadReply(f"announced {size:,} bytes, past the limit of {most_bytes:,}")
             most_bytes -= size
+            if size and not answer:
+                self._process.await_output()
+                self._answered_at = time.perf_counter()
             answer.append(read(size))
         if status == _REFUSED:
             raise Skip(f"the child refused: {answer[0].decode(errors='replace')}", Cause.REFUSED)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from perfpar.core.protocol import Launcher
+from perfpar.devices.timing import Wait
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.child import Child
 from perfpar.runner.process import Process, ProcessError
@@ -48,6 +49,11 @@ class Command:
             return child
 
         return adapter.target(connect)
+
+    def take_wait(self) -> Wait:
+        """That of all its processes."""
+        waits = [child.take_wait() for child in self._children]
+        return sum(seconds for seconds, _ in waits), sum(overhead for _, overhead in waits)
 
     def _give_up_after_hangs(self) -> None:
         """Waiting out the limit once more in each of dozens of cases would tell nothing new."""

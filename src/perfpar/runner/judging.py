@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, Self, TypeVar, cast
 
-from perfpar import devices
+from perfpar import devices, suites
 from perfpar.core.case import Case, PreparedCase, not_timed
 from perfpar.core.context import Context, Progress
 from perfpar.core.formatting import quantity
@@ -22,9 +22,10 @@ from perfpar.core.record import Record
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
-from perfpar.devices.timing import Timer
+from perfpar.devices.timing import OWN_CLOCK, ClockAudit, Timer
 from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
+from perfpar.harness.refusals import is_refusal
 from perfpar.runner.command import Command
 from perfpar.runner.targets import checkout, resolve
 
@@ -80,6 +81,11 @@ def _device_that_ran(context: Context) -> str:
     return min(on_devices - {context.device} or on_devices, default="cpu")
 
 
+def _is_kept_by_suite(clock: Callable[[], float]) -> bool:
+    """Such a clock is the judge's, and may count only a part of a call, such as one token."""
+    return str(getattr(clock, "__module__", "")).startswith(f"{suites.__name__}.")
+
+
 @dataclass(frozen=True)
 class LoadedVariant:
     """A variant that is loaded and ready to be timed and judged."""
@@ -92,13 +98,18 @@ class LoadedVariant:
     def of(cls, variant: Variant, progress: Progress, children: ExitStack) -> Self:
         _skip_unless_runnable(variant)
         target = resolve(variant.implementation.target)
+        take_wait = None
         if isinstance(target, Command):
+            take_wait = target.take_wait
             target = target(variant.dtype, variant.device, checkout(), children)
         device = devices.find(variant.device)
         device.prepare(_runtime(variant))
         context = Context(target, variant.dtype, device.name, progress, place_tensor=device.place)
         prepared = variant.case.prepare(context)
-        return cls(variant, context, device.timer(prepared, context, variant.case.warm_cache))
+        timer = device.timer(prepared, context, variant.case.warm_cache)
+        if timer.name == OWN_CLOCK and not _is_kept_by_suite(timer.clock):
+            timer = replace(timer, audit=ClockAudit(prepared, take_wait))
+        return cls(variant, context, timer)
 
     @property
     def is_timed(self) -> bool:
@@ -137,6 +148,8 @@ class VariantRun:
         self.variant = variant
         self.failure: Verdict | None = None
         self._children = ExitStack()
+        self._loaded: LoadedVariant | None = None
+        self._is_refusal = False  # of that failure
         with self._keeping_failure():
             self._loaded = LoadedVariant.of(variant, progress, self._children)
 
@@ -155,11 +168,11 @@ class VariantRun:
             by_user = signal.getsignal(signal.SIGINT) is not signal.SIG_DFL
             if by_user and not isinstance(error, Exception | SystemExit):
                 raise
-            self.failure = verdict_for(error)
+            self.failure, self._is_refusal = verdict_for(error), is_refusal(error)
 
     def step(self, job: Callable[[LoadedVariant], Result]) -> Result | None:
         """What `job` returns; or None, and then `failure` says why."""
-        if self.failure is None:
+        if self._loaded and self.failure is None:
             with self._keeping_failure():
                 return job(self._loaded)
         return None
@@ -182,6 +195,11 @@ class VariantRun:
         return self.step(of) or {}
 
     def record(self) -> Record:
+        if self._loaded and self._is_refusal:
+            # The timed call was refused. Only the case knows whether that input may be.
+            with self._keeping_failure():
+                verdict = self._loaded.judge().verdict
+                self.failure, self._is_refusal = self.failure if verdict.passed else verdict, False
         judged = self.step(LoadedVariant.judge)
         return judged or Record(cast(Verdict, self.failure), self.variant.known_failure)
 
@@ -242,7 +260,7 @@ def _measure(loaded: LoadedVariant) -> Measurement:
     if record.verdict.status in (Status.SKIP, Status.ERROR):
         return Measurement(record)
     shape = dict(case.shape) or None
-    record = replace(record, timer=loaded.timer.name, host_seconds=host_seconds, shape=shape)
+    record = replace(record, timer=loaded.timer.timed_by, host_seconds=host_seconds, shape=shape)
     if (seconds := statistics.median(samples)) > 0:
         record = _with_rates(record, case, loaded.timer.prepared, seconds)
     known = {**record.verdict.metrics, **peak}

@@ -130,7 +130,7 @@ class Process:
         if self._timed_out:
             raise self._loss()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         with suppress(OSError):  # it has gone, and the next read tells how
             self._input.write(data)
             self._input.flush()
@@ -141,6 +141,9 @@ class Process:
         if len(data) < size:
             raise self._loss()
         return data
+
+    def await_output(self) -> None:
+        self._output.peek(1)
 
     def readline(self) -> bytes:
         line = self._output.readline()

@@ -10,7 +10,7 @@ from perfpar.core.verdict import Status
 from perfpar.engine.tokenizers import byte_bpe_numba
 from perfpar.engine.tokenizers import loading as tokenizer
 from perfpar.runner.judging import judge
-from perfpar.suites.tokenizer import CASES, CHECKS, checks, texts
+from perfpar.suites.tokenizer import CASES, CHECKS, checks, growth, texts
 from perfpar.suites.tokenizer.growth import judge_runs
 from perfpar.suites.tokenizer.implementations import IMPLEMENTATIONS
 from perfpar.suites.tokenizer.models import (
@@ -79,23 +79,28 @@ def test_the_sweep_holds_every_scalar_once():
     assert len(set(texts.scalars())) == len(texts.scalars().encode("utf-32-le")) // 4 == 1_112_064
 
 
-def simulated(seconds_for):
-    """A right tokenizer with a clock of its own."""
+@pytest.fixture
+def simulated(monkeypatch):
+    """Makes a right tokenizer with a scripted wall clock. Its own clock stands still."""
 
-    def load(model):
+    def make(seconds_for):
         elapsed = []
+        monkeypatch.setattr(growth, "time", SimpleNamespace(perf_counter=lambda: sum(elapsed)))
 
         def encode(right, text):
             elapsed.append(seconds_for(len(text), elapsed))
             return right.encode(text)
 
-        return SimpleNamespace(**vars(wrapping(encode)(model)), clock=lambda: sum(elapsed))
+        def load(model):
+            return SimpleNamespace(**vars(wrapping(encode)(model)), clock=lambda: 1.0)
 
-    return beside_original(load, sample_characters())
+        return beside_original(load, sample_characters())
+
+    return make
 
 
 @pytest.mark.parametrize(("stalls", "stall"), [(2, 10.0), (12, 0.05)])
-def test_stalls_in_the_long_run_are_no_alarm(stalls, stall):
+def test_stalls_in_the_long_run_are_no_alarm(simulated, stalls, stall):
     def seconds_for(length, elapsed):
         stalled = length > 100_000 and sum(seconds > stall for seconds in elapsed) < stalls
         return length * 5e-8 + stall * stalled
@@ -103,7 +108,7 @@ def test_stalls_in_the_long_run_are_no_alarm(stalls, stall):
     assert judge_runs(simulated(seconds_for), "a").passed
 
 
-def test_slow_linear_code_passes_and_a_small_quadratic_term_fails():
+def test_slow_linear_code_passes_and_a_small_quadratic_term_fails(simulated):
     assert judge_runs(simulated(lambda n, _: n * 1e-3), "a").passed
     assert not judge_runs(simulated(lambda n, _: n * 1e-6 + n * n * 2e-11), "a").passed
 

@@ -100,7 +100,7 @@ class _Side:
         warm = variant.case.warm_cache or not on_host
         moved = timer.prepared.bytes_moved
         work = Work(moved() if moved else None, timer.prepared.flops, warm)
-        return Outcome(loaded.judge(), timer.name, work, self.threaded, host_seconds)
+        return Outcome(loaded.judge(), timer.timed_by, work, self.threaded, host_seconds)
 
 
 _loaded: list[_Side] = []

@@ -91,11 +91,10 @@ def _against_short_texts(
 
 def _seconds_for(both: Tokenizers, texts: list[str]) -> float:
     tested = both.tested
-    clock = tested.context.hook("clock") or time.perf_counter
     collecting = gc.isenabled()
     gc.disable()
     try:
-        start = clock()
+        start = time.perf_counter()  # its own clock could hide the very time that grows
         for text in texts:
             ids = tested.as_ids(tested.tokenizer.encode(text))
             try:
@@ -103,7 +102,7 @@ def _seconds_for(both: Tokenizers, texts: list[str]) -> float:
             except Exception as error:
                 if not is_refusal(error):
                     raise
-        return float(clock() - start)
+        return time.perf_counter() - start
     finally:
         if collecting:
             gc.enable()
