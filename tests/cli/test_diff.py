@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -302,3 +303,20 @@ def test_text_that_gives_no_verdict_and_files_of_other_kinds(diff, name, content
     code, output = diff(np.array([1e-4, 2e-4]), name, "--dtype", "f32", "--shape=-1")
     assert code == 2
     assert says in output
+
+
+def test_the_tolerance_is_one_operations_and_a_failure_names_the_depth_for_all_tensors(diff):
+    want, got = {"a": WANT, "b": WANT}, {"a": RIGHT * 1.03, "b": RIGHT * 1.05}
+    code, output = diff(want, got, "--precision", "bf16")
+    (depth,) = set(re.findall(r"--depth (\d+)", output))
+    assert code == 1
+    assert diff(want, got, "--precision", "bf16", "--depth", depth)[0] == 0
+    assert diff(want, got, "--precision", "bf16", "--depth", str(int(depth) - 1))[0] == 1
+
+
+def test_what_could_not_fail_is_refused(diff):
+    wrong = RIGHT * np.float32(1.0005)
+    assert diff(WANT, wrong, "--baseline", "1.npy")[0] == 2
+    assert diff(WANT, wrong, "--baseline", WANT.astype(np.float16))[0] == 2
+    assert diff(WANT, wrong, "--baseline", RIGHT, "--depth", "3")[0] == 2
+    assert diff(WANT[:0], RIGHT[:0])[0] == 2

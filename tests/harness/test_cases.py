@@ -188,3 +188,13 @@ def test_types_are_spelled_as_in_diff(dtype):
 def test_a_mistyped_case_is_refused_where_it_is_defined(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         perfpar.define_case("own", dict, norm, **options)
+
+
+def test_a_reference_that_cannot_be_followed_gets_the_tolerance_of_one_operation():
+    def noisy(x):
+        return (widened(norm)(x) * (1 + 0.04 * (-1) ** np.arange(x.shape[1]))).astype(x.dtype)
+
+    options = {"dtypes": ["bfloat16"], "probes": {"lean": False}}
+    assert verdict_on(widened(norm), opaque_norm, **options).passed
+    verdict = verdict_on(noisy, opaque_norm, **options)
+    assert verdict.status is Status.FAIL and "baseline=" in verdict.message

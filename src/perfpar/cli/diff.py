@@ -56,6 +56,10 @@ def command(
         Path | None,
         typer.Option(help="Plain code's output at GOT's precision; sets the tolerance."),
     ] = None,
+    depth: Annotated[
+        int | None,
+        typer.Option(min=1, help="The operations in a row behind GOT; widens the tolerance."),
+    ] = None,
     dtype: Annotated[str | None, typer.Option(help="The type in raw dumps, such as bf16.")] = None,
     want_dtype: Annotated[
         str | None, typer.Option(help="The type in WANT, if it is a raw dump of another type.")
@@ -75,10 +79,15 @@ def command(
     from perfpar.compare.saved.files import read_output
     from perfpar.compare.saved.judging import diff
     from perfpar.core.precision import canonical_name
+    from perfpar.parity.tolerance import MOST_DEPTH
     from perfpar.system.tensor_files import FLOAT_TYPES
 
     if top_k and kind != "logprobs":
         raise UsageError("--top-k goes with --as logprobs")
+    if depth and baseline:
+        raise UsageError("give --baseline or --depth, not both: each sets the tolerance")
+    if depth and depth >= MOST_DEPTH:
+        raise UsageError("--depth is so large that anything would pass")
     layout = _layout(dtype, shape)
     if precision is not None and (precision := canonical_name(precision)) not in FLOAT_TYPES:
         known = ", ".join(FLOAT_TYPES)
@@ -87,7 +96,7 @@ def command(
         wanted = read_output(want, _layout(want_dtype or dtype, shape))
         found = read_output(got, layout)
         plain = read_output(baseline, layout) if baseline else None
-        judged = diff(wanted, found, plain, kind, precision, update, top_k)
+        judged = diff(wanted, found, plain, kind, precision, update, top_k, depth)
     warn(judged.warnings)
     if as_json:
         results = [{"name": name, **verdict.to_json()} for name, verdict in judged.verdicts.items()]

@@ -13,12 +13,12 @@ from perfpar.harness.kernel import PassedOver
 from perfpar.parity import judge_ids
 from perfpar.parity.exact import wrong_shape, wrong_structure
 from perfpar.parity.kernels import DiscreteOutput, RealOutput
-from perfpar.parity.outputs import Outputs, judge_outputs, wrong_outputs
+from perfpar.parity.outputs import Outputs, judge_outputs, usual_depth, wrong_outputs
 from perfpar.parity.places import located
-from perfpar.parity.tolerance import check_baseline
+from perfpar.parity.tolerance import NETWORK_DEPTH, check_baseline
 
 ASSUMED = (
-    "the tolerance is the loose, assumed one, since perfpar cannot follow the reference's"
+    "the tolerance is an assumed one, since perfpar cannot follow the reference's"
     " arithmetic; give define_case a baseline="
 )
 _TF32_HINT = (
@@ -33,7 +33,7 @@ _FEW_WRONG = 0.02
 class _Output(Protocol):
     @property
     def is_unsettled(self) -> bool: ...
-    def assume(self) -> None: ...
+    def assume(self, depth: int, terms: int) -> None: ...
     def admit(self, baseline: Array, gain: float, may_jump: bool) -> None: ...
     def ratio(self) -> float: ...
     def share_in_doubt(self) -> float:
@@ -51,14 +51,14 @@ class _ByKind:
         self._got, self._want, self._draw = got, want, draw
         self._verdicts: list[Verdict] = []
 
-    def _judge(self, baseline: Outputs) -> None:
+    def _judge(self, baseline: Outputs, depth: int = 1) -> None:
         kind, dtype = self._draw.kernel.kind, self._draw.precision.name
         self._verdicts.append(
-            judge_outputs({"": self._got}, {"": self._want}, kind, baseline, dtype)
+            judge_outputs({"": self._got}, {"": self._want}, kind, baseline, dtype, depth)
         )
 
-    def assume(self) -> None:
-        self._judge({})
+    def assume(self, depth: int, terms: int) -> None:
+        self._judge({}, depth)
 
     def admit(self, baseline: Array, gain: float, may_jump: bool) -> None:
         with np.errstate(invalid="ignore"):
@@ -166,9 +166,11 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
 
     is_exact = draw.stored.name == "float64"
     assumes = not draw.kernel.baseline and (is_exact or not draw.answer.followed)
+    # In float64 no finer run can show how much the reference magnifies roundings.
+    depth = NETWORK_DEPTH if is_exact else usual_depth(draw.kernel.kind)
     for name, output in judged.items():
         if assumes:
-            output.assume()
+            output.assume(depth, draw.longest_axis)
         elif lazily and isinstance(output, RealOutput):
             output.admit(draw.precision.round(want[name]))
     settled = all(output.ratio() <= (_CLEAR_PASS if lazily else 0) for output in judged.values())
@@ -185,5 +187,7 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
         raise PassedOver("values underflow, and then tie")
     if _looks_like_tf32(verdict, draw):
         return replace(verdict, message=verdict.message + _TF32_HINT)
+    if assumes and not is_exact and verdict.status is Status.FAIL and verdict.error_ratio:
+        return replace(verdict, message=f"{verdict.message}; {ASSUMED}")
     caveat = _caveat(got, draw, assumes) if verdict.passed else ""
     return replace(verdict, message=caveat) if caveat else verdict

@@ -76,6 +76,7 @@ class RealOutput:
         self._compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         self._of_got: _Spread | None = None
         self._baseline = _Spread()
+        self._assumed = Errors(0.0, 0.0)
         self._slack: Array | None = None
         self._has_jumped = False
         self._is_sharp = precision.accumulator_rounding < precision.rounding
@@ -104,10 +105,9 @@ class RealOutput:
         scatter = (left / self._compared) ** 0.5 if enough else 0.0
         return replace(spread, row_lean=float(np.abs(slopes).max()), scatter=scatter)
 
-    def assume(self) -> None:
+    def assume(self, depth: int, terms: int) -> None:
         """For a reference whose rounding cannot be followed."""
-        assumed = Errors.assumed(self.precision)
-        self._baseline = self._baseline.union(_Spread(assumed.worst, assumed.whole))
+        self._assumed = Errors.allowed_at(depth, self.precision, terms)
         self._is_sharp = False
 
     def admit(
@@ -145,7 +145,8 @@ class RealOutput:
             self._of_got, self._has_jumped = None, True
 
     def _allowed(self) -> Errors:
-        return Errors(self._baseline.worst, self._baseline.whole).allowance(self.precision)
+        of_runs = Errors(self._baseline.worst, self._baseline.whole).allowance(self.precision)
+        return of_runs.at_least(self._assumed)
 
     def _sharper_ratios(self, found: _Spread) -> tuple[float, float]:
         if not self._is_sharp:
@@ -214,7 +215,7 @@ class DiscreteOutput:
         if self._wrong.any() and not _has_repeats(as_rows(want)).any():
             self._repeats = _has_repeats(as_rows(got))
 
-    def assume(self) -> None:
+    def assume(self, depth: int, terms: int) -> None:
         pass
 
     def admit(self, baseline: Array, gain: float = 1.0, may_jump: bool = False) -> None:

@@ -11,7 +11,14 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import describe, mismatch_at, wrong_structure
 from perfpar.parity.tensors import compare_finite
-from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors, as_rows, distance, row_blocks
+from perfpar.parity.tolerance import (
+    BASELINE_MULTIPLE,
+    NETWORK_DEPTH,
+    Errors,
+    as_rows,
+    distance,
+    row_blocks,
+)
 
 _TOP = 5
 TYPICAL_LOGIT = 8.0  # turns a relative rounding into a shift of the logits
@@ -56,19 +63,26 @@ def agreement(got: Any, want: Any) -> dict[str, float]:
     return {"kl": float(_divergences(theirs, ours).mean()), **_top_agreement(ours, theirs)}
 
 
-def _is_only_shifted(got: Array, want: Array, baseline: Array | None, rounding: Precision) -> bool:
+def _is_only_shifted(
+    got: Array, want: Array, baseline: Array | None, rounding: Precision, depth: int
+) -> bool:
     """Whether rows pass once each is moved so that the reference's best token agrees."""
     best = np.nan_to_num(want, nan=-np.inf).argmax(axis=1, keepdims=True)
     shift = np.take_along_axis(got, best, 1).astype(np.float64) - np.take_along_axis(want, best, 1)
     moved = got - np.nan_to_num(shift, posinf=0, neginf=0)
     plain = None if baseline is None else as_rows(baseline)
-    left = compare_finite(moved, want, plain, rounding).verdict
+    left = compare_finite(moved, want, plain, rounding, depth).verdict
     # Each value now carries the best token's error as well as its own.
     return left.error_ratio is not None and left.error_ratio <= 2
 
 
 def judge_logits(
-    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+    got: Any,
+    want: Any,
+    *,
+    baseline: Any = None,
+    precision: str | None = None,
+    depth: int = NETWORK_DEPTH,
 ) -> Verdict:
     """Judge `[..., vocab]` logits. A failure's mismatch lies in the first bad position."""
     got, want = as_array(got), as_array(want)
@@ -76,13 +90,14 @@ def judge_logits(
         return verdict
     rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
     plain = None if baseline is None else as_array(baseline)
-    comparison = compare_finite(got, want, plain, rounding)
+    comparison = compare_finite(got, want, plain, rounding, depth)
     ours, theirs = as_rows(got), as_rows(want)
 
     # A large offset common to a row widens the tolerance above, but cancels in the divergence.
     yardstick = rounding.round(theirs) if plain is None else as_rows(plain)
     by_row, of_yardstick = _divergences(theirs, ours, yardstick)
-    floor = Errors.assumed(rounding).whole if plain is None else rounding.rounding
+    assumed = Errors.assumed(rounding).whole * math.sqrt(depth / NETWORK_DEPTH)
+    floor = assumed if plain is None else rounding.rounding
     # The root of twice the divergence is the spread of the logits' errors. Below 1e-7 it is
     # lost in float64's own rounding.
     spread = math.sqrt(2 * by_row.mean())
@@ -99,7 +114,7 @@ def judge_logits(
         )
         verdict = Verdict(Status.FAIL, message, ratio, first, verdict.metrics)
     elif ratio <= 1 < (verdict.error_ratio or 0) / 2 and _is_only_shifted(
-        ours, theirs, plain, rounding
+        ours, theirs, plain, rounding, depth
     ):
         verdict = replace(verdict, message=f"{verdict.message}; {ONLY_SHIFTED}")
     return replace(

@@ -10,7 +10,7 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.parity.exact import mismatch_at, wrong_structure
 from perfpar.parity.logits import TYPICAL_LOGIT, judge_logits
-from perfpar.parity.tolerance import Errors, conclude, distance
+from perfpar.parity.tolerance import NETWORK_DEPTH, Errors, conclude, distance
 
 _LIKELIEST = 5  # of a whole row, whose long tail would hide an error in them
 
@@ -63,41 +63,50 @@ def _summed(errors: Array) -> Errors:
     return Errors(float(errors.max()), float(np.sqrt(np.square(errors).mean())))
 
 
-def _judge_values(got: Array, want: Array, plain: Errors, rounding: Precision) -> Verdict:
+def _judge_values(got: Array, want: Array, allowed: Errors) -> Verdict:
     if verdict := wrong_structure(got, want):
         return verdict
-    errors, allowed = _errors(got, want), plain.allowance(rounding)
+    errors = _errors(got, want)
     first = mismatch_at(int((errors >= min(allowed.worst, errors.max())).argmax()), got, want)
     metrics = {"max_log_error": float(distance(got, want).max())}
     return conclude(_summed(errors), allowed, first, metrics, "overall relative error")
 
 
 def judge_top(
-    got: Logprobs, want: Logprobs, baseline: Logprobs | None, rounding: Precision
+    got: Logprobs,
+    want: Logprobs,
+    baseline: Logprobs | None,
+    rounding: Precision,
+    depth: int = NETWORK_DEPTH,
 ) -> Verdict:
     """Each value is its own token's, and together they are the largest. Ties may fall any way."""
     count, width = got.values.shape[-1], want.values.shape[-1]
     if got.values.shape[:-1] != want.values.shape[:-1] or not 0 < count <= width:
         shapes = f"{list(got.values.shape)}, which is no part of {list(want.values.shape)}"
         return Verdict(Status.FAIL, f"the shape is {shapes}")
-    plain = Errors.assumed(rounding)
+    allowed = Errors.allowed_at(depth, rounding)
     if baseline:
         top = _largest(baseline.values.astype(np.float64), count)[..., :width]
-        plain = _summed(_errors(top, _largest(want.values, top.shape[-1])))
+        allowed = _summed(_errors(top, _largest(want.values, top.shape[-1]))).allowance(rounding)
     ranked = _largest(got.values.astype(np.float64), count)
-    by_rank = _judge_values(ranked, _largest(want.values, count), plain, rounding)
+    by_rank = _judge_values(ranked, _largest(want.values, count), allowed)
     if got.ids is None:
         return by_rank
     if want.ids is None and ((got.ids < 0) | (got.ids >= width)).any():
         return Verdict(Status.FAIL, f"an id lies outside the vocabulary of {width:,}")
     if not np.diff(np.sort(got.ids, axis=-1), axis=-1).all():
         return Verdict(Status.FAIL, "a row lists an id twice")
-    by_token = _judge_values(got.values, want.beside(got.values, got.ids), plain, rounding)
+    by_token = _judge_values(got.values, want.beside(got.values, got.ids), allowed)
     return worst([by_token, by_rank.about("these are not the likeliest tokens")])
 
 
 def judge_logprobs(
-    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+    got: Any,
+    want: Any,
+    *,
+    baseline: Any = None,
+    precision: str | None = None,
+    depth: int = NETWORK_DEPTH,
 ) -> Verdict:
     """`got` is `[..., vocab]`, or the largest `[..., k]`. `want` and `baseline` may be logits."""
     got, want = np.atleast_1d(as_array(got)), np.atleast_1d(as_array(want))
@@ -107,12 +116,12 @@ def judge_logprobs(
     exact = Logprobs.of_reference(want)
     plain = None if baseline is None else Logprobs.of_reference(np.atleast_1d(as_array(baseline)))
     if got.shape != want.shape:
-        return judge_top(Logprobs(got), exact, plain, rounding)
+        return judge_top(Logprobs(got), exact, plain, rounding, depth)
     whole = judge_logits(
-        got, exact.values, baseline=plain and plain.values, precision=rounding.name
+        got, exact.values, baseline=plain and plain.values, precision=rounding.name, depth=depth
     )
     if not whole.passed:
         return whole
-    likeliest = judge_top(Logprobs(got).top(_LIKELIEST), exact, plain, rounding)
+    likeliest = judge_top(Logprobs(got).top(_LIKELIEST), exact, plain, rounding, depth)
     verdict = worst([whole, likeliest.about(f"of the {_LIKELIEST} likeliest")])
     return replace(verdict, metrics={**likeliest.metrics, **whole.metrics})

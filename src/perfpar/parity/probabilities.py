@@ -8,7 +8,15 @@ from perfpar.core.arrays import Array, as_array
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Verdict
 from perfpar.parity.exact import fail_where, mismatch_at, wrong_structure
-from perfpar.parity.tolerance import Errors, as_rows, check_baseline, conclude, distance
+from perfpar.parity.tolerance import (
+    BASELINE_MULTIPLE,
+    NETWORK_DEPTH,
+    Errors,
+    as_rows,
+    check_baseline,
+    conclude,
+    distance,
+)
 
 
 def _log_distance(values: Array, want: Array, precision: Precision) -> Array:
@@ -20,8 +28,8 @@ def _log_distance(values: Array, want: Array, precision: Precision) -> Array:
     smoothing = precision.underflow / precision.rounding
     log_want = np.log(np.maximum(want, 0) + smoothing)
     gap = distance(np.log(np.maximum(values.astype(np.float64), 0) + smoothing), log_want)
-    depth = np.nan_to_num(np.abs(log_want)) * precision.accumulator_rounding / precision.rounding
-    return np.asarray(gap / np.maximum(1.0, depth / 8))
+    tail = np.nan_to_num(np.abs(log_want)) * precision.accumulator_rounding / precision.rounding
+    return np.asarray(gap / np.maximum(1.0, tail / 8))
 
 
 def _total_variation(values: Array, want: Array) -> float:
@@ -29,7 +37,12 @@ def _total_variation(values: Array, want: Array) -> float:
 
 
 def judge_probs(
-    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+    got: Any,
+    want: Any,
+    *,
+    baseline: Any = None,
+    precision: str | None = None,
+    depth: int = NETWORK_DEPTH,
 ) -> Verdict:
     """Judge distributions along the last axis: each element in log space, each row as a whole."""
     got, want = as_array(got), as_array(want)
@@ -46,13 +59,12 @@ def judge_probs(
         return Errors(float(by_element.max()), whole), by_element
 
     if baseline is None:
-        assumed = Errors.assumed(rounding)
-        stored = _total_variation(rounding.round(exact), exact)
-        plain = Errors(assumed.worst, max(assumed.whole, stored))
+        # Where most of a row underflows, storing it costs more than a rounding.
+        stored = Errors(0.0, BASELINE_MULTIPLE * _total_variation(rounding.round(exact), exact))
+        allowed = Errors.allowed_at(depth, rounding, exact.shape[-1]).at_least(stored)
     else:
         check_baseline(as_array(baseline), want)
-        plain, _ = errors_of(as_array(baseline))
-    allowed = plain.allowance(rounding)
+        allowed = errors_of(as_array(baseline))[0].allowance(rounding)
     errors, by_element = errors_of(got)
     first = mismatch_at(int((by_element >= min(allowed.worst, errors.worst)).argmax()), got, want)
     metrics = {"max_log_error": errors.worst, "total_variation": errors.whole}

@@ -1,6 +1,7 @@
 """Judging arrays of real numbers."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Verdict
 from perfpar.parity.exact import judge_ids, mismatch_at, wrong_structure
 from perfpar.parity.tolerance import (
+    NETWORK_DEPTH,
     Errors,
     as_rows,
     check_baseline,
@@ -24,6 +26,7 @@ _SAMPLED_COLUMNS = 257
 _SAMPLED_ELEMENTS = 65_537
 _FEWEST_MAGNITUDES = 8
 _LEAST_MASK = 1e3
+_FEWEST_FOR_A_ROW, _ROW_MULTIPLE = 32, 2.0  # a row may err by so many times the whole
 
 
 def _lower_median(sizes: Array, counts: Array) -> Array:
@@ -65,7 +68,7 @@ class Comparison:
 
 
 def compare_finite(
-    got: Array, want: Array, baseline: Array | None, precision: Precision
+    got: Array, want: Array, baseline: Array | None, precision: Precision, depth: int
 ) -> Comparison:
     """Errors count relative to an element's size plus the typical size in its row.
 
@@ -77,7 +80,7 @@ def compare_finite(
     least_scale = typical_magnitudes(wanted) + precision.underflow / precision.rounding
     sides = [as_rows(got)] if baseline is None else [as_rows(got), as_rows(baseline)]
     row_worst = np.zeros((len(sides), len(wanted)))
-    squares = np.zeros(len(sides))
+    squares = np.zeros((len(sides), len(wanted)))
     largest_gaps = [0.0] * len(sides)
 
     def relative_error(values: Array, rows: slice, columns: slice) -> tuple[Array, float]:
@@ -94,16 +97,24 @@ def compare_finite(
                 relative, gap = relative_error(values, rows, columns)
                 largest_gaps[side] = max(largest_gaps[side], gap)
                 row_worst[side, rows] = np.maximum(row_worst[side, rows], relative.max(axis=1))
-                squares[side] += np.square(relative).sum()
+                squares[side, rows] += np.square(relative).sum(axis=1)
 
         compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         errors, *of_baseline = (
             Errors(float(worst.max()), float(np.sqrt(total / compared)))
-            for worst, total in zip(row_worst, squares, strict=True)
+            for worst, total in zip(row_worst, squares.sum(axis=1), strict=True)
         )
-        allowed = (of_baseline[0] if of_baseline else Errors.assumed(precision)).allowance(
-            precision
+        allowed = (
+            of_baseline[0].allowance(precision)
+            if of_baseline
+            else Errors.allowed_at(depth, precision, wanted.shape[1])
         )
+
+        is_narrow = precision.accumulator_rounding < precision.rounding
+        if baseline is None and is_narrow and depth < NETWORK_DEPTH:
+            # One operation leaves its rows alike, so the right ones must not dilute a wrong one.
+            of_a_row = math.sqrt(squares[0].max() / max(wanted.shape[1], _FEWEST_FOR_A_ROW))
+            errors = errors.at_least(Errors(0.0, of_a_row / _ROW_MULTIPLE))
 
         limit = min(allowed.worst, errors.worst)
         row = int((row_worst[0] >= limit).argmax())
@@ -118,11 +129,17 @@ def compare_finite(
 
 
 def judge_tensor(
-    got: Any, want: Any, *, baseline: Any = None, precision: str | None = None
+    got: Any,
+    want: Any,
+    *,
+    baseline: Any = None,
+    precision: str | None = None,
+    depth: int = NETWORK_DEPTH,
 ) -> Verdict:
     """Judge `got` against the reference `want`.
 
     `baseline` is the output of plain code at the same precision, and sets the tolerance.
+    Without one, `depth` does.
     `precision` is the declared one; by default it is the coarser of the two arrays' types.
     """
     got, want = as_array(got), as_array(want)
@@ -131,4 +148,4 @@ def judge_tensor(
         return judge_ids(got, want)
     rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
     plain = None if baseline is None else as_array(baseline)
-    return wrong_structure(got, want) or compare_finite(got, want, plain, rounding).verdict
+    return wrong_structure(got, want) or compare_finite(got, want, plain, rounding, depth).verdict

@@ -1,6 +1,7 @@
 """From a baseline's error to a tolerance, and from errors to a verdict."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ from perfpar.parity.exact import describe
 BASELINE_MULTIPLE = 5.0
 WORST_FLOOR_ROUNDINGS = 4.0
 WHOLE_FLOOR_ROUNDINGS = 2.0
+NETWORK_DEPTH = 30  # of the network whose error is assumed, where there is no baseline
+MOST_DEPTH = 10**40  # past which even float64 allows too much to judge by
+_TERMS_OF_ONE_OPERATION = 1024  # a longer float32 sum errs as several operations do
 # A baseline this far off would let an output of zeros through.
 _USELESS_TOLERANCE = 0.4
 _BLOCK_ELEMENTS = 1 << 16  # float64 temporaries of this size stay in the CPU's cache
@@ -33,12 +37,41 @@ class Errors:
         stored, summed = precision.rounding, precision.accumulator_rounding
         return cls(6 * stored + 400 * summed, 1.5 * stored + 40 * summed)
 
+    @classmethod
+    def allowed_at(cls, depth: float, precision: Precision, terms: int = 1) -> "Errors":
+        """The tolerance with no baseline, after `depth` operations in a row.
+
+        Their roundings are independent, so it grows as the root of the depth. No element is held
+        closer than it would be by a baseline that rounds once. `terms` is the length of a sum.
+        """
+        if precision.limits.bits == 8:  # too coarse to judge by, which `conclude` then says
+            depth = max(depth, NETWORK_DEPTH)
+        elif precision.accumulator_rounding == precision.rounding:  # 16 bits hide a sum's error
+            depth = max(depth, min(terms / _TERMS_OF_ONE_OPERATION, NETWORK_DEPTH))
+        deep, share = cls.assumed(precision).allowance(precision), math.sqrt(depth / NETWORK_DEPTH)
+        rounded_once = cls(precision.rounding, 0.0).allowance(precision)
+        return cls(max(share * deep.worst, rounded_once.worst), share * deep.whole)
+
+    def at_least(self, other: "Errors") -> "Errors":
+        return Errors(max(self.worst, other.worst), max(self.whole, other.whole))
+
     def allowance(self, precision: Precision) -> "Errors":
         """The tolerance that follows from this error of a baseline."""
         return Errors(
             BASELINE_MULTIPLE * self.worst + WORST_FLOOR_ROUNDINGS * precision.rounding,
             BASELINE_MULTIPLE * self.whole + WHOLE_FLOOR_ROUNDINGS * precision.rounding,
         )
+
+
+def depth_that_passes(judge: Callable[[int], Verdict], depth: int, verdict: Verdict) -> int | None:
+    """From the `verdict` at `depth`, to a depth at which `judge` was seen to pass."""
+    while (
+        verdict.status is Status.FAIL and 1 < (ratio := verdict.error_ratio or 0) < MOST_DEPTH**0.5
+    ):
+        depth = max(depth + 1, math.ceil(depth * ratio**2))
+        if (verdict := judge(depth)).passed:
+            return depth
+    return None
 
 
 def as_rows(array: Array) -> Array:

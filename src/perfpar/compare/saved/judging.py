@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,17 +16,19 @@ from perfpar.compare.saved.files import (
 )
 from perfpar.compare.saved.top_k import ids_name, judge_listed
 from perfpar.core.arrays import Array, is_floating
-from perfpar.core.verdict import Status, Verdict
+from perfpar.core.precision import Precision
+from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
 from perfpar.parity.exact import describe
 from perfpar.parity.logits import ONLY_SHIFTED
 from perfpar.parity.logprobs import Logprobs
-from perfpar.parity.outputs import Kind, judge_outputs
+from perfpar.parity.outputs import Kind, judge_outputs, usual_depth
+from perfpar.parity.tolerance import depth_that_passes
 from perfpar.system.tensor_files import (
     UNNAMED,
 )
 
-_NEAR_MISS = 10  # error ÷ tolerance that a long float32 sum can reach without a baseline
+_NEAR_MISS = 30  # error ÷ tolerance that a long float32 sum can reach without a baseline
 _COARSEST_PRINT = 0.01  # of the values' mean size, beyond which the digits can excuse real faults
 
 
@@ -34,6 +37,10 @@ class Diff:
     verdicts: dict[str, Verdict]  # one for each tensor of the reference
     unjudged: list[str]  # the tensors that the reference lacks
     warnings: list[str]
+
+    @property
+    def worst(self) -> Verdict:
+        return worst(sorted(self.verdicts.values(), key=lambda each: -(each.error_ratio or np.inf)))
 
     @property
     def status(self) -> Status:
@@ -49,11 +56,41 @@ def diff(
     precision: str | None,
     progress: Callable[[str, float], None],
     top_k: int | None = None,
+    depth: int | None = None,
 ) -> Diff:
     """Tensors are matched by name. `precision` is the one that `got` was computed in."""
+    if baseline and baseline.path.samefile(got.path) and not want.path.samefile(got.path):
+        raise UsageError("GOT is its own baseline, so its errors would set their own tolerance")
+    at_depth = partial(_diff, want, got, baseline, kind, precision, progress, top_k)
+    found = at_depth(depth := depth or usual_depth(kind))
+    enough = not baseline and depth_that_passes(lambda d: at_depth(d).worst, depth, found.worst)
+    if not enough:
+        return found
+    advice = f"It passes with --depth {enough}, if so many operations in a row made it"
+    verdicts = {
+        name: verdict
+        if verdict.passed
+        else replace(verdict, message=f"{verdict.message}. {advice}")
+        for name, verdict in found.verdicts.items()
+    }
+    return replace(found, verdicts=verdicts)
+
+
+def _diff(
+    want: SavedOutput,
+    got: SavedOutput,
+    baseline: SavedOutput | None,
+    kind: Kind,
+    precision: str | None,
+    progress: Callable[[str, float], None],
+    top_k: int | None,
+    depth: int,
+) -> Diff:
     check_comparable(want, kind)
+    if not any(tensor.size for tensor in want.tensors.values()) and kind != "ids":
+        raise UsageError(f"{want.path} holds no values to judge by")
     if kind == "logprobs" and (top_k or ids_name(got) or ids_name(want)):
-        verdict = judge_listed(want, got, baseline, precision, top_k)
+        verdict = judge_listed(want, got, baseline, precision, top_k, depth)
         return Diff({UNNAMED: verdict}, [], [])
     got = shaped_like(named_like(got, want), want)
     want = shaped_like(want, got)
@@ -71,11 +108,11 @@ def diff(
     for name in want.tensors:
         progress(name, len(verdicts) / len(want.tensors))
         if name in got.tensors:
-            verdicts[name] = _judge_as_printed(name, want, got, baseline, kind, precision)
+            verdicts[name] = _judge_as_printed(name, want, got, baseline, kind, precision, depth)
         else:
             verdicts[name] = Verdict(Status.FAIL, f"missing from {got.path}")
     unjudged = [name for name in got.tensors if name not in want.tensors]
-    return Diff(verdicts, unjudged, list(_warnings(baseline, got, precision)) if baseline else [])
+    return Diff(verdicts, unjudged, [*_warnings(baseline, got, precision)][:1] if baseline else [])
 
 
 def _judge_as_printed(
@@ -85,16 +122,17 @@ def _judge_as_printed(
     baseline: SavedOutput | None,
     kind: Kind,
     precision: str | None,
+    depth: int,
 ) -> Verdict:
     """What printing may have added to an error is taken off it, if it fails otherwise."""
     wanted, found = want.tensors[name], got.tensors[name]
     plain = baseline.tensors[name] if baseline else None
     if (want.rounding is None and got.rounding is None) or is_text(found) or is_text(wanted):
-        return _judge(found, wanted, plain, kind, precision)
+        return _judge(found, wanted, plain, kind, precision, depth)
     if want.rounding is not None and is_floating(found):
         wanted = wanted.astype(np.float64)  # "%g" writes 2.0 as 2
     precision = precision or coarsest((want, wanted), (got, found)).name
-    verdict = _judge(found, wanted, plain, kind, precision)
+    verdict = _judge(found, wanted, plain, kind, precision, depth)
     slack = [side.rounding for side in (want, got) if side.rounding is not None]
     if verdict.status is not Status.FAIL or kind == "ids" or not is_floating(wanted):
         return verdict
@@ -107,7 +145,7 @@ def _judge_as_printed(
     allowed = sum(slack)
     nearest = np.clip(target, found - allowed, found + allowed)
     moved = np.where(np.isfinite(target) & np.isfinite(found), nearest, found)
-    if not (again := _judge(moved, wanted, plain, kind, precision)).passed:
+    if not (again := _judge(moved, wanted, plain, kind, precision, depth)).passed:
         return _with_printed_value(again, found)
     finite = np.abs(target[np.isfinite(target)].astype(np.float64))
     if np.mean(allowed) > _COARSEST_PRINT * finite.mean():
@@ -124,14 +162,14 @@ def _with_printed_value(verdict: Verdict, found: Array) -> Verdict:
 
 
 def _judge(
-    got: Array, want: Array, baseline: Array | None, kind: Kind, precision: str | None
+    got: Array, want: Array, baseline: Array | None, kind: Kind, precision: str | None, depth: int
 ) -> Verdict:
     if is_text(want) or not want.size:  # neither has an error to measure
         kind = "ids"
     plain = {} if baseline is None else {UNNAMED: baseline}
-    verdict = judge_outputs({UNNAMED: got}, {UNNAMED: want}, kind, plain, precision)
+    verdict = judge_outputs({UNNAMED: got}, {UNNAMED: want}, kind, plain, precision, depth)
     if baseline is None and verdict.status is Status.ERROR and verdict.metrics:
-        return replace(verdict, message="the type is too coarse for a default: give --baseline")
+        return replace(verdict, message="the type is too coarse for this depth: give --baseline")
     if verdict.message.endswith(ONLY_SHIFTED):
         hints = {
             "logits": "If GOT holds log-probabilities, judge it --as logprobs",
@@ -171,12 +209,12 @@ def _check_baseline(baseline: SavedOutput, want: SavedOutput) -> None:
 
 
 def _warnings(baseline: SavedOutput, got: SavedOutput, precision: str | None) -> Iterator[str]:
-    if baseline.path.samefile(got.path):
-        yield "GOT is its own baseline, so its errors set their own tolerance"
+    """A finer baseline can only raise a false alarm. A coarser one would hide faults."""
     for name, tensor in got.tensors.items():
         plain = baseline.tensors.get(name, tensor)
         is_typed = baseline.rounding is None and got.rounding is None and is_floating(tensor)
         if precision is None and is_typed and plain.dtype.name != tensor.dtype.name:
             types = f"the baseline is {plain.dtype.name} and GOT is {tensor.dtype.name}"
+            if Precision.coarsest(plain, tensor).name != tensor.dtype.name:
+                raise UsageError(f"{types}; if GOT was computed so too, say it with --precision")
             yield f"{types}; the tolerance is fair only if both ran at one precision"
-            return

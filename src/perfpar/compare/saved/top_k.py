@@ -32,6 +32,7 @@ def judge_listed(
     baseline: SavedOutput | None,
     precision: str | None,
     top_k: int | None,
+    depth: int,
 ) -> Verdict:
     def as_reference(output: SavedOutput) -> Logprobs:
         listed = _listed(output)
@@ -48,5 +49,9 @@ def judge_listed(
     if plain and plain.values.shape[:-1] != wanted.shape[:-1]:
         raise UsageError(f"the baseline has the shape {list(plain.values.shape)}")
     return judge_top(
-        found, as_reference(want), plain, Precision.named(precision) if precision else rounding
+        found,
+        as_reference(want),
+        plain,
+        Precision.named(precision) if precision else rounding,
+        depth,
     )
