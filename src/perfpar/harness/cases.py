@@ -33,7 +33,7 @@ def _prepare(kernel: Kernel, context: Context) -> PreparedCase:
         draw = Draw.of(kernel, context, shape, 0)
         call = Call(draw)
     except Exception as error:  # the sweep meets it again, and knows what it means
-        reason = Skip(str(error)) if isinstance(error, PassedOver) else error
+        reason = Skip(str(error), error.cause) if isinstance(error, PassedOver) else error
         return PreparedCase(partial(_raise, reason), lambda: sweep.judge(None))
 
     def timed() -> Any:
@@ -72,7 +72,9 @@ def kernel_case(name: str, kernel: Kernel, **described: Any) -> Case:
 def with_kernel(case: Case, kernel: Kernel) -> Case:
     def of_one(shape: Shape) -> Case:
         sizes = "_".join(f"{axis}{size}" for axis, size in shape.items())
-        alone = replace(kernel, shapes=[shape], axes={}, probes=kernel.probes & {"lean"})
+        alone = replace(
+            kernel, shapes=[shape], axes={}, probes=kernel.probes & {"lean"}, siblings=()
+        )
         own = {"name": f"{case.name}_{sizes}", "shape": shape, "by_shape": (), "kernel": alone}
         return replace(case, prepare=partial(_prepare, alone), **own)  # type: ignore[arg-type]
 
@@ -83,6 +85,19 @@ def with_kernel(case: Case, kernel: Kernel) -> Case:
         by_shape=[of_one(shape) for shape in kernel.shapes if shape],
         kernel=kernel,
     )
+
+
+def as_siblings(cases: Sequence[Case]) -> list[Case]:
+    """An implementation that answers one of these cases may not refuse another."""
+    kernels = [case.kernel for case in cases if case.kernel]
+    return [
+        with_kernel(
+            case, replace(case.kernel, siblings=[k for k in kernels if k is not case.kernel])
+        )
+        if case.kernel
+        else case
+        for case in cases
+    ]
 
 
 def _size(axis: str, size: Any) -> int:
@@ -180,9 +195,9 @@ def define_case(
     `reference` runs on them in float64 for the answer, and again with each operation rounded,
     which sets the tolerance. `baseline` is plain code of your own to set it by.
 
-    Each of `shapes` is timed and judged. `axes` gives the sizes that are only judged, and brings
-    in the probes, which `probes` turns off or on by name. `domains` keeps an input "positive" or
-    within (low, high), or leaves it alone as an "index", a "probability" or "fixed".
+    Each of `shapes` is timed and judged. `axes` gives the sizes that are only judged. `probes`
+    turns probes off or on by name. `domains` keeps an input "positive" or within (low, high), or
+    leaves it alone as an "index", a "probability" or "fixed".
     `out` names the arguments that receive the outputs, and `updates` those changed in place.
 
     `flops` and `bytes_moved` take a shape and give the work of one call. With `warm_cache`, a GPU
@@ -191,7 +206,7 @@ def define_case(
     """
     check_kind(kind)
     ranges = checked_axes(axes or {})
-    usual = USUAL_PROBES if ranges else frozenset({"lean"})
+    usual = USUAL_PROBES if ranges else USUAL_PROBES - {"shapes"}
     own_dtypes = input_dtypes or {}
     kernel = Kernel(
         inputs,

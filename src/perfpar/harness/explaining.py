@@ -72,6 +72,8 @@ def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: Judge) -
     if lean:
         at = f" at {shapes.spelled(first.shape)}" if first.shape != small.shape else ""
         lines.append(f"Most of the error{at} is a lean, {lean}.")
+    if small.probe.is_exotic:
+        lines.append("If it never gets such inputs, declare domains= or turn the probe off.")
     if not small.shape:
         return replace(verdict, message="\n".join(lines))
     seed = f" --option seed={probes.kernel.seed}" if probes.kernel.seed else ""

@@ -11,6 +11,7 @@ from perfpar.core.arrays import Array
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
 from perfpar.core.precision import Precision
+from perfpar.errors import Cause
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped
 from perfpar.parity.outputs import Kind
 
@@ -21,11 +22,16 @@ DOMAINS = ("positive", "index", "probability", "fixed")
 Domain = str | tuple[float, float]
 _SHORTEST_LOUD_AXIS = 8
 _LOUDEST = 64
+_SUM_OF_A_DISTRIBUTION = 2.0**-7  # how far from 1 it may lie
 _ROW_PADDING = 8  # elements, which keeps rows aligned to 16 bytes
 
 
 class PassedOver(Exception):
-    """These inputs say nothing about the kernel."""
+    """These inputs say nothing about the kernel. `cause` is None if the machine is too small."""
+
+    def __init__(self, message: str, cause: Cause | None = Cause.REFERENCE) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,24 @@ def is_whole_numbers(operand: Operand) -> bool:
     )
 
 
+def _is_distribution(values: Array) -> bool:
+    """Probabilities or log-probabilities, along the last axis, as exact as 16 bits leave them."""
+    rows = np.atleast_1d(values)
+    if not rows.size or rows.min() < 0 < rows.max():
+        return False
+    rows = rows.astype(np.float64)
+    sums = (np.exp(rows) if rows.min() < 0 else rows).sum(axis=-1)
+    return bool((np.abs(sums - 1) < _SUM_OF_A_DISTRIBUTION).all())
+
+
+def _probabilities(operands: Operands) -> set[str]:
+    """Distributions; and beside one, inputs within 0 to 1, such as uniform draws or a top-p."""
+    arrays = [(name, each.values) for name, each in listed(operands) if each.is_floating]
+    with np.errstate(invalid="ignore"):
+        found = {name for name, values in arrays if _is_distribution(values)}
+        return found and found | {name for name, v in arrays if ((v >= 0) & (v <= 1)).all()}
+
+
 @dataclass(frozen=True)
 class Kernel:
     """See `define_case`. The fields after `updates` serve bundled suites and problem files."""
@@ -88,12 +112,14 @@ class Kernel:
     constants: Sequence[str] = ()  # inputs that `bind` may keep, so that they are not refilled
     memory: Callable[[Shape], float] | None = None  # the bytes that judging a shape needs
     arrays: str | None = None  # "numpy" or "torch": what the kernel gets, if not what `inputs` made
+    siblings: Sequence["Kernel"] = ()  # the cases that the same implementation is to serve
     seed: int = 0
     name: str = ""
 
     def scalable(self, operands: Operands) -> list[str]:
         """The arguments whose size may be changed."""
         kept = {name for name, domain in self.domains.items() if domain in DOMAINS[1:]}
+        kept |= _probabilities(operands) - self.domains.keys()
         return list(
             dict.fromkeys(
                 name

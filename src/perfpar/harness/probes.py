@@ -29,15 +29,12 @@ _ROWS_IN_16_BITS = 1024
 _MISTAKES = (NameError, TypeError, AttributeError, ImportError, SyntaxError)
 
 
-class ReferenceRefused(PassedOver):
-    pass
-
-
 @dataclass(frozen=True)
 class Probe:
     run: Callable[[Shape], Verdict]
     label: str = ""  # what it did to the inputs, for the message
     cost: int = 1  # in draws
+    is_exotic: bool = False  # whether its inputs differ in kind from the case's own
 
 
 def require_memory(kernel: Kernel, shape: Shape) -> None:
@@ -46,7 +43,8 @@ def require_memory(kernel: Kernel, shape: Shape) -> None:
     ):
         raise PassedOver(
             f"too little memory: it needs about {quantity(needed, 'bytes')}, and"
-            f" {quantity(free, 'bytes')} are free; make it smaller with --shape NAME=VALUE"
+            f" {quantity(free, 'bytes')} are free; make it smaller with --shape NAME=VALUE",
+            None,
         )
 
 
@@ -59,7 +57,7 @@ class Probes:
         precision = floats_of(context.dtype)
         self.is_narrow = precision.rounding > precision.accumulator_rounding
 
-    def _answered(self, shape: Shape, make: Callable[[], Draw]) -> Draw:
+    def _answered(self, shape: Shape, make: Callable[[], Draw], stressed: bool = False) -> Draw:
         declared = shape in self.kernel.shapes
         require_memory(self.kernel, shape)
         try:
@@ -68,19 +66,19 @@ class Probes:
         except (PassedOver, Stopped):
             raise
         except Exception as error:
-            if not shape or (declared and isinstance(error, _MISTAKES)):
+            if not stressed and (not shape or (declared and isinstance(error, _MISTAKES))):
                 raise
             why = f"the reference refuses it: {type(error).__name__}: {error}".removesuffix(": ")
-            raise ReferenceRefused(why) from error
-        key, stressed = tuple(shape.values()), draw.stress.changes_values
+            raise PassedOver(why) from error
+        key = tuple(shape.values())
         self.work[key] = draw.work
         self._scalable = self._scalable or self.kernel.scalable(draw.operands)
-        if declared and not stressed and "shapes" not in self.kernel.probes:
-            return draw
         sizes = [np.abs(want, dtype=np.float64) for want in wanted]
         finite = all(np.isfinite(size).all() for size in sizes)
         if not (finite or stressed):
             self._not_finite.add(key)
+        if declared and not stressed and "shapes" not in self.kernel.probes:
+            return draw
         largest = float(draw.precision.limits.max) / 2
         lost = any(np.isnan(size).all() for size in sizes if size.size)
         lost |= not finite and key not in self._not_finite
@@ -94,9 +92,8 @@ class Probes:
         return draw
 
     def _draw(self, shape: Shape, number: int = 0, stress: Stress | None = None) -> Draw:
-        return self._answered(
-            shape, lambda: Draw.of(self.kernel, self.context, shape, number, stress)
-        )
+        make = partial(Draw.of, self.kernel, self.context, shape, number, stress)
+        return self._answered(shape, make, bool(stress and stress.changes_values))
 
     def _judged(self, draw: Draw, call: Call | None = None) -> tuple[Verdict, Outputs]:
         guarded = call is None and "guards" in self.kernel.probes
@@ -119,6 +116,9 @@ class Probes:
     def _once(self, stress: Stress | None, shape: Shape) -> Verdict:
         return self._judged(self._draw(shape, 0, stress))[0]
 
+    def _stressed(self, stress: Stress, label: str) -> Probe:
+        return Probe(partial(self._once, stress), label, is_exotic=True)
+
     def lean_at(self, shape: Shape) -> str | None:
         draw = self._draw(shape)
         return account(draw, Call(draw).outputs())
@@ -137,15 +137,15 @@ class Probes:
         if not (self.is_narrow and "magnitudes" in self.kernel.probes):
             return []
         label = "with the last row and column of each input made larger"
-        return [Probe(partial(self._once, Stress(loud_ends=True)), label)]
+        return [self._stressed(Stress(loud_ends=True), label)]
 
     @property
     def strides(self) -> Probe:
-        return Probe(partial(self._once, Stress(padded_rows=True)), "with gaps between the rows")
+        return self._stressed(Stress(padded_rows=True), "with gaps between the rows")
 
     @property
     def signs(self) -> Probe:
-        return Probe(partial(self._once, Stress(centred=True)), "with the inputs centred on zero")
+        return self._stressed(Stress(centred=True), "with the inputs centred on zero")
 
     def magnitudes(self, few: bool) -> Iterator[Probe]:
         groups = {f"`{name}`": [name] for name in self._scalable}
@@ -153,7 +153,7 @@ class Probes:
             groups = {**({} if few else groups), "all inputs": self._scalable}
         for subject, names in groups.items():
             for spelt, factor in _FACTORS.items():
-                yield Probe(partial(self._once, Stress(factor, names)), f"with {subject} × {spelt}")
+                yield self._stressed(Stress(factor, names), f"with {subject} × {spelt}")
 
     @property
     def refill(self) -> Probe:

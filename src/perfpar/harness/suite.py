@@ -6,7 +6,7 @@ from dataclasses import replace
 from perfpar.core.case import Case, Shape
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError
-from perfpar.harness.cases import checked_shapes, switched, with_kernel
+from perfpar.harness.cases import as_siblings, checked_shapes, switched, with_kernel
 from perfpar.harness.kernel import PROBES, Kernel
 from perfpar.harness.served import ADAPTER
 
@@ -50,11 +50,13 @@ def requested(cases: Sequence[Case], request: Request) -> list[Case]:
     ]
 
 
-def kernel_suite(name: str, cases: Sequence[Case]) -> Suite:
+def kernel_suite(name: str, cases: Sequence[Case], is_catalogue: bool = False) -> Suite:
+    cases = cases if is_catalogue else as_siblings(cases)
     return Suite(
         name,
         lambda request: requested(cases, request),
         options=OPTIONS,
         adapter=ADAPTER,
         takes_shape=True,
+        is_catalogue=is_catalogue,
     )

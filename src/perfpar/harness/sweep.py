@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,10 @@ from perfpar.core.formatting import count
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Stopped
 from perfpar.harness import shapes as sizes_of
+from perfpar.harness.draws import Call, Draw
 from perfpar.harness.explaining import Failure, explained
 from perfpar.harness.kernel import Kernel, PassedOver
-from perfpar.harness.probes import Probe, Probes, ReferenceRefused
+from perfpar.harness.probes import Probe, Probes, require_memory
 from perfpar.harness.raised import verdict_for
 from perfpar.harness.refusals import is_refusal
 
@@ -26,6 +28,7 @@ _USUAL_WORK = 1 << 21  # of a mixture, and of the shape that gets the other prob
 _MOST_WORK = 1 << 25  # of one shape, unless a declared one has more
 _MIXTURES = 24
 _ODD_SIZES = (37, 3)
+_GRAVEST_FIRST = (Cause.REFUSED, Cause.MODEL_FILES, Cause.REFERENCE, None)
 
 
 def _key(shape: Shape) -> tuple[int, ...]:
@@ -45,7 +48,7 @@ class Sweep:
         self._trials = 0
         # Only a short row has all its values far below zero, or all of them tiny.
         self._thin: list[Shape] = []
-        self._cause: Cause | None = None  # of the last verdict
+        self._undone: list[tuple[Shape, Verdict]] = []  # the declared shapes that were not judged
         edges = sum(len(sizes_of.edges(sizes)) for sizes in self._axes.values())
         self._expected_trials = 2 * len(kernel.shapes) + 2 * edges + _MIXTURES * bool(edges)
 
@@ -55,8 +58,7 @@ class Sweep:
         try:
             return probe.run(shape)
         except PassedOver as reason:
-            cause = Cause.REFERENCE if isinstance(reason, ReferenceRefused) else None
-            return Verdict(Status.SKIP, str(reason), cause=cause)
+            return Verdict(Status.SKIP, str(reason), cause=reason.cause)
         except Exception as error:
             if is_refusal(error):
                 why = f"the kernel refuses it: {error}".removesuffix(": ")
@@ -83,10 +85,13 @@ class Sweep:
         return self._take(shape, probe, self._verdict(shape, probe))
 
     def _take(self, shape: Shape, probe: Probe, verdict: Verdict) -> bool:
+        if verdict.status is Status.SKIP and shape in self._kernel.shapes:
+            is_first = _key(shape) not in self._statuses
+            if is_first or (verdict.cause is Cause.REFUSED and not probe.is_exotic):
+                self._undone.append((shape, verdict))
         self._note(shape, verdict)
         if verdict.status in (Status.FAIL, Status.ERROR):
             raise Failure(shape, probe, verdict)
-        self._cause = verdict.cause
         return verdict.passed
 
     def _accepts(self, shape: Shape) -> bool:
@@ -252,22 +257,41 @@ class Sweep:
             again = replace(failure, probe=plain) if failure.probe is timed else failure
             verdict = explained(again, self.probes, self._axes, self._recorded)
         else:
-            verdict = self._summed_up()
+            verdict = self._without_declared_shape(bool(declared)) or self._summed_up()
         if not self._kernel.shapes[0]:
             return verdict
         return replace(verdict, evidence={**verdict.evidence, "shapes_tried": self._shapes_tried()})
 
+    def _without_declared_shape(self, any_passed: bool) -> Verdict | None:
+        """No PASS without each declared shape, except for some that do not fit in memory."""
+        undone = [each for each in self._undone if each[1].cause or not any_passed]
+        if not undone:
+            return None
+        shape, verdict = min(undone, key=lambda each: _GRAVEST_FIRST.index(each[1].cause))
+        if shape and len(self._statuses) > 1:
+            verdict = verdict.about(f"at the declared shape {sizes_of.spelled(shape)}")
+        if verdict.cause is Cause.REFUSED and (self._passes or self._answers_a_sibling()):
+            message = (
+                f"{verdict.message}. It answers other inputs, so it must answer these: support"
+                " them, choose other shapes with shapes= or --shape, or leave the case out"
+            )
+            return Verdict(Status.ERROR, message, cause=Cause.REFUSED)
+        is_useless = not shape and verdict.cause is Cause.REFERENCE  # no other shape could do
+        return replace(verdict, status=Status.ERROR) if is_useless else verdict
+
+    def _answers_a_sibling(self) -> bool:
+        for sibling in self._kernel.siblings:
+            with suppress(Exception):  # which that case reports
+                require_memory(sibling, sibling.shapes[0])
+                Call(Draw.of(sibling, self._context, sibling.shapes[0], 0)).run()
+                return True
+        return False
+
     def _summed_up(self) -> Verdict:
         reasons = "; ".join(reason for reason, _ in self._reasons.most_common(3))
-        if not self._passes:
-            status = Status.SKIP if self._kernel.shapes[0] or self._cause else Status.ERROR
-            several = len(self._statuses) > 1
-            message = f"all {len(self._statuses)} shapes were passed over ({reasons})"
-            return Verdict(status, message if several else reasons, cause=self._cause)
         verdict = worst(self._passes)
-        if not self._kernel.shapes[0]:
-            return verdict
-        parts = [f"{count(len(self._statuses) - self._reasons.total(), 'shape')} judged"]
+        judged = count(len(self._statuses) - self._reasons.total(), "shape")
+        parts = [f"{judged} judged"] if self._kernel.shapes[0] else []
         if self._reasons:
             parts.append(f"{self._reasons.total():,} passed over ({reasons})")
         if self._probes_passed_over:

@@ -1,6 +1,7 @@
 """Penalties and bias, and samplers that have only some of the settings."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -142,3 +143,31 @@ def test_check_states_the_rate_that_it_sees():
     advice = SUITE.summarise(Request("sampler"), [(variant.name, judge(variant))]).advice
     assert "48 draws" in advice
     assert "1 draw in 16 " in advice
+
+
+def refusing(when):
+    def sample(logits, **given):
+        if when(logits.shape[1], SimpleNamespace(**given)):
+            raise NotImplementedError("not these")
+        return samplers.right(logits, **given)
+
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("case", "when"),
+    [
+        ("greedy", lambda vocab, given: vocab > 4),
+        ("temperature", lambda vocab, given: given.temperature.any()),
+        ("top_k", lambda vocab, given: vocab > 100 and given.top_k.any()),
+        ("special_seeds", lambda vocab, given: given.seeds.max() >= 2**32),
+    ],
+)
+def test_a_refusal_of_the_core_is_an_error(case, when):
+    (verdict,) = judge_all(chosen(case), refusing(when), "float32").values()
+    assert (verdict.status, verdict.cause) == (Status.ERROR, "refused")
+
+
+def test_a_sampler_that_refuses_a_whole_precision_is_skipped():
+    verdicts = judge_all(chosen("greedy|ties"), refusing(lambda *_: True), "float32")
+    assert set(statuses(verdicts).values()) == {Status.SKIP}

@@ -3,7 +3,7 @@ import pytest
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
-from perfpar.errors import UsageError
+from perfpar.errors import Cause, Skip, UsageError
 from perfpar.runner.judging import judge_all
 from perfpar.suites.softmax import SUITE, cases, copy_case
 from perfpar.suites.softmax.implementations import KERNELS, PLAIN_COPY, TORCH_COMPILE
@@ -120,3 +120,22 @@ def test_the_main_case_is_as_documented():
 def test_bad_options_are_refused(options):
     with pytest.raises(UsageError, match="epsilon"):
         SUITE.cases_for(Request("softmax", options=options))
+
+
+@pytest.mark.parametrize(
+    ("when", "case", "status"),
+    [
+        (lambda vocab_size, **_: vocab_size > 4, "probs_plain", Status.ERROR),
+        (lambda normalize, **_: normalize, "probs_plain", Status.ERROR),
+        (lambda normalize, **_: not normalize, "logits_plain", Status.SKIP),
+        (lambda vocab_size, **_: vocab_size > 33, "odd_sizes", Status.PASS),
+        (lambda **_: True, "probs_plain", Status.SKIP),
+    ],
+)
+def test_only_what_is_optional_or_a_whole_precision_may_be_refused(when, case, status):
+    def softmax(logits, **given):
+        if when(**given):
+            raise Skip("the child refused", Cause.REFUSED)
+        return kernels.right(logits, **given)
+
+    assert verdict_on(f"{case}/float32", softmax).status is status

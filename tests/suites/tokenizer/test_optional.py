@@ -213,30 +213,38 @@ def refusing(when, change=lambda text: text):
 
 def test_only_the_refused_texts_are_left_out():
     model = sample_characters()
-    verdict = verdict_of(refusing(lambda text: "\t" in text), "edges", model)
+    verdict = verdict_of(refusing(lambda text: "\x0b" in text or "\r" in text), "edges", model)
     assert verdict.passed
     assert "were refused, and are not judged (encode: not such texts)" in verdict.message
-    wrong = refusing(lambda text: "\t" in text, str.strip)
+    wrong = refusing(lambda text: "\x0b" in text or "\r" in text, str.strip)
     assert verdict_of(wrong, "edges", model).status is Status.FAIL
     assert (
-        verdict_of(refusing(lambda text: len(text) > 9999), "growth", model).status is Status.SKIP
+        verdict_of(refusing(lambda text: len(text) > 40_000), "growth", model).status is Status.SKIP
     )
 
 
-def test_a_tokenizer_that_cannot_decode_is_judged_on_encoding():
+@pytest.mark.parametrize(
+    "when", [lambda text: len(text) > 4, lambda text: not text.isascii(), lambda text: "7" in text]
+)
+def test_a_refusal_of_ordinary_text_is_an_error(when):
+    verdict = verdict_of(refusing(when), "edges", sample_characters())
+    assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFUSED)
+
+
+def test_a_tokenizer_that_cannot_decode_is_judged_on_encoding_only_if_that_is_asked():
     def decode(right, ids):
         raise NotImplementedError
 
-    statuses = {
-        case: verdict_of(wrapping(decode=decode), case, sample_characters()).status
-        for case in ("edges", "threads", "growth", "broken_utf8")
-    }
-    assert [*statuses.values()] == [Status.PASS, Status.PASS, Status.PASS, Status.SKIP]
+    load, model = wrapping(decode=decode), sample_characters()
+    assert "--option decode=off" in verdict_of(load, "edges", model).message
+    cases = "edges", "threads", "growth", "broken_utf8"
+    statuses = [verdict_of(load, case, model, decode="off").status for case in cases]
+    assert statuses == [Status.PASS, Status.PASS, Status.PASS, Status.SKIP]
 
 
 @pytest.mark.slow
 def test_a_program_may_refuse_an_operation_or_a_text(chatty):
-    verdict = verdict_of(served("picky"), "combinations", chatty)
+    verdict = verdict_of(served("picky"), "combinations", chatty, decode="off")
     assert verdict.passed
     assert "decode: the child refused: ids" in verdict.message
     assert "encode: the child refused: NUL" in verdict.message

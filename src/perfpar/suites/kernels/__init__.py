@@ -141,4 +141,4 @@ def _torch(request: Request) -> list[Implementation]:
     ]
 
 
-SUITE = replace(kernel_suite("kernels", CASES), implementations=_torch, jobs=2, is_catalogue=True)
+SUITE = replace(kernel_suite("kernels", CASES, is_catalogue=True), implementations=_torch, jobs=2)

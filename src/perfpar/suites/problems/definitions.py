@@ -16,7 +16,7 @@ from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
 from perfpar.core.precision import PRECISIONS
 from perfpar.core.suite import Request, Suite
-from perfpar.errors import UsageError
+from perfpar.errors import Cause, UsageError
 from perfpar.harness.cases import checked_shapes, kernel_case
 from perfpar.harness.kernel import USUAL_PROBES, Kernel, PassedOver
 from perfpar.harness.suite import kernel_suite
@@ -63,7 +63,7 @@ def _random(rng: Generator, spec: TensorSpec, sizes: Shape) -> Any:
 def _stored(source: Source) -> Any:
     assert source.file
     if not source.file.is_file():
-        raise PassedOver(f"its data is missing from {source.file.parent}")
+        raise PassedOver(f"its data is missing from {source.file.parent}", Cause.MODEL_FILES)
     with safe_open(source.file, "pt") as file:
         return file.get_tensor(source.key)
 

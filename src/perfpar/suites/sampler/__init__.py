@@ -15,6 +15,7 @@ from perfpar.core.suite import Outcomes, Request, Suite, Summary
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip
 from perfpar.suites.sampler import draws, extremes, independence, penalties, rows
+from perfpar.suites.sampler.core import core_of
 from perfpar.suites.sampler.draws import SamplerUnderTest
 from perfpar.suites.sampler.frequencies import judge_draws
 from perfpar.suites.sampler.implementations import KERNELS
@@ -37,7 +38,7 @@ def _judge(sampler: SamplerUnderTest, inputs: Sequence[Any], check: _Check) -> V
             yield Verdict(Status.SKIP)
 
     try:
-        verdict = sampler.refusals.qualify(worst(verdicts()))
+        verdict = sampler.refusals.qualify(worst(verdicts()), core_of(sampler))
     except draws.Malformed as failure:
         return Verdict(Status.FAIL, str(failure))
     return (

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request, Suite
-from perfpar.core.verdict import Verdict, worst
-from perfpar.errors import UsageError
+from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.errors import Skip, UsageError
+from perfpar.harness.refusals import Call, Core, Refusals, is_refusal
 from perfpar.parity import judge_ids
 from perfpar.suites.softmax import inputs as hard
 from perfpar.suites.softmax.implementations import for_check
@@ -78,18 +80,46 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
 }
 
 
+def _core(context: Context, case: str) -> Core:
+    """Probabilities are the core, apart from odd sizes. Logits out are optional."""
+
+    def call(recipe: Recipe) -> Call:
+        return lambda: arguments_for(context, recipe, recipe.make(context.dtype)).call()()
+
+    needed = [each for each in RECIPES[case] if each.normalize and case != "odd_sizes"]
+    bare = replace(_BEAMS, batch=1, beams=1, padding=0, finished=0)
+    small = product((2, 1024), (True, False))
+    return Core(
+        ((f"the input of {recipe}", call(recipe)) for recipe in needed),
+        "leave this case out with --case or cases=",
+        map(call, [*(replace(bare, vocab=v, normalize=n) for v, n in small), _LOGITS, Recipe()]),
+    )
+
+
 def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) -> Case:
     timed = recipes[0]
 
     def prepare(context: Context) -> PreparedCase:
-        def verdicts() -> Iterator[Verdict]:
+        def verdicts(refusals: Refusals) -> Iterator[Verdict]:
             for done, recipe in enumerate(recipes):
                 context.progress(done, len(recipes))
-                yield judge_recipe(context, recipe, epsilon.get(context.dtype, 0.0))
+                try:
+                    yield judge_recipe(context, recipe, epsilon.get(context.dtype, 0.0))
+                    refusals.answered += 1
+                except (NotImplementedError, Skip) as error:
+                    if not is_refusal(error):
+                        raise
+                    refusals.add(error)
+            if not refusals.answered:
+                yield Verdict(Status.SKIP)
+
+        def judge() -> Verdict:
+            refusals = Refusals("inputs")
+            return refusals.qualify(worst(verdicts(refusals)), _core(context, name))
 
         inputs = inputs_for(timed, context.dtype, 0)
         call = arguments_for(context, timed, inputs).call()
-        return PreparedCase(call, lambda: worst(verdicts()), work=inputs.logits.nbytes)
+        return PreparedCase(call, judge, work=inputs.logits.nbytes)
 
     profile: Profile = "smoke" if name == "main" else "default"
     return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s")

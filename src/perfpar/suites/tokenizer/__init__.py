@@ -23,6 +23,7 @@ from perfpar.suites.tokenizer.optional import OPTIONAL
 from perfpar.suites.tokenizer.originals import fetch, kind_of, load_original
 from perfpar.suites.tokenizer.prompts import Prompt, prompts
 from perfpar.suites.tokenizer.protocol import ADAPTER
+from perfpar.suites.tokenizer.tested import TEXT_BYTES
 from perfpar.suites.tokenizer.unseen import Genre
 from perfpar.suites.tokenizer.workloads import Check, Supply
 
@@ -54,27 +55,34 @@ def _resolve(model: _Model) -> str:
 
 
 def _encoding(
-    name: str, model: _Model, supply: Supply, workload: str, check: Check | None = None
+    name: str,
+    model: _Model,
+    supply: Supply,
+    workload: str,
+    check: Check | None = None,
+    decodes: bool = True,
 ) -> Case:
     needs = next((method for method, known in OPTIONAL.items() if known is check), "encode")
 
     def prepare(context: Context) -> PreparedCase:
-        return workloads.encoding(context, _resolve(model), supply, check, needs)
+        return workloads.encoding(context, _resolve(model), supply, check, needs, decodes)
 
     # A sweep is over a million calls; the others should take seconds.
     timeout = 900.0 if "unicode" in name else 120.0
     return Case(name, prepare, workload, DTYPES, timeout=timeout, rate_unit="B/s")
 
 
-def _checking(name: str, model: _Model, check: Check) -> Case:
+def _checking(name: str, model: _Model, check: Check, decodes: bool = True) -> Case:
     """Under asv every case is timed, so a check times the encoding of a short text."""
     supply = partial(workloads.documents, "mixed", _SHORT_TEXT_BYTES)
-    return _encoding(name, model, supply, f"encode {_SHORT_TEXT_BYTES} unseen bytes", check)
+    return _encoding(
+        name, model, supply, f"encode {_SHORT_TEXT_BYTES} unseen bytes", check, decodes
+    )
 
 
 def _model_cases(label: str, model: _Model) -> Iterator[Case]:
     for genre in _GENRES:
-        workload = f"encode {workloads.TEXT_BYTES} bytes of unseen {genre}"
+        workload = f"encode {TEXT_BYTES} bytes of unseen {genre}"
         yield _encoding(
             f"{label}_encode_{genre}", model, partial(workloads.documents, genre), workload
         )
@@ -124,13 +132,16 @@ CASES = [replace(case, profile=_profile_of(case.name)) for case in _all_cases()]
 
 def check_cases(request: Request) -> list[Case]:
     """All the general checks; or, with goldens to read or write, those alone."""
-    if len(request.options) > 1:
+    paths = dict(request.options)
+    if (decode := paths.pop("decode", "on")) not in ("on", "off"):
+        raise UsageError(f"the option decode takes on or off; got {decode!r}")
+    if len(paths) > 1:
         raise UsageError("give either --goldens or --write-goldens")
     model = request.model or models.GPT2
     if "write_goldens" in request.options:
         _write_goldens(model, Path(request.options["write_goldens"]))
-    if request.options:
-        (path,) = request.options.values()
+    if paths:
+        (path,) = paths.values()
         goldens = read_goldens(Path(path))
         if not Path(model).exists():
             kind_of(model)  # a mistyped path is bad usage, not a fault of the code under test
@@ -146,7 +157,7 @@ def check_cases(request: Request) -> list[Case]:
     if Path(model).is_file():
         load_original(model)  # an unreadable file is bad usage, not a fault of the code under test
     chosen = CHECKS | ({"dialects": checks.dialects} if kind == "characters" else {}) | OPTIONAL
-    return [_checking(name, model, check) for name, check in chosen.items()]
+    return [_checking(name, model, check, decode == "on") for name, check in chosen.items()]
 
 
 def _write_goldens(model: str, folder: Path) -> None:
@@ -162,6 +173,7 @@ def _write_goldens(model: str, folder: Path) -> None:
 
 
 _OPTIONS = {
+    "decode": "off for a tokenizer that only encodes, and refuses to decode",
     "goldens": "judge against the goldens at this path",
     "write_goldens": "write the original's ids to this folder",
 }

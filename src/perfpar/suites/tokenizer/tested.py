@@ -1,19 +1,38 @@
 """The tokenizer under test, called so that an exception is returned in place of its answer."""
 
 import operator
-from collections.abc import Sequence
+import string
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal
 
 from perfpar.core.context import Context
-from perfpar.harness.refusals import Refusals, is_refusal
+from perfpar.core.verdict import Verdict
+from perfpar.harness.refusals import Call, Core, Refusals, is_refusal
 from perfpar.suites.tokenizer.originals import Ids
+from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
 from perfpar.suites.tokenizer.prompts import Prompt
+from perfpar.suites.tokenizer.unseen import take, unseen_lines
 
 Step = Literal["encode", "decode"]
 Method = Step | Literal["encode_plain", "encode_input", "offsets", "stream", "chat"]
 
+TEXT_BYTES = 32_768  # of the texts that are timed
 _MANY, _SAMPLED = 1000, 32
+_ADVICE = "if it only encodes, give --option decode=off"
+
+
+def _ordinary_texts() -> dict[str, str]:
+    return {
+        "one word": "word",
+        "a line of prose": PROSE.partition("\n")[0],
+        "printable ASCII": f" {string.ascii_letters} {string.digits} {string.punctuation} ",
+        "prose": PROSE,
+        "code": CODE,
+        "several scripts": SCRIPTS,
+        f"{TEXT_BYTES:,} bytes of text": take(unseen_lines("mixed"), TEXT_BYTES),
+    }
 
 
 def differs(got: object, expected: object) -> bool:
@@ -28,6 +47,20 @@ class TokenizerUnderTest:
         self.refusals = Refusals("calls")
         # A child process asks for batches, to save a round trip for each text.
         self._batches = getattr(self.tokenizer, "batches_calls", False) is True
+
+    def qualify(self, verdict: Verdict, decodes: bool) -> Verdict:
+        """The core of the contract is ordinary text: its encoding, and the decoding of that."""
+
+        def round_trip(text: str) -> None:
+            self.tokenizer.decode(self.as_ids(self.tokenizer.encode(text)))
+
+        def calls() -> Iterator[tuple[str, Call]]:
+            for what, text in _ordinary_texts().items():
+                yield f"to encode {what}", partial(self.tokenizer.encode, text)
+                if decodes:
+                    yield f"to decode {what}", partial(round_trip, text)
+
+        return self.refusals.qualify(verdict, Core(calls(), _ADVICE))
 
     def ask_all(self, method: Method, questions: Sequence[Any]) -> list[Any]:
         if not self._batches or method not in ("encode", "decode") or len(questions) < 2:

@@ -15,13 +15,12 @@ from perfpar.suites.tokenizer.compare import Difference, Tokenizers
 from perfpar.suites.tokenizer.explain import conclude, describe, smallest
 from perfpar.suites.tokenizer.goldens import IDS_FORMAT, Golden, looks_like_int64
 from perfpar.suites.tokenizer.originals import Ids, Original, load_original
-from perfpar.suites.tokenizer.tested import TokenizerUnderTest, differs
+from perfpar.suites.tokenizer.tested import TEXT_BYTES, TokenizerUnderTest, differs
 from perfpar.suites.tokenizer.unseen import Genre, long_word, take, unseen_lines
 
 Check = Callable[[Tokenizers], Verdict]
 Supply = Callable[[], Iterator[str]]
 
-TEXT_BYTES = 32_768
 DECODED_IDS = 16_384
 _LARGEST_VOCABULARY = 2**21
 
@@ -40,7 +39,12 @@ def runs(length: int) -> Iterator[str]:
 
 
 def encoding(
-    context: Context, model: str, supply: Supply, check: Check | None = None, needs: str = "encode"
+    context: Context,
+    model: str,
+    supply: Supply,
+    check: Check | None = None,
+    needs: str = "encode",
+    decodes: bool = True,
 ) -> PreparedCase:
     """Time `encode` on one unseen text after another. Judge by `check`, or on such texts."""
     tested = TokenizerUnderTest(context, model)
@@ -56,7 +60,7 @@ def encoding(
     def judge() -> Verdict:
         both = Tokenizers(tested, load_original(model))
         verdict = check(both) if check else conclude(both, both.on_texts([text, next(texts)]), 2)
-        return tested.refusals.qualify(verdict)
+        return tested.qualify(verdict, decodes)
 
     return PreparedCase(lambda: tested.tokenizer.encode(text), judge, before, len(text.encode()))
 
@@ -78,7 +82,7 @@ def decoding(context: Context, model: str) -> PreparedCase:
 
     def judge() -> Verdict:
         wrong = both.on_ids(lines) or both.on_ids([ids])
-        return both.tested.refusals.qualify(conclude(both, wrong, len(lines) + 1))
+        return both.tested.qualify(conclude(both, wrong, len(lines) + 1), decodes=True)
 
     before()
     return PreparedCase(lambda: both.tested.tokenizer.decode(ids), judge, before, len(ids))
@@ -94,7 +98,7 @@ def against_goldens(context: Context, model: str, goldens: Sequence[Golden]) -> 
     def judge() -> Verdict:
         wrong = [(g, got) for g, got in zip(goldens, call(), strict=True) if differs(got, g.ids)]
         if not wrong:
-            return tested.refusals.qualify(Verdict(Status.PASS, metrics={"texts": len(goldens)}))
+            return tested.qualify(Verdict(Status.PASS, metrics={"texts": len(goldens)}), False)
         verdict = _explain_golden(tested, model, *wrong[0])
         message = f"{verdict.message}. {len(wrong):,} of {len(goldens):,} goldens differ"
         metrics = {"texts": len(goldens), "wrong_encode": len(wrong)}
