@@ -52,6 +52,10 @@ def _exit_code(timings: "list[Timing]") -> int:
     """The suite's own implementations do not make up for a user's that could not run."""
     if any(each.outcome.record.fails_gate for each in timings):
         return 1
+    outcomes = [(each.name, each.outcome.record) for each in timings]
+    if any(record.verdict.is_unjudged for _, record in outcomes):
+        err.print(text(f"error: {verdicts.why_undone(outcomes, 'timed')}"), soft_wrap=True)
+        return 2
     timed = {each.name.backend for each in timings if each.samples}
     untimed = {each.name.backend for each in timings if each.given} - timed
     if timed and not untimed:

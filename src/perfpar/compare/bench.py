@@ -107,9 +107,7 @@ class Row:
 
 def _race(timings: list[Timing]) -> list[tuple[Timing, Row]]:
     """At one shape: the fastest first, and those without a time last."""
-    timed = [
-        each for each in timings if min(each.samples, default=0) > 0
-    ]  # a clock may stand still
+    timed = [each for each in timings if each.samples]
     found = (
         zip(timed, times_and_ratios([each.samples for each in timed]), strict=True) if timed else ()
     )

@@ -73,7 +73,7 @@ def warnings(rows: Sequence[Row]) -> list[str]:
         if row.share and row.share.too_high
     ]
     found += dict.fromkeys(
-        f"{row.name} has no time, since its own clock did not advance"
+        f"{row.name} has no time, since it is wrong in another case"
         for row in rows
         if row.record.verdict.passed and not row.seconds
     )

@@ -6,12 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 import psutil
 
+from perfpar import suites
 from perfpar.core.case import Shape
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -19,6 +20,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.runner.bench import side
 from perfpar.runner.bench.selection import BenchSelection
+from perfpar.runner.registry import find_suite
 from perfpar.runner.worker import Job, Worker
 
 Result = TypeVar("Result")
@@ -31,7 +33,7 @@ _SECONDS_A_SIDE = 0.5
 
 @dataclass(frozen=True)
 class Timing:
-    """One implementation at one shape. It has samples only if it is right at every shape."""
+    """One implementation at one shape. It has samples only if it is right everywhere."""
 
     name: VariantName
     given: bool  # by the user, and not by the suite
@@ -149,6 +151,14 @@ def _time_case(entrants: list[_Entrant], given: set[str], report: Listener) -> I
             yield Timing(each.name, each.name.backend in given, shape, outcome, samples)
 
 
+def _without_times_of_wrong_code(timings: list[Timing]) -> list[Timing]:
+    """Where cases share one contract, code that is wrong in one is not the fastest in another."""
+    wrong = {(t.name.backend, t.name.dtype) for t in timings if t.outcome.record.fails_gate}
+    return [
+        replace(t, samples=[]) if (t.name.backend, t.name.dtype) in wrong else t for t in timings
+    ]
+
+
 def bench(selection: BenchSelection, listener: Listener, timeout: float | None) -> list[Timing]:
     """`timeout` replaces each case's own limit on the seconds that may pass with no progress."""
     with ExitStack() as stack:
@@ -162,8 +172,11 @@ def bench(selection: BenchSelection, listener: Listener, timeout: float | None) 
         def report(done: int, step: str, share: float) -> None:
             listener(step, (done + share) / len(cases))
 
-        return [
+        timings = [
             timing
             for done, entrants in enumerate(cases.values())
             for timing in _time_case(entrants, given, partial(report, done))
         ]
+    suite = selection.own.request.suite
+    is_catalogue = suite in suites.NAMES and find_suite(suite).is_catalogue
+    return timings if is_catalogue else _without_times_of_wrong_code(timings)
