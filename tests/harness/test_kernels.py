@@ -259,6 +259,7 @@ def refusing(when):
     ("when", "options"),
     [
         (lambda x: x.shape[1] > 8, {}),
+        (lambda x: x.shape[1] > 4, {"axes": None}),
         (lambda x: x.shape[1] > 16, {"shapes": [*SHAPE, {"rows": 1, "size": 64}], "axes": None}),
         (lambda x: x[0, 0] != FIRST_DRAW[0, 0], {"axes": None}),
     ],
@@ -296,6 +297,11 @@ NATURAL_DOMAINS = {  # inputs, reference, and a kernel that is right only on suc
         lambda rng: {"p": rng.uniform(0.01, 0.99, (4, 64))},
         lambda p: np.log(p / (1 - p)),
         lambda p: special.logit(p.clip(0, 1)),
+    ),
+    "checked": (
+        lambda rng: {"p": rng.random(64)},
+        lambda p: p * p,
+        lambda p: np.testing.assert_array_less(p, 1.001) or p * p,
     ),
     "root": (lambda rng: {"x": rng.random(64)}, lambda x: x**0.5, lambda x: np.sqrt(abs(x))),
     "coordinates": (

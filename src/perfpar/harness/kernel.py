@@ -49,6 +49,17 @@ class Stress:
     def changes_values(self) -> bool:
         return bool(self.names) or self.loud_ends or self.centred
 
+    def leaves_unit_range(self, scaled: Operands) -> bool:
+        """Whether it has enlarged an input that lay within 0 to 1, and may be a probability."""
+        factor = _LOUDEST if self.loud_ends else self.factor
+        return any(
+            each.is_floating
+            and each.values.min(initial=0) >= 0
+            and 1 < each.values.max(initial=0) <= factor
+            for name, each in listed(scaled)
+            if self.loud_ends or name in self.names
+        )
+
 
 def floats_of(dtype: str) -> Precision:
     """Beside int8 inputs, which `inputs` makes itself, the floating ones are float32."""

@@ -114,7 +114,13 @@ class Probes:
         return verdict, got
 
     def _once(self, stress: Stress | None, shape: Shape) -> Verdict:
-        return self._judged(self._draw(shape, 0, stress))[0]
+        draw = self._draw(shape, 0, stress)
+        try:
+            return self._judged(draw)[0]
+        except (AssertionError, RuntimeError, ValueError) as error:
+            if draw.stress.leaves_unit_range(draw.operands):
+                raise PassedOver("the kernel takes only values within 0 to 1") from error
+            raise
 
     def _stressed(self, stress: Stress, label: str) -> Probe:
         return Probe(partial(self._once, stress), label, is_exotic=True)

@@ -270,7 +270,7 @@ class Sweep:
         shape, verdict = min(undone, key=lambda each: _GRAVEST_FIRST.index(each[1].cause))
         if shape and len(self._statuses) > 1:
             verdict = verdict.about(f"at the declared shape {sizes_of.spelled(shape)}")
-        if verdict.cause is Cause.REFUSED and (self._passes or self._answers_a_sibling()):
+        if verdict.cause is Cause.REFUSED and (self._passes or self._answers_anything()):
             message = (
                 f"{verdict.message}. It answers other inputs, so it must answer these: support"
                 " them, choose other shapes with shapes= or --shape, or leave the case out"
@@ -279,11 +279,16 @@ class Sweep:
         is_useless = not shape and verdict.cause is Cause.REFERENCE  # no other shape could do
         return replace(verdict, status=Status.ERROR) if is_useless else verdict
 
-    def _answers_a_sibling(self) -> bool:
-        for sibling in self._kernel.siblings:
-            with suppress(Exception):  # which that case reports
-                require_memory(sibling, sibling.shapes[0])
-                Call(Draw.of(sibling, self._context, sibling.shapes[0], 0)).run()
+    def _answers_anything(self) -> bool:
+        """A toy shape, or another case: then it is not the precision that the kernel lacks."""
+        own, declared = self._kernel, self._kernel.shapes[0]
+        toys = [
+            (own, {axis: min(size, most) for axis, size in declared.items()}) for most in (1, 4)
+        ]
+        for kernel, shape in [*toys, *((each, each.shapes[0]) for each in own.siblings)]:
+            with suppress(Exception):
+                require_memory(kernel, shape)
+                Call(Draw.of(kernel, self._context, shape, 0)).run()
                 return True
         return False
 
