@@ -131,7 +131,8 @@ def test_each_workload_keeps_its_own_scalars_and_data(folder):
         folder / "workload.jsonl", f"\ufeff{json.dumps(WORKLOAD)}\r\n\r\n{json.dumps(other)}\r\n"
     )
     wrong = written(folder / "kernel.py", WRITES.replace("a * b", "a * min(b, 1)"))
-    assert "1 passed over (its data is missing" in verdict_on(folder, wrong).message
+    verdict = verdict_on(folder, wrong)
+    assert verdict.is_unjudged and "its data is missing" in verdict.message
     save_file({"x": torch.randn(6, 16).bfloat16()}, folder / "x.safetensors")
     assert verdict_on(folder, wrong).evidence["shape"]["workload"] == 3
 
