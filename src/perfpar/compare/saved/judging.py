@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from perfpar.errors import UsageError
 from perfpar.parity.exact import describe
 from perfpar.parity.logits import ONLY_SHIFTED
 from perfpar.parity.logprobs import Logprobs
-from perfpar.parity.outputs import Kind, judge_outputs, usual_depth
+from perfpar.parity.outputs import Kind, judge_outputs
 from perfpar.parity.tolerance import depth_that_passes
 from perfpar.system.tensor_files import (
     UNNAMED,
@@ -48,35 +47,18 @@ class Diff:
         return next(s for s in (Status.FAIL, Status.ERROR, Status.PASS) if s in found)
 
 
-def diff(
-    want: SavedOutput,
-    got: SavedOutput,
-    baseline: SavedOutput | None,
-    kind: Kind,
-    precision: str | None,
-    progress: Callable[[str, float], None],
-    top_k: int | None = None,
-    depth: int | None = None,
-) -> Diff:
-    """Tensors are matched by name. `precision` is the one that `got` was computed in."""
-    if baseline and baseline.path.samefile(got.path) and not want.path.samefile(got.path):
-        raise UsageError("GOT is its own baseline, so its errors would set their own tolerance")
-    at_depth = partial(_diff, want, got, baseline, kind, precision, progress, top_k)
-    found = at_depth(depth := depth or usual_depth(kind))
-    enough = not baseline and depth_that_passes(lambda d: at_depth(d).worst, depth, found.worst)
-    if not enough:
+def naming_a_depth(at_depth: Callable[[int], Diff], depth: int) -> Diff:
+    """The diff at `depth`. Its failures name one depth at which every tensor passes."""
+    found = at_depth(depth)
+    if not (enough := depth_that_passes(lambda each: at_depth(each).worst, depth, found.worst)):
         return found
     advice = f"It passes with --depth {enough}, if so many operations in a row made it"
-    verdicts = {
-        name: verdict
-        if verdict.passed
-        else replace(verdict, message=f"{verdict.message}. {advice}")
-        for name, verdict in found.verdicts.items()
-    }
-    return replace(found, verdicts=verdicts)
+    failures = {name: each for name, each in found.verdicts.items() if not each.passed}
+    advised = {name: replace(v, message=f"{v.message}. {advice}") for name, v in failures.items()}
+    return replace(found, verdicts=found.verdicts | advised)
 
 
-def _diff(
+def diff(
     want: SavedOutput,
     got: SavedOutput,
     baseline: SavedOutput | None,
@@ -86,6 +68,9 @@ def _diff(
     top_k: int | None,
     depth: int,
 ) -> Diff:
+    """Tensors are matched by name. `precision` is the one that `got` was computed in."""
+    if baseline and baseline.path.samefile(got.path) and not want.path.samefile(got.path):
+        raise UsageError("GOT is its own baseline, so its errors would set their own tolerance")
     check_comparable(want, kind)
     if not any(tensor.size for tensor in want.tensors.values()) and kind != "ids":
         raise UsageError(f"{want.path} holds no values to judge by")
