@@ -89,15 +89,13 @@ def with_kernel(case: Case, kernel: Kernel) -> Case:
 
 def as_siblings(cases: Sequence[Case]) -> list[Case]:
     """An implementation that answers one of these cases may not refuse another."""
-    kernels = [case.kernel for case in cases if case.kernel]
-    return [
-        with_kernel(
-            case, replace(case.kernel, siblings=[k for k in kernels if k is not case.kernel])
-        )
-        if case.kernel
-        else case
-        for case in cases
-    ]
+
+    def among_them(case: Case) -> Case:
+        others = [each.kernel for each in cases if each.kernel and each is not case]
+        kernel = replace(case.kernel, siblings=others)
+        return replace(case, prepare=partial(_prepare, kernel), kernel=kernel)
+
+    return [among_them(case) if case.kernel else case for case in cases]
 
 
 def _size(axis: str, size: Any) -> int:
