@@ -79,6 +79,21 @@ def test_a_users_case_is_judged_and_imported_in_the_worker_alone(check, folder):
     assert int(importer) != os.getpid()
 
 
+def test_each_repeated_case_is_judged_and_only_a_declared_failure_is_let_through(check):
+    wrong = "cases.py:four", "--impl", "my kernels.py:zeros", "--case", "after", "--case", "last"
+    code, report = check(*wrong, "--known-failure", "last/float32=a=b", "--json")
+    known = {row["case"]: row["known_failure"] for row in json.loads(report)["results"]}
+    assert (code, known) == (1, {"after": None, "last": "a=b"})
+    code, report = check(*wrong, "--known-failure", "last=one", "--known-failure", "after=two")
+    assert code == 0
+    assert "2 known to fail" in report
+
+
+def test_a_pattern_that_finds_no_case_is_refused_beside_one_that_does():
+    with pytest.raises(UsageError, match="the case 'mian'"):
+        CheckSelection(Request("softmax"), cases=["mian", "main"])()
+
+
 @pytest.mark.slow
 def test_a_wrong_kernel_exits_1_and_is_shown_where(folder):
     done = perfpar(folder, "check", "cases.py:double", "--impl", "my kernels.py:zeros")
@@ -127,6 +142,9 @@ def test_after_three_hangs_and_nothing_else_the_rest_is_not_tried(check):
         (["softmax", "--cmd", "./absent"], "not a program"),
         (["softmax", "--cmd", ""], "empty"),
         (["softmax", "--device", "abacus"], "unknown device"),
+        (["softmax", "--dtype", "fp16", "--dtype", "fp32"], "one --dtype"),
+        (["softmax", "--known-failure", "main"], "RE=REASON"),
+        (["softmax", "--known-failure", "(=why"], "not a regular expression"),
         *(
             pytest.param(arguments, words, marks=pytest.mark.slow)
             for arguments, words in [

@@ -3,7 +3,7 @@
 import shutil
 from math import ceil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -20,6 +20,25 @@ from perfpar.cli.options import (
 from perfpar.cli.output import progress
 from perfpar.errors import Cause, UsageError
 from perfpar.suites import NAMES
+
+Value = TypeVar("Value")
+
+
+def _only(flag: str, values: list[Value] | None) -> Value | None:
+    """Were the last one to win, the others would seem to have passed."""
+    if len(set(values or ())) > 1:
+        raise UsageError(f"check takes one {flag}: run it once for each")
+    return values[0] if values else None
+
+
+def _known_failures(declared: list[str] | None) -> dict[str, str]:
+    known = {}
+    for each in declared or ():
+        pattern, _, reason = each.partition("=")
+        if not (pattern and reason.strip()):
+            raise UsageError(f"--known-failure takes RE=REASON, not {each!r}")
+        known[checked_pattern(pattern)] = reason
+    return known
 
 
 def _refuse_what_is_absent(impl: str | None, cmd: str | None) -> None:
@@ -55,18 +74,35 @@ def command(
         list[str] | None,
         typer.Option("--cmd", help="A program that serves the suite; a server gets {port}."),
     ] = None,
-    url: Annotated[str | None, typer.Option(help="For `server`: where one runs.")] = None,
-    model: Annotated[str | None, typer.Option(help="A Hugging Face name or a path.")] = None,
-    dtype: Annotated[str | None, typer.Option(help="Only this precision.")] = None,
-    device: Annotated[str, typer.Option(help="See `perfpar devices`.")] = "cpu",
-    case: Annotated[str, typer.Option(metavar="RE", help="Only these cases.")] = "",
+    urls: Annotated[
+        list[str] | None, typer.Option("--url", help="For `server`: where one runs.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, typer.Option("--model", help="A Hugging Face name or a path.")
+    ] = None,
+    dtypes: Annotated[
+        list[str] | None, typer.Option("--dtype", help="Only this precision.")
+    ] = None,
+    devices: Annotated[
+        list[str] | None, typer.Option("--device", help="In place of cpu. See `perfpar devices`.")
+    ] = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="RE", help="Only these cases; may be repeated.")
+    ] = None,
     backend: Annotated[
-        str, typer.Option(metavar="RE", help="Only these bundled implementations.")
-    ] = "",
+        list[str] | None,
+        typer.Option(metavar="RE", help="Only these bundled implementations; may be repeated."),
+    ] = None,
+    known_failure: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RE=REASON", help="Let a FAIL of this case/dtype fail no gate."),
+    ] = None,
     option: Options = None,
     shape: Shapes = None,
     epsilon: Annotated[str | None, typer.Option(help="Short for --option epsilon=VALUE.")] = None,
-    goldens: Annotated[Path | None, typer.Option(help="Short for --option goldens=PATH.")] = None,
+    goldens: Annotated[
+        list[Path] | None, typer.Option(help="Short for --option goldens=PATH.")
+    ] = None,
     write_goldens: Annotated[
         Path | None, typer.Option(help="Short for --option write_goldens=PATH.")
     ] = None,
@@ -89,14 +125,20 @@ def command(
     if len(impls or ()) > 1 or len(cmds or ()) > 1:
         raise UsageError("check takes one --impl or --cmd; `perfpar bench` judges several")
     impl, cmd = impls[0] if impls else None, cmds[0] if cmds else None
-    options = checked_options(option, epsilon=epsilon, goldens=goldens, write_goldens=write_goldens)
-    options |= _url_options(url, timeout, bool(impl or cmd))
+    options = checked_options(
+        option, epsilon=epsilon, goldens=_only("--goldens", goldens), write_goldens=write_goldens
+    )
+    options |= _url_options(_only("--url", urls), timeout, bool(impl or cmd))
+    model, dtype = _only("--model", models), _only("--dtype", dtypes)
     dtype = dtype and canonical_name(dtype)
-    request = Request(suite, model, dtype, checked_device(device), options, checked_shape(shape))
+    device = checked_device(_only("--device", devices) or "cpu")
+    request = Request(suite, model, dtype, device, options, checked_shape(shape))
     checked_implementation(impl, cmd, files=True)
     _refuse_what_is_absent(impl, cmd)
-    patterns = checked_pattern(case), checked_pattern(backend)
-    selection = CheckSelection(request, impl, cmd, timeout, *patterns)
+    cases, backends = ([*map(checked_pattern, given or [""])] for given in (case, backend))
+    selection = CheckSelection(
+        request, impl, cmd, timeout, cases, backends, known_failures=_known_failures(known_failure)
+    )
     if cmd and timeout:
         timeout += 5  # the child's own limit comes first, since it knows the standard error
     # A user's code may not bear a second copy of itself, nor a device a second model.

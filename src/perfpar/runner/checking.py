@@ -1,8 +1,8 @@
 """What `perfpar check` judges for a request."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
@@ -11,6 +11,25 @@ from perfpar.core.variant import Variant, variants
 from perfpar.errors import UsageError
 from perfpar.runner.command import Command
 from perfpar.runner.registry import find_suite
+
+Patterns = str | Sequence[str]  # regular expressions, each of which must find something
+
+
+def _listed(patterns: Patterns) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _narrowed(chosen: list[Variant], part: str, patterns: Mapping[str, str]) -> list[Variant]:
+    """The variants whose name has such a `part`. `patterns` are keyed by what the user typed."""
+    offered = dict.fromkeys(getattr(variant.name, part) for variant in chosen)
+    kept = set()
+    for wanted, pattern in patterns.items():
+        if not (found := {name for name in offered if re.search(pattern, name)}):
+            raise UsageError(
+                f"nothing to check with the {part} {wanted!r}; there is: {', '.join(offered)}"
+            )
+        kept |= found
+    return [variant for variant in chosen if getattr(variant.name, part) in kept]
 
 
 @dataclass(frozen=True)
@@ -21,9 +40,10 @@ class CheckSelection:
     impl: str | None = None  # with neither this nor `cmd`, the suite's own implementations
     cmd: str | None = None
     reply_seconds: float | None = None
-    cases: str = ""
-    backends: str = ""
+    cases: Patterns = ""
+    backends: Patterns = ""
     with_peers: bool = False
+    known_failures: Mapping[str, str] = field(default_factory=dict)  # as in `Implementation`
 
     def _implementations(self, suite: Suite) -> Sequence[Implementation]:
         devices = [self.request.device]
@@ -40,38 +60,39 @@ class CheckSelection:
         own = [*suite.implementations(self.request), *(suite.peers if self.with_peers else ())]
         return [each.on(self.request.device) for each in own]
 
-    def _case_pattern(self, suite: Suite, names: Sequence[str]) -> str:
+    def _case_pattern(self, typed: str, suite: Suite, names: Sequence[str]) -> str:
         """In a catalogue, a case's name means that case alone, and so does a function's."""
         if not suite.is_catalogue:
-            return self.cases
-        wanted = self.cases or (self.impl or "").rpartition(":")[2]
+            return typed
+        wanted = typed or (self.impl or "").rpartition(":")[2]
         if wanted in names:
             return f"^{wanted}$"
-        if self.impl and not self.cases:
+        if self.impl and not typed:
             raise UsageError(
                 f"say with --case what {wanted} computes; there is: {', '.join(names)}"
             )
-        return self.cases
+        return typed
 
     def __call__(self) -> list[Variant]:
         request = self.request
         suite = find_suite(request.suite)
         cases = suite.cases_for(request)
-        implementations = self._implementations(suite)
+        implementations = [
+            replace(each, known_failures={**each.known_failures, **self.known_failures})
+            for each in self._implementations(suite)
+        ]
         if not implementations:
             ways = "--impl or --cmd" if suite.adapter else "--impl"
             raise UsageError(f"{request.suite} has no implementation of its own: give {ways}")
         chosen = variants(suite.name, cases, implementations)
-        for field, wanted, pattern in [
-            ("device", request.device, f"^{re.escape(request.device)}$"),
-            ("dtype", request.dtype, f"^{re.escape(request.dtype)}$" if request.dtype else ""),
-            ("case", self.cases, self._case_pattern(suite, [case.name for case in cases])),
-            ("backend", self.backends, self.backends),
+        names = [case.name for case in cases]
+        by_case = {each: self._case_pattern(each, suite, names) for each in _listed(self.cases)}
+        for part, patterns in [
+            ("device", {request.device: f"^{re.escape(request.device)}$"}),
+            ("dtype", {request.dtype: f"^{re.escape(request.dtype)}$"} if request.dtype else {}),
+            ("case", by_case),
+            ("backend", {each: each for each in _listed(self.backends)}),
+            ("case", by_case),  # again, since those back ends may lack one of them
         ]:
-            offered = ", ".join(dict.fromkeys(getattr(v.name, field) for v in chosen))
-            chosen = [v for v in chosen if re.search(pattern, getattr(v.name, field))]
-            if not chosen:
-                raise UsageError(
-                    f"nothing to check with the {field} {wanted!r}; there is: {offered}"
-                )
+            chosen = _narrowed(chosen, part, patterns) if patterns else chosen
         return chosen

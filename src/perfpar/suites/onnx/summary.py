@@ -1,8 +1,9 @@
 """What `check onnx` says of its models: baselines must pass, and candidates may fail."""
 
 from perfpar.core.naming import VariantName
+from perfpar.core.record import Record
 from perfpar.core.suite import Outcomes, Request, Summary
-from perfpar.core.verdict import Status, Verdict
+from perfpar.core.verdict import Status
 from perfpar.errors import Cause
 from perfpar.suites.onnx.blame import BLAMED
 from perfpar.suites.onnx.entries import BASELINE, entries
@@ -15,7 +16,10 @@ _HEADINGS = {
 }
 
 
-def _remark(model: str, name: VariantName, verdict: Verdict) -> str:
+def _remark(model: str, name: VariantName, record: Record) -> str:
+    verdict = record.verdict
+    if record.known_failure and verdict.status in (Status.PASS, Status.FAIL):
+        return f"{model} (declared to fail: {record.known_failure}): {verdict.message or 'passes'}"
     if verdict.status is not Status.ERROR:
         return f"{model}: {verdict.message}"
     if verdict.cause in BLAMED:
@@ -36,8 +40,8 @@ def summarise(request: Request, outcomes: Outcomes) -> Summary:
         verdict = record.verdict
         model, category = listed.get(name.case, (name.case, BASELINE))
         labels.append({"model": model, "category": category})
-        if verdict.message or not verdict.passed:
-            sections[_HEADINGS[verdict.status]].append(_remark(model, name, verdict))
-        if category == BASELINE and not verdict.passed:
+        if verdict.message or record.known_failure or not verdict.passed:
+            sections[_HEADINGS[verdict.status]].append(_remark(model, name, record))
+        if category == BASELINE and (record.fails_gate or verdict.status is Status.SKIP):
             regressions.append(f"{model}: {verdict.status}")
     return Summary(labels, {**sections, "baseline regression": regressions}, bool(regressions))
