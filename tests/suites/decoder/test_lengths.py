@@ -141,7 +141,7 @@ def test_a_pass_names_what_it_did_not_reach(tmp_path, monkeypatch):
     assert "600 tokens; not reached: sliding_window = 1,024" in longer.message
     monkeypatch.setattr(long_context, "free_memory", lambda: 30_000_000)
     skipped = check(NumpyDecoder, "long_context", model)
-    assert skipped.status is Status.SKIP
+    assert skipped.is_unjudged
     assert "1,280 needs more memory" in skipped.message
 
 
@@ -283,14 +283,8 @@ def test_a_rewind_past_a_full_window(tmp_path, window, case):
 
 
 @slow
-def test_a_refusal_skips_only_what_was_refused():
-    class OneAtATime(NumpyDecoder):
-        def forward(self, ids, position):
-            if len(ids) > 1:
-                raise NotImplementedError("no prefill")
-            return super().forward(ids, position)
-
-    assert check(OneAtATime, "token_by_token", context="40").passed
-    refused = check(OneAtATime, "whole", context="40")
-    assert refused.status is Status.SKIP
-    assert "no prefill" in refused.message
+def test_a_window_that_memory_keeps_out_of_reach_is_not_passed(tmp_path, monkeypatch):
+    model = windowed(tmp_path, 512, attention_window_size=1024)
+    monkeypatch.setattr(long_context, "needed_bytes", lambda _, length: (length > 640) * 1e30)
+    assert check(Windowed, "long_context", model).is_unjudged
+    assert check(NumpyDecoder, "long_context", model).status is Status.FAIL

@@ -10,9 +10,10 @@ from perfpar.core.context import Context
 from perfpar.core.metric import PEAK_MEMORY, QUANTISATION_LOSS
 from perfpar.core.verdict import Verdict
 from perfpar.errors import Skip, UsageError
+from perfpar.harness.refusals import is_refusal
 from perfpar.suites.decoder import feeding, long_context, small
 from perfpar.suites.decoder.feeding import Feed, steps
-from perfpar.suites.decoder.judging import Judge
+from perfpar.suites.decoder.judging import Judge, feed_singly
 from perfpar.suites.decoder.models import SMOLLM2, Model
 from perfpar.suites.decoder.reference import PLAIN, QUANTISED
 
@@ -36,11 +37,25 @@ def _loaded(context: Context, name: str, feeds: Sequence[Feed]) -> tuple[Model, 
     return model, decoder, Judge.of(context, model, feeds)
 
 
+def _timed_prompt(context: Context, model: Model, verdict: Callable[[], Verdict]) -> PreparedCase:
+    """The time to the first token. A decoder that has no prefill gets one token at a time."""
+    ids = _PROMPT.ids(model)
+    decoder, placed = context.loaded, context.place(ids.copy())
+
+    def call() -> Any:
+        try:
+            return decoder.forward(placed, 0)
+        except (NotImplementedError, Skip) as error:
+            if not is_refusal(error):
+                raise
+        return feed_singly(context, ids)
+
+    return PreparedCase(call, verdict, work=len(ids))
+
+
 def prefill(name: str, feeds: Sequence[Feed], context: Context) -> PreparedCase:
-    """Times a prompt on an empty cache, which is the time to the first token."""
-    model, decoder, judge = _loaded(context, name, feeds)
-    ids = context.place(_PROMPT.ids(model).copy())
-    return PreparedCase(lambda: decoder.forward(ids, 0), judge.verdict, work=len(ids))
+    model, _, judge = _loaded(context, name, feeds)
+    return _timed_prompt(context, model, judge.verdict)
 
 
 def decoding(
@@ -134,27 +149,31 @@ class Settings:
 def _thorough(name: str, settings: Settings, context: Context) -> PreparedCase:
     """Times a prompt, as `prefill` does. A PASS says what it has left out."""
     model = Model.find(settings.model)
-    is_longest = name == _LONG or not long_context.lengths_wanted(model, settings.context)
-    decoder = context.load(model.name)
+    wanted = long_context.lengths_wanted(model, settings.context)
+    context.load(model.name)
     rewinds = bool(context.hook("rewinds")) if settings.rewinds is None else settings.rewinds
+    core_length = settings.context or feeding.CORE_LENGTH
+    singly = min(core_length, model.context)
     if name == _LONG:
         model = long_context.lengthened(model, settings.context)
+        singly = singly if long_context.is_rescaled(model, model.context) else model.context
         feeds = [*long_context.feeds(model, rewinds)]
     else:
         model = replace(model, length=min(model.context, settings.context or model.context))
         feeds = [*_WAYS[name], *[feeding.REWINDS] * (rewinds and name == "restart")]
-    judge = Judge.of(context, model, feeds)
-    notes = [long_context.reach(model, is_longest)]
+    judge = replace(Judge.of(context, model, feeds), singly=singly, core_length=core_length)
+    notes = [long_context.reach(model, is_longest=name == _LONG or not wanted)]
     if name == "restart" and not rewinds:
         notes.append("rewinds were not tried")
 
     def verdict() -> Verdict:
         found = judge.verdict(with_loss=name == "whole")
+        if found.passed and name == _LONG and model.context < wanted[0]:
+            raise long_context.too_long(wanted[0])
         message = "; ".join(filter(None, [found.message, *notes]))
         return replace(found, message=message) if found.passed else found
 
-    ids = context.place(_PROMPT.ids(model).copy())
-    return PreparedCase(lambda: decoder.forward(ids, 0), verdict, work=len(ids))
+    return _timed_prompt(context, model, verdict)
 
 
 def _needs_long_case(settings: Settings) -> bool:

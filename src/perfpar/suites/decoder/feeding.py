@@ -8,6 +8,9 @@ import numpy as np
 
 from perfpar.suites.decoder.models import CONTEXT, OTHER_LENGTH, Ids, Model
 
+# No decoder may refuse so many tokens, one at a time. It may lack a prefill, chunks and rewinds.
+CORE_LENGTH = 256
+
 
 @dataclass(frozen=True)
 class Call:

@@ -1,7 +1,7 @@
 """Feeding a decoder and judging its logits, down to the position and the layer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,15 @@ from perfpar.core.context import Context
 from perfpar.core.evidence import Evidence
 from perfpar.core.precision import PRECISIONS
 from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Cause, Skip, Stopped
 from perfpar.harness.refusals import Refusals, is_refusal
 from perfpar.parity import judge_logits, judge_tensor
 from perfpar.parity.exact import describe
 from perfpar.parity.layers import layer_evidence, with_layers
 from perfpar.parity.logits import agreement
 from perfpar.suites.decoder import layers
-from perfpar.suites.decoder.feeding import Call, Feed
-from perfpar.suites.decoder.models import Model
+from perfpar.suites.decoder.feeding import CORE_LENGTH, Call, Feed, steps
+from perfpar.suites.decoder.models import Ids, Model
 from perfpar.suites.decoder.reference import EXACT, Reference, WrongWeights
 
 _NO_WEIGHTS = (
@@ -31,6 +31,37 @@ _NO_WEIGHTS = (
 
 class _BrokenContract(Exception):
     pass
+
+
+def _core_refused(position: int, refusal: Exception) -> Stopped:
+    return Stopped(
+        f"it refused a single token at position {position} ({refusal}), though it answers other "
+        f"calls. A decoder must take {CORE_LENGTH} tokens one at a time, or the N that "
+        "--option context=N declares, and start afresh at position 0",
+        Cause.REFUSED,
+    )
+
+
+def feed_singly(context: Context, ids: Ids, has_answered: bool = False) -> Any:
+    """The last logits of a text within the core, which are not judged here."""
+    for position, id in enumerate(ids.tolist()):
+        try:
+            logits = context.loaded.forward(context.place(np.array([id], np.int64)), position)
+        except (NotImplementedError, Skip) as error:
+            if not is_refusal(error):
+                raise
+            if position or has_answered:
+                raise _core_refused(position, error) from None
+            raise Skip(f"refused ({error})", Cause.REFUSED) from None
+    return logits
+
+
+@dataclass
+class _Answers:
+    """The judged rows of each call of a feed, up to the first that was refused."""
+
+    parts: list[NDArray[Any]] = field(default_factory=list)
+    refusal: Exception | None = None
 
 
 def _judged_logits(context: Context, call: Call, vocab: int) -> NDArray[Any]:
@@ -52,6 +83,8 @@ class Judge:
     model: Model
     feeds: Sequence[Feed]
     reference: Reference
+    singly: int = CORE_LENGTH  # the tokens that are fed one at a time, after a refusal
+    core_length: int = CORE_LENGTH  # and those of them that it must take
 
     @classmethod
     def of(cls, context: Context, model: Model, feeds: Sequence[Feed]) -> "Judge":
@@ -59,7 +92,7 @@ class Judge:
         if PRECISIONS[context.dtype].weight_bits:
             weights = context.hook("dequantised_weights")
             if not weights:
-                raise Skip(_NO_WEIGHTS)
+                raise Skip(_NO_WEIGHTS, Cause.REFERENCE)
         return cls(context, model, feeds, Reference(model, weights))
 
     def verdict(self, with_loss: bool = False) -> Verdict:
@@ -71,56 +104,83 @@ class Judge:
             message = "the model gives NaN even in float64: try `perfpar probe`"
             return Verdict(Status.ERROR, message, cause=Cause.REFERENCE)
         loss: dict[str, float] = {}
-        refusals = Refusals("ways of feeding")
+        refusals, answered_calls = Refusals("ways of feeding"), 0
 
         def verdicts() -> Iterator[Verdict]:
+            nonlocal answered_calls
             for number, feed in enumerate(self.feeds):
-                try:
-                    logits = self._run(number, want.shape[1])
-                except _BrokenContract as error:
-                    yield Verdict(Status.FAIL, str(error)).about(feed.label)
-                    return
-                except (NotImplementedError, Skip) as error:
-                    if not is_refusal(error):
-                        raise
-                    refusals.add(error, feed.label)
-                    continue
-                refusals.answered += 1
-                if with_loss and not number:
-                    loss.update(self._loss(feed, logits))
-                verdict = self._compare(feed, logits)
-                if verdict.status is Status.FAIL:
-                    verdict = self._with_position(verdict, feed)
-                    verdict = with_layers(verdict, partial(self._trace, number))
-                if self.model.chosen:  # its rows are not one position each
-                    verdict.evidence.pop("by_position", None)
-                yield verdict.about(feed.label)
+                verdict, answers = self._judged(number, want.shape[1])
+                answered_calls += len(answers.parts)
+                if answers.refusal:
+                    refusals.add(answers.refusal, feed.label)
+                else:
+                    refusals.answered += 1
+                    if with_loss and not number:
+                        loss.update(self._loss(feed, answers.parts))
+                if not answers.refusal or verdict.status is Status.FAIL:
+                    yield verdict
+            if not refusals.reasons:  # a start at the core, which this case may not have fed
+                feed_singly(self.context, self.model.texts[0][:2], has_answered=True)
+                return
+            plainest = Feed("token by token", steps(self.singly))
+            verdict, core = replace(self, feeds=[plainest])._judged(0, want.shape[1])
+            if verdict.status is Status.FAIL:
+                yield verdict
+            if (
+                core.refusal
+                and len(core.parts) < self.core_length
+                and (answered_calls or core.parts)
+            ):
+                raise _core_refused(len(core.parts), core.refusal)
             if not refusals.answered:
                 yield Verdict(Status.SKIP)
 
         verdict = refusals.qualify(worst(verdicts()))
         return replace(verdict, metrics={**verdict.metrics, **loss})
 
-    def _run(self, number: int, vocab: int) -> NDArray[Any]:
+    def _judged(self, number: int, vocab: int) -> tuple[Verdict, _Answers]:
+        """What came before a refusal is judged too."""
+        feed = self.feeds[number]
+        try:
+            answers = self._run(number, vocab)
+        except _BrokenContract as error:
+            return Verdict(Status.FAIL, str(error)).about(feed.label), _Answers()
+        if not any(map(len, answers.parts)):
+            return Verdict(Status.SKIP), answers
+        verdict = self._compare(feed, np.concatenate(answers.parts))
+        if verdict.status is Status.FAIL:
+            verdict = self._with_position(verdict, feed)
+            verdict = with_layers(verdict, partial(self._trace, number))
+        if self.model.chosen:  # its rows are not one position each
+            verdict.evidence.pop("by_position", None)
+        return verdict.about(feed.label), answers
+
+    def _run(self, number: int, vocab: int) -> _Answers:
         lengths = [len(feed.ids(self.model)) for feed in self.feeds]
-        parts = []
+        parts: list[NDArray[Any]] = []
         for call in self.feeds[number].calls(self.model):
-            parts.append(_judged_logits(self.context, call, vocab))
+            try:
+                parts.append(_judged_logits(self.context, call, vocab))
+            except (NotImplementedError, Skip) as error:
+                if not is_refusal(error):
+                    raise
+                return _Answers(parts, error)
             done = sum(lengths[:number]) + call.position + len(call.ids)
             self.context.progress(done, sum(lengths))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return _Answers(parts)
 
     def _compare(self, feed: Feed, logits: NDArray[Any]) -> Verdict:
-        dtype, rows = self.context.dtype, feed.rows(self.model)
+        dtype, start = self.context.dtype, feed.rows(self.model).start
+        rows = slice(start, start + len(logits))
         want, baseline = (x[rows] for x in self.reference.outputs([EXACT, dtype]))
         return judge_logits(logits, want, baseline=baseline, precision=dtype)
 
-    def _loss(self, feed: Feed, logits: NDArray[Any]) -> dict[str, float]:
+    def _loss(self, feed: Feed, parts: list[NDArray[Any]]) -> dict[str, float]:
         """How far the quantised model is from the original. No verdict depends on it."""
-        if not (self.reference.weights and np.isfinite(logits).all()):
+        if not (self.reference.weights and parts and all(np.isfinite(x).all() for x in parts)):
             return {}
         (original,) = Reference(self.model).outputs([EXACT])
-        found = agreement(logits, original[feed.rows(self.model)])
+        found = agreement(np.concatenate(parts), original[feed.rows(self.model)])
         return {"quantisation_kl": found["kl"], "quantisation_top1_changed": 1 - found["top1"]}
 
     def _with_position(self, verdict: Verdict, feed: Feed) -> Verdict:

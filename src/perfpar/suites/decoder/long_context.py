@@ -8,7 +8,7 @@ import numpy as np
 
 from perfpar.core.formatting import quantity
 from perfpar.devices.cpu import free_memory
-from perfpar.errors import Skip
+from perfpar.errors import Cause, Skip
 from perfpar.suites.decoder.feeding import Feed
 from perfpar.suites.decoder.models import Model
 from perfpar.suites.decoder.reference import needed_bytes
@@ -28,7 +28,7 @@ def _fits_one_call(model: Model, length: int) -> bool:
     return 3 * 4 * length * (model.heads * length + (model.vocab or 0)) < free_memory() / 2
 
 
-def _is_rescaled(model: Model, length: int) -> bool:
+def is_rescaled(model: Model, length: int) -> bool:
     return any(each.rescales and each.length < length for each in model.thresholds)
 
 
@@ -53,11 +53,16 @@ def lengthened(model: Model, asked: int | None) -> Model:
     lengths = lengths_wanted(model, asked)
     for length in lengths:
         if needed_bytes(model, length) < free_memory() and (
-            _fits_one_call(model, length) or not _is_rescaled(model, length)
+            _fits_one_call(model, length) or not is_rescaled(model, length)
         ):
             return replace(model, length=length, chosen=_chosen(model, length))
+    raise too_long(lengths[-1])
+
+
+def too_long(length: int) -> Skip:
     free = quantity(free_memory(), "bytes")
-    raise Skip(f"a context of {lengths[-1]:,} needs more memory than the {free} that are free")
+    message = f"a context of {length:,} needs more memory than the {free} that are free"
+    return Skip(f"{message}; --option context=N asks for less", Cause.REFERENCE)
 
 
 def _sizes(model: Model, single: set[int]) -> tuple[int, ...]:
@@ -68,7 +73,7 @@ def _sizes(model: Model, single: set[int]) -> tuple[int, ...]:
 
 
 def feeds(model: Model, rewinds: bool) -> Iterator[Feed]:
-    if _is_rescaled(model, model.context):
+    if is_rescaled(model, model.context):
         # Right engines differ in what they do with the keys that they have rotated before.
         yield Feed("whole", (model.context,))
         return

@@ -17,6 +17,7 @@ from perfpar.system.hub import model_file
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 512
 OTHER_LENGTH = 64
+_OF_AN_ENCODER = ("is_encoder_decoder", "add_cross_attention", "encoder_layers", "decoder_layers")
 
 Ids = NDArray[np.int64]
 
@@ -64,6 +65,9 @@ class Model:
     def find(cls, name: str) -> Self:
         """Download the model if need be, and Skip if it cannot be had."""
         model = cls.described(name)
+        if key := next(filter(model.config.get, _OF_AN_ENCODER), None):
+            why = f"{name} attends to an encoder ({key} is set), which a decoder's ids do not feed"
+            raise Skip(f"{why}; `perfpar check module` judges such a model", Cause.REFERENCE)
         model = replace(model, weight_files=_weight_files(model.name))
         # Reading these now keeps a broken file from being blamed on the code under test.
         if not (model.parameters and len(model.texts[0])):

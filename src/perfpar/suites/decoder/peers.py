@@ -6,6 +6,8 @@ import numpy as np
 import torch
 import transformers
 
+from perfpar.suites.checkpoints import left_out_of_decoder
+
 
 class Adapter:
     def __init__(self, network: Any) -> None:
@@ -41,9 +43,11 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Adapter:
         torch.set_float32_matmul_precision("highest")  # no TF32
     transformers.logging.disable_progress_bar()
     try:
-        network = transformers.AutoModelForCausalLM.from_pretrained(
-            model, dtype=getattr(torch, dtype), trust_remote_code=False
+        network, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            model, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
         )
     except ValueError as error:  # how transformers says that this is no causal model of its own
         raise NotImplementedError(str(error).partition("\n")[0]) from error
+    if left_out := left_out_of_decoder(network, loading):
+        raise NotImplementedError(left_out)
     return Adapter(network.to(device).eval())

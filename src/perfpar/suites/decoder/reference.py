@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from perfpar.core.arrays import as_array
 from perfpar.core.precision import INT8_BLOCK, PRECISIONS, canonical_name
-from perfpar.errors import Skip, UsageError, missing_extra
+from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.suites import separately
 from perfpar.suites.decoder.models import Ids, Model
 from perfpar.system.files import cache_folder
@@ -32,7 +32,7 @@ EXACT = "float64"
 PLAIN = ("float32", "float16", "bfloat16")
 QUANTISED = tuple(name for name, precision in PRECISIONS.items() if precision.weight_bits)
 
-_SOURCES = ("recorder.py", "reference_worker.py", "../float64.py")
+_SOURCES = ("recorder.py", "reference_worker.py", "../checkpoints.py", "../float64.py")
 _MOST_CACHED_BYTES = 2 << 30
 _BYTES_A_PARAMETER = 12  # in float64, with the file's own copy while it loads
 QUERIES_AT_ONCE = 512  # in attention, whose scores would otherwise grow with the length squared
@@ -60,6 +60,12 @@ def needed_bytes(model: Model, length: int) -> int:
     scores, activations = 3 * 8 * model.heads * QUERIES_AT_ONCE, 32 * 8 * model.width
     a_token = scores + activations + _BYTES_A_PAIR * length
     return _BYTES_A_PARAMETER * model.parameters + a_token * length
+
+
+def require_memory(needed: int) -> None:
+    if needed > (free := psutil.virtual_memory().available):
+        sizes = f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
+        raise Skip(f"the reference needs {sizes}", Cause.REFERENCE)
 
 
 def checked_dtype(dtype: str | None) -> str:
@@ -95,7 +101,7 @@ class Reference:
     def key(self) -> str:
         """A digest of all that the outputs depend on."""
         if reason := missing_extra("torch") or missing_extra("transformers"):
-            raise Skip(f"the reference cannot run: {reason}")
+            raise Skip(f"the reference cannot run: {reason}", Cause.REFERENCE)
         libraries = [version("torch"), version("transformers"), platform.machine()]
         texts = [*(ids.tolist() for ids in self.model.texts), self.model.chosen]
         baselines = [INT8_BLOCK, *(PRECISIONS[name] for name in PLAIN + QUANTISED)]
@@ -126,11 +132,7 @@ class Reference:
         return arrays
 
     def _compute(self, precisions: list[str], kind: Kind, folder: Path) -> None:
-        needed, free = _BYTES_A_PARAMETER * self.model.parameters, psutil.virtual_memory().available
-        if needed > free:
-            raise Skip(
-                f"the reference needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
-            )
+        require_memory(_BYTES_A_PARAMETER * self.model.parameters)
         if self.model.parameters < _FEW_PARAMETERS:
             alike = QUANTISED if self.weights else PLAIN
             precisions, kind = sorted({EXACT, *alike, *precisions}), "layers"

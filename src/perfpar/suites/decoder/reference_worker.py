@@ -19,6 +19,7 @@ from torch import Tensor
 
 from perfpar.core.precision import INT8_BLOCK, PRECISIONS, Precision
 from perfpar.errors import Cause, Skip
+from perfpar.suites.checkpoints import left_out_of_decoder
 from perfpar.suites.decoder.recorder import record_layers
 from perfpar.suites.decoder.reference import QUERIES_AT_ONCE, Job, WrongWeights
 from perfpar.suites.float64 import all_in_float64 as all_in_float64
@@ -80,9 +81,8 @@ def load_network(job: Job, precision: Precision) -> Any:
         cause = str(error).strip().partition("\n")[0]
         reason = f"there is no reference: transformers cannot load a causal model: {cause}"
         raise Skip(reason, Cause.REFERENCE) from error
-    if loading["missing_keys"]:  # transformers would fill them with random numbers
-        reason = f"there is no reference: the files lack the weight {min(loading['missing_keys'])}"
-        raise Skip(reason, Cause.REFERENCE)
+    if left_out := left_out_of_decoder(network, loading):
+        raise Skip(f"there is no reference: {left_out}", Cause.REFERENCE)
     if hasattr(network, "set_experts_implementation"):  # from transformers 5 on
         network.set_experts_implementation("eager")  # the grouped kernel takes no float64
     for name, file in job.weights.items():

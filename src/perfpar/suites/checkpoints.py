@@ -1,0 +1,53 @@
+"""Whether the network that `transformers` has built is all that its checkpoint describes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch import nn
+
+# Constants that older versions saved, and the scales of a narrow cache.
+_BUFFER = re.compile(
+    r"(inv_freq|_cached|mask|masked_bias|_ids|_float_tensor|_extra_state|num_batches_tracked"
+    r"|\.(q|k|v|kv|prob)_scale|embed_positions(\.weights)?|\.version)$"
+)
+# What may lie beside the layers, and text does not pass through.
+_OTHER_TOWER = re.compile(
+    "vis|image|video|audio|speech|mm_|modal|project|connect|resampler|mtp|nextn|head|pooler"
+)
+_CROSS_ATTENTION = ("encoder_attn", "crossattention")
+
+
+def _dropped(network: Any, unused: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """The unused weights that lie inside a module that runs, and whether that is in a layer."""
+    modules, base = dict(network.named_modules()), f"{network.base_model_prefix}."
+    for key in sorted(unused):
+        # A checkpoint may name its weights with the base model's prefix, or without.
+        spellings = [name.split(".") for name in (key, base + key, key.removeprefix(base))]
+        words = next((each for each in spellings if ".".join(each[:2]) in modules), spellings[0])
+        depth = max(n for n in range(len(words)) if ".".join(words[:n]) in modules)
+        owner, rest = modules[".".join(words[:depth])], words[depth:]
+        is_causal_mask = rest == ["bias"] and not hasattr(owner, "weight")
+        # The configuration says how many layers there are. Those past them predict further tokens.
+        lies_beside = owner is network or isinstance(owner, nn.ModuleList)
+        if not (_BUFFER.search(key) or is_causal_mask or lies_beside):
+            is_in_a_layer = any(word.isdecimal() for word in words[:depth])
+            if is_in_a_layer or not _OTHER_TOWER.search(rest[0]):
+                yield key, is_in_a_layer
+
+
+def dropped_from_layers(network: Any, unused: Iterable[str]) -> str | None:
+    """For a model of any kind, whose checkpoint may hold much else that only training needed."""
+    return next((key for key, is_in_a_layer in _dropped(network, unused) if is_in_a_layer), None)
+
+
+def left_out_of_decoder(network: Any, loading: dict[str, Any]) -> str | None:
+    """Why a causal model is not its checkpoint's. `loading` is what `from_pretrained` tells."""
+    if loading["missing_keys"]:  # transformers would fill them with random numbers
+        return f"the files lack the weight {min(loading['missing_keys'])}"
+    for name, _ in network.named_modules():
+        if name.endswith(_CROSS_ATTENTION):
+            return f"{name} attends to an encoder, and would be left out"
+    for key, _ in _dropped(network, loading["unexpected_keys"]):
+        return f"transformers would leave out the weight {key}: does config.json fit the weights?"
+    return None
