@@ -77,7 +77,7 @@ class Engine:
         self.habits, self.network = habits, Network(folder, habits)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.pieces = list(map(bytes.fromhex, json.loads((folder / "pieces.json").read_text())))
-        self.last, self.running, self.requests = ([], None), 0, []
+        self.last, self.running, self.streams, self.requests = ([], None), 0, 0, []
         self.random = np.random.default_rng(0)
 
     def prompt(self, body):
@@ -165,10 +165,18 @@ class Engine:
             held = held[len(chunks[-1]) :]
         if has("stop_not_held") and body["stream"]:
             held = held[len("".join(chunks)) :]
-        if not (has("held_back_lost") and finish == "length"):
+        loses = has("held_back_lost") or (has("held_back_lost_in_streams") and body["stream"])
+        if not (loses and finish == "length"):
             chunks.append(held + ("" if body["stream"] else decoder.decode(b"", final=True)))
         if has("last_chunk_lost") and body["stream"]:
             chunks = [chunk for chunk in chunks if chunk][:-1]
+        if has("stop_repeats") and stops and body["stream"] and finish == "length":
+            chunks.insert(len(chunks) // 2, "zq")
+        if (has("empty_streams") and body["stream"]) or (has("gives_up") and len(steps) > 40):
+            chunks, finish = chunks[: 20 * has("gives_up")], "stop"
+        self.streams += body["stream"]
+        if has("every_other_stream_stutters") and body["stream"] and self.streams % 2:
+            chunks = chunks[:3] + chunks
         if has("strips_reply") and "messages" in body and not body["stream"]:
             chunks = ["".join(chunks).strip()]
         finish = "stop" if has("always_stop") else finish
@@ -187,7 +195,8 @@ class Engine:
         def entry(id, row):
             name = self.tokenizer.decode([int(id)], skip_special_tokens=False)
             value = row[id] + 3 * has("raw_logits")
-            value = (0.0 if row[id] == row.max() else -9999.0) if has("after_sampling") else value
+            if has("after_sampling") or (is_chat and has("chats_after_sampling")):
+                value = 0.0 if row[id] == row.max() else -9999.0
             named = {"token": f"token_id:{id}" if has("numbered") else name, "logprob": value}
             if has("vllm"):  # which gives the bytes of the name, not of the token
                 return {**named, "bytes": list(named["token"].encode())}
@@ -222,7 +231,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         names = ["tiny", "other"][: 1 + ("two_models" in self.server.engine.habits)]
-        self.reply(200, {"data": [{"id": name} for name in names]})
+        self.reply(200, {"data": [{"id": name, "owned_by": "llamacpp"} for name in names]})
 
     def refusal(self, body):
         engine = self.server.engine
@@ -236,8 +245,18 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(307, {}, Location="/elsewhere") or True
         if has("repeats_key"):
             return self.reply(500, {"error": f"bad header {key}"}) or True
+        if has("wants_key") and not key:
+            return self.reply(401, {}) or True
+        if has("stream_stops_crash") and body["stream"] and "stop" in body:
+            return self.reply(500, {"error": "out of range"}) or True
+        for room in (24, 128):
+            if (
+                has(f"context_{room}")
+                and len(engine.prompt(body)) + body.get("max_tokens", 24) > room
+            ):
+                return self.reply(400, {"error": "too long"}) or True
         if has("dies") and len(engine.requests) > 2:
-            print("out of memory", flush=True)
+            print("out of memory", key, os.environ.get("OPENAI_API_KEY"), flush=True)
             os._exit(3)
         if refused := [name for name, value in body.items() if value and has(f"refuses_{name}")]:
             status = 404 if refused[0] in ("prompt", "messages") else 400

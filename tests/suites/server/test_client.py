@@ -5,11 +5,12 @@ import json
 import pytest
 
 from perfpar.errors import Cause, UsageError
+from perfpar.suites.server.api_key import ApiKey
 from perfpar.suites.server.client import Client, ServerError, base_url
 from perfpar.suites.server.replies import Question
 from tests.suites.server.loopback import serving
 
-KEY = "sk-not-a-real-key-0123456789"
+KEY = "sk-not-a-real/key-0123456789"
 PLAIN, STREAM = Question("Hello", 4), Question("Hello", 4, stream=True)
 
 
@@ -47,13 +48,13 @@ def test_a_stream_may_wait_its_turn_behind_the_other_users(tiny):
         Client(server.url, 0.3).ask("tiny", Question("Hello", 4, stream=True, users=2))
 
 
-def test_the_key_is_sent_and_never_shown(tiny, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+def test_the_key_is_sent_and_never_shown(tiny):
     with serving(tiny, "repeats_key") as server:
-        with pytest.raises(ServerError, match=r"bad header Bearer \$OPENAI_API_KEY"):
-            Client(server.url).ask("tiny", PLAIN)
-        server.canned = json.dumps({"choices": [{"text": KEY}]}).encode()
-        assert KEY not in Client(server.url).ask("tiny", PLAIN).text
+        client = Client(server.url, key=ApiKey("MY_KEY", KEY))
+        with pytest.raises(ServerError, match=r"bad header Bearer \$MY_KEY"):
+            client.ask("tiny", PLAIN)
+        server.canned = choice(text=KEY).replace(b"/", rb"\/")
+        assert client.ask("tiny", PLAIN).text == "$MY_KEY"
     assert server.engine.requests[0][1] == f"Bearer {KEY}"
 
 

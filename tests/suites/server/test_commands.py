@@ -35,12 +35,12 @@ def test_a_server_at_an_address_with_two_models(tiny, tmp_path):
 
 def test_a_server_that_dies_shows_its_last_output(tiny, tmp_path):
     line = shlex.join([sys.executable, loopback.__file__, str(tiny), "{port}", "dies"])
-    done = perfpar(
-        tmp_path, "check", "server", "--cmd", line, "--model", tiny, "--case", "logprobs"
-    )
+    chosen = "--model", tiny, "--case", "logprobs", "--option", "api_key_env=MY_KEY"
+    keys = {"MY_KEY": KEY, "OPENAI_API_KEY": KEY[::-1]}
+    done = perfpar(tmp_path, "check", "server", "--cmd", line, *chosen, **keys)
     assert done.returncode == 1
     assert "exited with status 3" in done.stdout
-    assert "out of memory" in done.stdout
+    assert "out of memory Bearer $MY_KEY $OPENAI_API_KEY" in done.stdout
     assert not servers_of(tiny)
 
 

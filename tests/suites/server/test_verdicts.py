@@ -1,15 +1,21 @@
 """Right servers pass, and each wrong one fails in the case that is meant for it."""
 
+from types import SimpleNamespace
+
+import psutil
 import pytest
 
+from perfpar.cli.verdicts import exit_code
 from perfpar.core.implementation import Implementation
+from perfpar.core.record import Record
 from perfpar.core.suite import Request
 from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
+from perfpar.errors import Cause
 from perfpar.runner.judging import VariantRun
 from perfpar.suites.server import SUITE, session
 from perfpar.suites.server.launching import Address
-from tests.suites.server.checking import check
+from tests.suites.server.checking import check, check_at
 from tests.suites.server.loopback import serving
 from tests.suites.server.tiny import write_model
 
@@ -23,7 +29,7 @@ def not_passed(verdicts):
 @pytest.mark.parametrize(
     ("habits", "dtype", "skipped"),
     [
-        ("vllm busy_at_times", "float32", []),
+        ("vllm busy_at_times context_128", "float32", []),
         ("text_only no_usage no_done strips_reply", "float32", ["logprobs"]),
         ("bfloat16 jitter refuses_prompt refuses_stream_options", "bfloat16", []),
         ("int4 ollama refuses_stream refuses_stop", "int4", ["streaming", "stopping_strings"]),
@@ -69,6 +75,9 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("raw_logits", "logprobs", "the values are off"),
         ("late_values", "logprobs", "fit the step before"),
         ("first_entry_lost", "logprobs", "belong to other steps"),
+        ("no_default_system", "logprobs", "in a chat"),
+        ("chats_after_sampling", "logprobs", "in a chat"),
+        ("gives_up", "greedy_text", "the original would go on"),
         ("no_default_system", "prompt_template", "a lost default system prompt"),
         ("no_default_system no_usage text_only", "prompt_template", "a lost default system"),
         ("double_bos", "prompt_template", "a doubled BOS"),
@@ -78,12 +87,15 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("template_space", "prompt_template", "a wrong chat template"),
         ("split_characters", "streaming", "split across tokens"),
         ("last_chunk_lost", "streaming", "do not join"),
+        ("every_other_stream_stutters", "streaming", "do not join"),
         ("stop_kept", "stopping_strings", "was kept"),
         ("stop_ignored", "stopping_strings", "was missed"),
         ("stop_in_token", "stopping_strings", "across tokens, was missed"),
         ("stop_not_held", "stopping_strings", "a part of the stop string"),
         ("first_stop_only", "stopping_strings", "second in the list"),
         ("held_back_lost", "stopping_strings", "was lost"),
+        ("held_back_lost_in_streams", "stopping_strings", "was lost"),
+        ("stop_repeats", "stopping_strings", "change the text"),
         ("stop_says_length", "stopping_strings", "finish_reason"),
         ("one_more", "stopping_length", "max_tokens is"),
         ("one_less no_usage", "stopping_length", "max_tokens is"),
@@ -94,6 +106,8 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("short_key text_only", "no_leak_prefix", "share"),
         ("batch text_only", "no_leak_concurrent", "beside 3 other requests"),
         ("int4", "tokens_x1", "its speed does not count"),
+        ("gives_up", "first_token_x1", "since greedy_text fails"),
+        ("empty_streams", "tokens_x4", "ends after 0 tokens"),
     ],
 )
 def test_a_fault_fails_its_case(tiny, habits, case, says):
@@ -104,7 +118,53 @@ def test_a_fault_fails_its_case(tiny, habits, case, says):
 
 def test_a_fault_of_one_case_is_not_blamed_on_the_others(tiny):
     verdicts = check(tiny, "no_default_system one_more", "^(?!first|tokens)", tokens="64")
-    assert not_passed(verdicts) == dict.fromkeys(["prompt_template", "stopping_length"], "FAIL")
+    wrong = ["logprobs", "prompt_template", "stopping_length"]
+    assert not_passed(verdicts) == dict.fromkeys(wrong, "FAIL")
+
+
+def exit_code_of(verdicts):
+    return exit_code(map(Record, verdicts.values()))
+
+
+def test_an_original_that_does_not_fit_in_memory_passes_no_gate_and_no_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    verdicts = check(write_model(tmp_path), "rope_base", "greedy|streaming|first_token_x1")
+    assert not_passed(verdicts) == dict.fromkeys(["greedy_text", "first_token_x1"], Status.SKIP)
+    assert exit_code_of(verdicts) == 2
+
+
+def test_a_case_that_wrong_arithmetic_keeps_from_being_judged_passes_no_gate(tiny):
+    verdicts = check(tiny, "rope_base", "streaming|no_leak_concurrent")
+    assert not_passed(verdicts) == {"no_leak_concurrent": Status.SKIP}
+    assert exit_code_of(verdicts) == 2
+
+
+def test_a_server_may_refuse_everything_but_not_some_short_prompts(tiny):
+    for verdict in check(tiny, "context_24", "greedy_text|tokens_x").values():
+        assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFUSED)
+    verdict = check(tiny, "refuses_prompt refuses_messages", "greedy_text")["greedy_text"]
+    assert (verdict.status, verdict.cause) == (Status.SKIP, Cause.REFUSED)
+
+
+@pytest.mark.parametrize("habit", ["stream_stops_crash", "cut"])
+def test_stop_strings_do_not_pass_on_streams_that_broke(tiny, habit):
+    assert not_passed(check(tiny, habit, "stopping_strings")) == {"stopping_strings": Status.ERROR}
+
+
+def test_a_key_is_sent_only_when_its_variable_is_named(tiny, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-someone-else")
+    monkeypatch.setenv("MY_KEY", "sk-for-this-server")
+    with serving(tiny, "wants_key") as server:
+
+        def verdict(**options):
+            return check_at(server.url, tiny, "streaming", **options)["streaming"]
+
+        assert "--option api_key_env=NAME" in verdict().message
+        assert verdict(api_key_env="MY_KEY").passed
+        mistaken = verdict(api_key_env="sk-typed-in-its-place")
+    assert mistaken.is_unjudged
+    assert "sk-" not in mistaken.message
+    assert {key for _, key, _ in server.engine.requests} == {None, "Bearer sk-for-this-server"}
 
 
 @pytest.mark.parametrize(("habits", "dtype"), [("int4", "int8"), ("rope_base", "bfloat16")])

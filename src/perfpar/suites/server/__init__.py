@@ -13,6 +13,7 @@ from perfpar.errors import UsageError, require
 _OPTIONS = {
     "url": "the address of a server that runs, as with --url",
     "served_model": "the server's name for the model, where /v1/models does not settle it",
+    "api_key_env": "the environment variable that holds the key; without it, none is sent",
     "cache_dtype": "the precision of the keys and values that the server keeps",
     "tokens": "how many tokens of greedy text are judged (512, or 128 beside log-probabilities)",
     "concurrency": "how many requests are sent at once (4)",
@@ -38,11 +39,13 @@ def _cases(request: Request) -> list[Case]:
         request.options.get("served_model"),
         request.number("tokens", 16, 100_000),
         request.number("concurrency", 2, 256) or 4,
+        request.options.get("api_key_env"),
     )
     return server_cases(settings)
 
 
 def _at_url(request: Request) -> list[Implementation]:
+    from perfpar.suites.server.api_key import ApiKey
     from perfpar.suites.server.client import ServerError, base_url
     from perfpar.suites.server.launching import Address
     from perfpar.suites.server.session import served_name
@@ -52,12 +55,12 @@ def _at_url(request: Request) -> list[Implementation]:
     seconds = request.number("reply_seconds", 1, 86_400)
     address = Address(base_url(request.options["url"]), seconds)
     try:
-        listed = address().models()
+        listed = address(ApiKey.from_environment(request.options.get("api_key_env"))).models()
     except ServerError as error:
         if error.cause or "served_model" not in request.options:
             raise UsageError(str(error)) from None
     else:
-        served_name(list(listed), request.model or "", request.options.get("served_model"))
+        served_name(listed, request.model or "", request.options.get("served_model"))
     return [Implementation("url", address)]
 
 

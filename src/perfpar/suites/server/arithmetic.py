@@ -11,7 +11,7 @@ from perfpar.errors import Cause
 from perfpar.suites.server import texts
 from perfpar.suites.server.client import NotText, Refused, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
-from perfpar.suites.server.margin import judge_text, looks_penalised
+from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import Reading, Session
 
@@ -89,9 +89,13 @@ def greedy_text(session: Session) -> Verdict:
     verdict = judge_text(session, remaining)
     if verdict.status is Status.FAIL:
         list(islice(remaining, 5))  # a few more departures show a pattern
+    elif short := cut_short(session, (r for r in readings if r.reply.finish == "stop")):
+        return short
     elif verdict.passed and verdict.metrics["tokens"] < wanted / 4:
         message = f"too little was compared: {len(readings)} replies gave only"
         return Verdict(Status.ERROR, f"{message} {verdict.metrics['tokens']} tokens")
+    elif verdict.passed and not any(texts.LONG.startswith(r.reply.question.text) for r in readings):
+        verdict = replace(verdict, message="only short prompts were judged")
     return _explained(session, verdict, readings)
 
 
@@ -122,8 +126,10 @@ def logprobs_at(session: Session, is_chat: bool) -> Verdict:
         and not verdict.passed
         and judge_logprobs(session.as_if("float16"), readings).passed
     ):
-        flags = "; llama-server needs -ctk f32 -ctv f32 -fa off" * session.is_llama_server
-        hint = f". They would pass as float16, in which many servers keep their cache{flags}"
+        hint = (
+            ". They would pass as float16, in which many servers keep their cache; "
+            "llama-server, for one, needs -ctk f32 -ctv f32 -fa off"
+        )
         verdict = replace(verdict, message=verdict.message + hint)
     return _explained(session, verdict, readings)
 
@@ -132,6 +138,11 @@ def first_logprobs(session: Session) -> tuple[bool, Verdict] | None:
     """The first endpoint that gives any, with the verdict on them."""
     verdicts = ((is_chat, logprobs_at(session, is_chat)) for is_chat in session.endpoints())
     return next((each for each in verdicts if each[1].status is not Status.SKIP), None)
+
+
+def left_unjudged(why: str) -> Verdict:
+    """For a case that the original cannot settle, since the server does not compute it."""
+    return Verdict(Status.SKIP, f"{why}: see greedy_text and logprobs", cause=Cause.REFERENCE)
 
 
 def is_sound(session: Session) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from perfpar.core.case import Case, PreparedCase, not_timed
 from perfpar.core.context import Context
 from perfpar.core.metric import QUANTISATION_LOSS
-from perfpar.core.verdict import Status, Verdict
+from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
 from perfpar.suites.server import arithmetic, leaks, stopping, streaming, template, timing
 from perfpar.suites.server.launching import Address, Program
@@ -18,15 +18,20 @@ _TIMEOUT = 1800.0  # asv allows a benchmark this in all, with the start of the s
 
 def _logprobs(session: Session) -> Verdict:
     """Each endpoint has code of its own for them."""
-    verdicts = {chat: arithmetic.logprobs_at(session, chat) for chat in session.endpoints()}
-    given = [verdict for verdict in verdicts.values() if verdict.status is not Status.SKIP]
-    if not given:
-        return next(iter(verdicts.values()))
-    if len(given) == 2 and given[0].passed and not given[1].passed:
-        if template.is_mistaken(session):
-            return replace(given[0], message="those of chats were left to prompt_template")
-        return given[1].about("in a chat")
-    return given[0]
+    endpoints = {
+        "in a chat" if is_chat else "in a completion": arithmetic.logprobs_at(session, is_chat)
+        for is_chat in session.endpoints()
+    }
+    right = [verdict for verdict in endpoints.values() if verdict.passed]
+    remark = ""
+    for where, verdict in endpoints.items():
+        if verdict.status in (Status.FAIL, Status.ERROR):
+            return verdict.about(where) if right else verdict
+        if verdict.status is Status.SKIP and right:
+            if verdict.metrics:  # it gave values, which cannot both be what it means to give
+                return Verdict(Status.FAIL, verdict.message).about(where)
+            remark = f"none were judged {where}: {verdict.message}"
+    return replace(worst(right), message=remark) if right else worst(endpoints.values())
 
 
 _JUDGES: dict[str, Callable[[Session], Verdict]] = {

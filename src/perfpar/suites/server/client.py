@@ -1,19 +1,19 @@
 """Talking to one OpenAI-style address, and to no other."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import httpx2
 
 from perfpar.errors import Cause, Skip, Stopped, UsageError
+from perfpar.suites.server.api_key import HOW_TO_SEND, NO_KEY, ApiKey
 from perfpar.suites.server.replies import LOST, Question, Reply, as_messages, join, text_of
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 TOP = 5  # the most rivals that every server allows
 
 _REPLY_SECONDS, _CHUNK_SECONDS = 120.0, 30.0
@@ -21,7 +21,6 @@ _BUSY, _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = (429, 503), 5, 0.25, 8.0
 _REFUSALS = (400, 404, 405, 422, 501)
 _MOST_BYTES = 16 << 20
 _KEPT_CHARACTERS = 300
-_SHORTEST_SECRET = 12  # a key such as EMPTY is a word that a model may write
 
 
 class Refused(Skip):
@@ -41,15 +40,6 @@ class Busy(ServerError):
     pass
 
 
-def _key() -> str:
-    return os.environ.get(KEY_VARIABLE, "").strip()
-
-
-def without_key(text: str) -> str:
-    """Servers repeat the key in their errors and logs."""
-    return text.replace(_key(), f"${KEY_VARIABLE}") if _key() else text
-
-
 def base_url(typed: str) -> str:
     """The address under which `models` and `completions` lie."""
     try:
@@ -57,7 +47,7 @@ def base_url(typed: str) -> str:
     except httpx2.InvalidURL:
         url = httpx2.URL()
     if url.userinfo or url.query:
-        raise UsageError(f"--url may hold no password or query; put the key in {KEY_VARIABLE}")
+        raise UsageError(f"--url may hold no password or query. For a key, {HOW_TO_SEND}")
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
         raise UsageError("--url takes an address such as http://127.0.0.1:8080/v1")
     path = re.sub(r"/(models|(chat/)?completions)$", "", url.path.rstrip("/"))
@@ -85,20 +75,23 @@ class _Bounded(httpx2.SyncByteStream):
         self._stream.close()
 
 
-def _excerpt(text: str) -> str:
-    return " ".join(without_key(text).split())[:_KEPT_CHARACTERS]
+def _excerpt(text: str, key: ApiKey) -> str:
+    return " ".join(key.redact(text).split())[:_KEPT_CHARACTERS]
 
 
-def _failure(response: httpx2.Response) -> Stopped:
+def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:
     response.read()
-    status, said = response.status_code, _excerpt(response.text)
+    status, said = response.status_code, _excerpt(response.text, key)
     what = f"{response.url.path} answered {status}"
     if response.is_redirect:
-        target = _excerpt(response.headers.get("location", ""))
+        target = _excerpt(response.headers.get("location", ""), key)
         return ServerError(f"{what}, a redirect to {target}, which is not followed")
     if status in (401, 403):  # the body may quote a part of the key
-        advice = "does not accept the key in" if _key() else "wants a key: put it in"
-        return ServerError(f"{what}: the server {advice} {KEY_VARIABLE}")
+        if key.value:
+            return ServerError(
+                f"{what}: it does not accept the key in {key.variable} (api_key_env)"
+            )
+        return ServerError(f"{what}: the server wants a key, and none was sent; {HOW_TO_SEND}")
     if status in _REFUSALS or (status == 500 and re.search("not support|unsupported", said, re.I)):
         return Refused(f"{what}: {said}")
     if status == 500 and LOST in response.text:
@@ -113,29 +106,27 @@ def _pause(response: httpx2.Response, attempt: int) -> float:
     return min(int(asked) if asked.isdecimal() else _FIRST_WAIT * 2.0**attempt, _LONGEST_WAIT)
 
 
-def _document(text: str) -> dict[str, Any]:
+def _document(text: str, key: ApiKey) -> dict[str, Any]:
     try:
-        document = {**json.loads(without_key(text) if len(_key()) >= _SHORTEST_SECRET else text)}
+        document = {**json.loads(key.redact_reply(text))}
     except (RecursionError, TypeError, ValueError):
-        raise ServerError(f"the reply is not a JSON object: {_excerpt(text)!r}") from None
+        raise ServerError(f"the reply is not a JSON object: {_excerpt(text, key)!r}") from None
     if document.get("error") or document.get("object") == "error":
         kind = NotText if LOST in text else ServerError
-        raise kind(f"the server reported an error: {_excerpt(text)}")
+        raise kind(f"the server reported an error: {_excerpt(text, key)}")
     return document
 
 
 class Client:
     """`seconds` is how long the server may be silent. Several threads may ask at once."""
 
-    def __init__(self, url: str, seconds: float | None = None) -> None:
-        if not (_key().isascii() and _key().isprintable()):
-            raise UsageError(f"{KEY_VARIABLE} holds a character that no key has")
-        self.url, self._seconds = url, seconds
+    def __init__(self, url: str, seconds: float | None = None, key: ApiKey = NO_KEY) -> None:
+        self.url, self._seconds, self._key = url, seconds, key
         self._accepted: dict[tuple[bool, bool, bool], int] = {}
         self._http = httpx2.Client(
             base_url=url,
             headers={"Accept-Encoding": "identity"}
-            | ({"Authorization": f"Bearer {_key()}"} if _key() else {}),
+            | ({"Authorization": f"Bearer {key.value}"} if key.value else {}),
             trust_env=False,  # a proxy is another address
             verify=url.startswith("https:"),  # saves loading certificates that cannot be needed
             # A connection that the server closes while we reuse it would look like a cut reply.
@@ -168,27 +159,29 @@ class Client:
                         yield response, began
                         return
                     if response.status_code not in _BUSY or attempt == retries:
-                        raise _failure(response)
+                        raise _failure(response, self._key)
                 time.sleep(_pause(response, attempt))
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise ServerError(f"{self.url} cannot be reached: {error}", Cause.CRASHED) from None
         except httpx2.TimeoutException:
             raise ServerError(f"{what} stalled for {seconds:g} s", Cause.TIMED_OUT) from None
         except httpx2.HTTPError as error:
-            raise ServerError(f"{what} was cut: {_excerpt(str(error))}", Cause.CRASHED) from None
+            why = _excerpt(str(error), self._key)
+            raise ServerError(f"{what} was cut: {why}", Cause.CRASHED) from None
 
-    def models(self, retries: int = _RETRIES) -> dict[str, str]:
-        """The name and the owner of what is served, or nothing where the server does not say."""
+    def models(self, retries: int = _RETRIES) -> list[str]:
+        """The names of what is served, or nothing where the server does not say."""
         try:
             with self._response("models", None, retries=retries) as (response, _):
                 response.read()
         except Refused:
-            return {}
-        listed = _document(response.text).get("data") or []
+            return []
+        listed = _document(response.text, self._key).get("data") or []
         if not isinstance(listed, list):
-            raise ServerError(f"the list of models is no list: {_excerpt(response.text)}")
-        entries = (each for each in listed if isinstance(each, dict) and "id" in each)
-        return {str(each["id"]): str(each.get("owned_by")) for each in entries}
+            raise ServerError(
+                f"the list of models is no list: {_excerpt(response.text, self._key)}"
+            )
+        return [str(each["id"]) for each in listed if isinstance(each, dict) and "id" in each]
 
     def ask(self, model: str, question: Question) -> Reply:
         """Tries each spelling of the request in turn, and remembers the one that was accepted."""
@@ -211,28 +204,28 @@ class Client:
             asking = self._response(path, body, question.stream, users=question.users)
             with asking as (response, began):
                 if "text/event-stream" in response.headers.get("content-type", ""):
-                    return _read_stream(question, response, began)
+                    return _read_stream(question, response, began, self._key)
                 response.read()
-            document = _document(response.text)
+            document = _document(response.text, self._key)
             if not document.get("choices"):
-                raise ServerError(f"the reply has no choices: {_excerpt(response.text)}")
+                raise ServerError(f"the reply has no choices: {_excerpt(response.text, self._key)}")
             if question.stream:
                 raise Refused("the server answers a request for a stream with a plain reply")
             return join(question, [document], [time.perf_counter() - began])
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise ServerError(
-                f"the reply is not in OpenAI's form: {_excerpt(repr(error))}"
+                f"the reply is not in OpenAI's form: {_excerpt(repr(error), self._key)}"
             ) from None
 
 
-def _read_stream(question: Question, response: httpx2.Response, began: float) -> Reply:
+def _read_stream(question: Question, response: httpx2.Response, began: float, key: ApiKey) -> Reply:
     documents, arrivals, done = [], [], False
     for event in httpx2.EventSource(response):
         now = time.perf_counter()
         if done := event.data.strip() == "[DONE]":
             break
         if event.data.strip():
-            documents.append(_document(event.data))
+            documents.append(_document(event.data, key))
             if text_of(documents[-1]):
                 arrivals.append(now - began)
                 cast(_Bounded, response.stream).last_progress = now
@@ -240,7 +233,7 @@ def _read_stream(question: Question, response: httpx2.Response, began: float) ->
     if not (done or reply.finish):
         message = f"the stream was cut after {len(documents)} chunks: it has no finish_reason"
         raise ServerError(f"{message} and no [DONE]", Cause.CRASHED)
-    return reply
+    return replace(reply, text=key.redact_reply(reply.text))  # the chunks may have split it
 
 
 def _spellings(question: Question) -> Iterator[dict[str, Any]]:

@@ -1,22 +1,24 @@
 """Reaching a server: one that runs at an address, or one that is started from a command."""
 
 import atexit
+import os
 import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.process import Process, ProcessError
-from perfpar.suites.server.client import Busy, Client, ServerError, without_key
+from perfpar.suites.server.api_key import NO_KEY, ApiKey
+from perfpar.suites.server.client import Busy, Client, ServerError
 
 PORT = "{port}"
 _START_SECONDS = 600.0  # large models are slow to load, and engines compile them first
 _SECONDS_BETWEEN_TRIES = 0.05
 _SECONDS_TO_DIE = 0.3
+_USUAL_KEY = "OPENAI_API_KEY"  # not sent unless it is named, but the server inherits it
 
 
 @dataclass(eq=False)
@@ -26,12 +28,8 @@ class Address:
     url: str
     seconds: float | None = None
 
-    @cached_property
-    def _client(self) -> Client:
-        return Client(self.url, self.seconds)
-
-    def __call__(self) -> Client:
-        return self._client
+    def __call__(self, key: ApiKey) -> Client:
+        return Client(self.url, self.seconds, key)
 
     def check(self) -> None:
         pass
@@ -44,11 +42,16 @@ class Program:
     arguments: Sequence[str]
     folder: Path
     seconds: float | None
-    _running: tuple[Process, Client] | None = None
+    _key: ApiKey = NO_KEY
+    _running: tuple[Process, str] | None = None  # with its address
     _failed_start: ProcessError | None = None
     _started: ExitStack = field(default_factory=ExitStack)
 
-    def __call__(self) -> Client:
+    def __call__(self, key: ApiKey) -> Client:
+        self._key = key
+        return Client(self._url(), self.seconds, key)
+
+    def _url(self) -> str:
         if self._failed_start:
             raise self._failed_start
         with suppress(ProcessError):
@@ -60,25 +63,29 @@ class Program:
             self._running = self._start()
         except ProcessError as error:
             self.stop()
-            self._failed_start = ProcessError(without_key(f"the server {error}"), error.cause)
+            self._failed_start = self._redacted(error)
             raise self._failed_start from None
         return self._running[1]
 
-    def _start(self) -> tuple[Process, Client]:
+    def _redacted(self, error: ProcessError) -> ProcessError:
+        inherited = ApiKey(_USUAL_KEY, os.environ.get(_USUAL_KEY, "").strip())
+        return ProcessError(inherited.redact(self._key.redact(f"the server {error}")), error.cause)
+
+    def _start(self) -> tuple[Process, str]:
         with socket.create_server(("127.0.0.1", 0)) as reserved:
             port = str(reserved.getsockname()[1])
         arguments = [word.replace(PORT, port) for word in self.arguments]
         process = self._started.enter_context(Process(arguments, folder=self.folder, log="all"))
         url = f"http://127.0.0.1:{port}/v1"
         allowed = self.seconds or _START_SECONDS
-        deadline, knocking = time.monotonic() + allowed, Client(url, 1.0)
+        deadline, knocking = time.monotonic() + allowed, Client(url, 1.0, self._key)
         while not _answers(knocking):
             process.check()
             if time.monotonic() > deadline:
                 message = f"did not answer at {url} within {allowed:g} s"
                 raise ProcessError(process.with_log(message), Cause.TIMED_OUT)
             time.sleep(_SECONDS_BETWEEN_TRIES)
-        return process, Client(url, self.seconds)
+        return process, url
 
     def check(self) -> None:
         """After a request has failed: raise, with the server's last output, if it has died."""
@@ -87,7 +94,7 @@ class Program:
             try:
                 self._running[0].check()
             except ProcessError as error:
-                raise ProcessError(without_key(f"the server {error}"), error.cause) from None
+                raise self._redacted(error) from None
 
     def stop(self) -> None:
         self._running = None

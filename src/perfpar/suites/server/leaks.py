@@ -51,8 +51,7 @@ def _verdict(
         whole = judge_text(session, (session.read(reply) for _, reply in replies))
         verdict = max([verdict, whole], key=lambda each: (not each.passed, each.error_ratio or 0))
     if verdict.status is Status.FAIL and not arithmetic.is_sound(session):
-        message = "no reply changed, but its replies are wrong even alone: see greedy_text"
-        return Verdict(Status.SKIP, message)
+        return arithmetic.left_unjudged("no reply changed, but its replies are wrong even alone")
     return replace(verdict, metrics={})
 
 

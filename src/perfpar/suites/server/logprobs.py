@@ -123,7 +123,7 @@ def judge_logprobs(session: Session, readings: Sequence[Reading]) -> Verdict:
     rivals = [rival.value for token in tokens for rival in token.rivals]
     if not any(token.value for token in tokens) and not any(_IMPOSSIBLE < v < 0 for v in rivals):
         message = "every chosen token has the probability 1: the values are those after sampling"
-        return Verdict(Status.SKIP, message)
+        return Verdict(Status.SKIP, message, metrics={"tokens": len(tokens)})
     for reading in readings:
         if misnamed := _misnamed(original, reading):
             return Verdict(Status.FAIL, misnamed)

@@ -1,16 +1,18 @@
 """The margin rule: how far below the reference's best token the chosen ones lie."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from perfpar.core.evidence import Departure, Evidence
 from perfpar.core.formatting import count
 from perfpar.core.verdict import Mismatch, Status, Verdict
+from perfpar.suites.server.replies import LOST
 from perfpar.suites.server.session import Reading, Session
 from perfpar.suites.server.spelling import Step, Text
 
-_SHOWN_CHARACTERS = 40
+_SHOWN_CHARACTERS, _BYTES_A_CHARACTER = 40, 4
+_LEAST_SHARE = 0.75  # of max_tokens: a text may have a shorter spelling than the server's
 
 
 def quoted(text: str) -> str:
@@ -20,6 +22,35 @@ def quoted(text: str) -> str:
 
 def within_margin(session: Session, reading: Reading) -> bool:
     return all(step.gap <= session.allowance.margin for step in reading.spelling.steps)
+
+
+def could_end(session: Session, reading: Reading, is_unseen: Callable[[int], bool]) -> bool:
+    """Whether the original may end the reply there, or go on with a token that would not show."""
+    spelling = reading.spelling
+    last = spelling.steps[-1].id if spelling.steps else None
+    if spelling.after is None or last in session.original.markup:
+        return True
+    unseen = frozenset(filter(is_unseen, spelling.after))
+    return spelling.could_go_on_with(unseen, session.allowance.margin)
+
+
+def cut_short(session: Session, readings: Iterable[Reading]) -> Verdict | None:
+    """What a server leaves out cannot leave the margin, and takes it no time."""
+    original = session.original
+    for reading in readings:
+        tokens, question = len(reading.spelling.steps), reading.reply.question
+        # Only a few tokens can hide in a character that is unfinished, but any number in white
+        # space that is stripped from a chat, or among bytes that are no text.
+        is_chat = question.is_chat or session.templates_completions
+        lacks_few = question.max_tokens - tokens < _BYTES_A_CHARACTER
+        may_hide = lacks_few or is_chat or LOST in reading.reply.text
+        is_unseen = original.may_not_show if may_hide else original.markup.__contains__
+        if tokens < _LEAST_SHARE * question.max_tokens and not could_end(
+            session, reading, is_unseen
+        ):
+            what = f"the reply to {quoted(question.text)} ends after {count(tokens, 'token')}"
+            return Verdict(Status.FAIL, f"{what}, where the original would go on")
+    return None
 
 
 def _departure(session: Session, reading: Reading, number: int) -> Departure:

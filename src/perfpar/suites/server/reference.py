@@ -9,16 +9,15 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import psutil
 import torch
 import transformers
 from torch import Tensor
 
 from perfpar.core.precision import INT8_BLOCK, PRECISIONS, Precision
-from perfpar.errors import Cause, Skip, Stopped
+from perfpar.errors import Cause, Stopped
 from perfpar.parity.tolerance import Errors
 from perfpar.suites.decoder import reference_worker, texts
-from perfpar.suites.decoder.reference import Job
+from perfpar.suites.decoder.reference import Job, require_memory
 from perfpar.suites.server.client import TOP
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.original import Ids, Original
@@ -81,11 +80,7 @@ def _baseline_logits(network: Any, declared: Declared, ids: Ids) -> Tensor:
 
 class Reference:
     def __init__(self, original: Original) -> None:
-        needed = _BYTES_A_PARAMETER * original.model.parameters
-        if needed > (free := psutil.virtual_memory().available):
-            raise Skip(
-                f"the reference needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
-            )
+        require_memory(_BYTES_A_PARAMETER * original.model.parameters)
         self._original = original
         self._network = _load(original, PRECISIONS["float64"])
         self._cache_name = _cache_name(self._network)

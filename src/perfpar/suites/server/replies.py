@@ -27,6 +27,11 @@ class Question:
         return not isinstance(self.prompt, str)
 
     @property
+    def kind(self) -> tuple[bool, bool, bool, int]:
+        """The features that it needs of a server."""
+        return self.is_chat, self.stream, self.logprobs, len(self.stop)
+
+    @property
     def text(self) -> str:
         """The prompt, or its last message."""
         return self.prompt if isinstance(self.prompt, str) else self.prompt[-1][1]

@@ -10,7 +10,8 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 from perfpar.errors import Cause, Skip, UsageError
-from perfpar.suites.server.client import Client, Refused, ServerError
+from perfpar.suites.server.api_key import ApiKey
+from perfpar.suites.server.client import Client, NotText, Refused, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.original import Ids, Original
 from perfpar.suites.server.replies import Prompt, Question, Reply
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
     from perfpar.suites.server.reference import Reference
 
 _MOST_HANGS = 2
+_CORE_CONTEXT = 128  # tokens of a prompt's text and its reply, which every server has room for
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.25
 
 
 class Server(Protocol):
-    def __call__(self) -> Client: ...
+    def __call__(self, key: ApiKey) -> Client: ...
 
     def check(self) -> None: ...
 
@@ -36,6 +38,7 @@ class Settings:
     served_model: str | None
     tokens: int | None
     concurrency: int
+    api_key_env: str | None
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class Session:
     broken_streams: ServerError | None = None
     _steps: int = 0
     _hangs: int = 0
+    _offered: set[object] = field(default_factory=set)  # the kinds of question that it has answered
     _replies: dict[Question, Reply] = field(default_factory=dict)
     _spellings: dict[object, Spelling] = field(default_factory=dict)
 
@@ -88,7 +92,7 @@ class Session:
         self.progress, self._steps = progress, 0
         with self.working():
             self.original = _original(self.settings.model)
-            self.client = self.server()
+            self.client = self.server(ApiKey.from_environment(self.settings.api_key_env))
 
     def _report(self) -> None:
         self.progress(self._steps, self._steps + 20)  # how many there will be is not known
@@ -111,21 +115,9 @@ class Session:
             reporter.join()
 
     @cached_property
-    def _listed(self) -> dict[str, str]:
-        try:
-            return self.client.models()
-        except ServerError:
-            if self.settings.served_model:
-                return {}
-            raise
-
-    @cached_property
     def served_model(self) -> str:
-        return served_name(list(self._listed), self.settings.model, self.settings.served_model)
-
-    @property
-    def is_llama_server(self) -> bool:
-        return self._listed.get(self.served_model) == "llamacpp"
+        given = self.settings.served_model
+        return given or served_name(self.client.models(), self.settings.model, given)
 
     @property
     def declared(self) -> Declared:
@@ -141,21 +133,35 @@ class Session:
         other.settings = replace(self.settings, declared=Declared.named(dtype))
         return other
 
-    def ask(self, question: Question) -> Reply:
+    def _send(self, question: Question) -> Reply:
         if self._hangs >= _MOST_HANGS:
             raise ServerError(f"not tried: {_MOST_HANGS} replies in a row stalled", Cause.TIMED_OUT)
         self._steps += 1
         try:
             reply = self.client.ask(self.served_model, question)
         except ServerError as error:
-            if question.stream:
-                self.broken_streams = error
-            else:
+            if not question.stream:
                 self._hangs += error.cause is Cause.TIMED_OUT
+            elif not (question.stop or isinstance(error, NotText)):
+                self.broken_streams = error
             self.server.check()
             raise
         self._hangs = 0
+        self._offered.add(question.kind)
         return reply
+
+    def ask(self, question: Question) -> Reply:
+        """A server may lack a feature or a long context, but may not pick among short prompts."""
+        try:
+            return self._send(question)
+        except Refused as refusal:
+            if question.kind not in self._offered:
+                raise
+            length = len(self.original.encode(question.text)) + question.max_tokens
+            if length > _CORE_CONTEXT:
+                raise
+            message = f"it refused a request for {length} tokens in all, and answers others like it"
+            raise ServerError(f"{message}: {refusal}", Cause.REFUSED) from None
 
     def ask_once(self, question: Question) -> Reply:
         if question not in self._replies:
@@ -165,8 +171,13 @@ class Session:
     def ask_together(self, questions: Sequence[Question]) -> list[Reply]:
         if len(questions) == 1:
             return [self.ask(questions[0])]
-        with ThreadPoolExecutor(len(questions)) as threads:
-            return list(threads.map(self.ask, questions))
+        try:
+            with ThreadPoolExecutor(len(questions)) as threads:
+                return list(threads.map(self._send, questions))
+        except Refused:
+            for question in questions:  # it may serve one user at a time, but must do that
+                self.ask(question)
+            raise
 
     def _refusal(self, question: Question) -> Refused | None:
         try:
@@ -189,7 +200,8 @@ class Session:
         """For each endpoint that can be judged, whether it is the chat one."""
         refusals = {False: self.completions_refusal, True: self.chat_refusal}
         if all(refusals.values()):
-            raise Refused("; ".join(map(str, refusals.values())))
+            cause = Cause.REFUSED if self.original.has_template else Cause.MODEL_FILES
+            raise Skip("; ".join(map(str, refusals.values())), cause)
         return [is_chat for is_chat, refusal in refusals.items() if not refusal]
 
     @cached_property

@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import pairwise
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
+from perfpar.errors import Cause
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import Refused, ServerError
-from perfpar.suites.server.margin import quoted
+from perfpar.suites.server.client import NotText, Refused
+from perfpar.suites.server.margin import could_end, quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply
 from perfpar.suites.server.session import Reading, Session
 from perfpar.suites.server.streaming import comparable
@@ -16,17 +17,16 @@ from perfpar.suites.server.streaming import comparable
 _REPLY_TOKENS, _BRIEF_TOKENS = 12, 24
 _LIMITS = (1, 2, 5, 9)
 _NEVER = "\u2603\u2603"  # ends a stop string that no reply completes
-_AT_THE_END = "that has begun when the reply ends"
-_HELD_BACK = "llama-server drops the start of a stop string from a stream that max_tokens then ends"
 _PASS = Verdict(Status.PASS)
 
 
 def _plain_and_streamed(session: Session, question: Question) -> Iterator[Reply]:
-    """A stream that is refused or broken is the streaming case's to report."""
+    """A server may offer no streams. One that is broken is not waited for again."""
     yield session.ask(question)
-    if not session.broken_streams:
-        with suppress(Refused, ServerError):
-            yield session.ask(replace(question, stream=True))
+    if session.broken_streams:
+        raise session.broken_streams
+    with suppress(Refused, NotText):
+        yield session.ask(replace(question, stream=True))
 
 
 def _fail(reply: Reply, what: str, mismatch: Mismatch | None = None) -> Verdict:
@@ -58,11 +58,11 @@ def _stops(session: Session, base: Reply) -> Iterator[tuple[str, tuple[str, ...]
     if near := [stop for stop in near if stop not in text and LOST not in stop]:
         yield "that never comes", tuple(near)
     if (tail := text[-2:]).strip() and LOST not in tail:
-        yield _AT_THE_END, (tail + _NEVER,)
+        yield "that has begun when the reply ends", (tail + _NEVER,)
 
 
-def _judge_stop(base: Reply, reply: Reply, kind: str) -> Verdict | None:
-    """None if the reply has parted from the one that the stop strings were cut from."""
+def _judge_stop(session: Session, base: Reply, reply: Reply, kind: str) -> Verdict | None:
+    """None if, at a near tie, the reply has parted from the one that the stops were cut from."""
     stops = reply.question.stop
     found = sorted((base.text.find(stop), stop) for stop in stops if stop in base.text)
     want = replace(base, text=base.text[: found[0][0]], finish="stop") if found else base
@@ -82,57 +82,49 @@ def _judge_stop(base: Reply, reply: Reply, kind: str) -> Verdict | None:
     if expected.startswith(got):
         lost = f"{expected[len(got) :]!r} was lost"
         return _fail(reply, f"{lost} before the stop strings {list(stops)}, {kind}", mismatch)
+    # A stop string may cut a token, which then has no spelling within the margin.
+    is_wrong = reply.finish == "length" and not within_margin(session, session.read(reply))
+    if is_wrong and within_margin(session, session.read(base)):
+        return _fail(reply, f"the stop strings {list(stops)}, {kind}, change the text", mismatch)
     return None
-
-
-def _is_known_loss(session: Session, base: Reply, reply: Reply) -> bool:
-    """Every llama-server has this one, so failing it would hide all that a user can change."""
-    question = reply.question
-    has_begun = any(
-        base.text.endswith(stop[:n]) for stop in question.stop for n in range(1, len(stop))
-    )
-    is_cut = reply.finish == base.finish == "length" and base.text.startswith(reply.text)
-    return session.is_llama_server and question.stream and has_begun and is_cut
 
 
 def _stop_verdicts(session: Session, question: Question) -> Iterator[Verdict]:
     base = session.ask_once(question)
     for kind, stops in _stops(session, base):
         for reply in _plain_and_streamed(session, replace(question, stop=stops)):
-            verdict = _judge_stop(base, reply, kind)
-            if verdict and not verdict.passed and _is_known_loss(session, base, reply):
-                verdict = Verdict(Status.PASS, f"a known fault was let through: {_HELD_BACK}")
+            verdict = _judge_stop(session, base, reply, kind)
             if verdict and not verdict.passed:
                 # It counts only if it comes again, beside the same reply with no stop string.
                 unstopped = session.ask(replace(reply.question, stop=()))
-                same = comparable(unstopped) == comparable(base)
-                verdict = _judge_stop(base, session.ask(reply.question), kind) if same else None
+                if comparable(unstopped) != comparable(base):
+                    continue
+                verdict = _judge_stop(session, base, session.ask(reply.question), kind)
             if verdict:
                 yield verdict
 
 
 def stopping_strings(session: Session) -> Verdict:
-    passed: list[Verdict] = []
-    refusals = []
+    passed, refusals = 0, []
     for is_chat in session.endpoints():
-        enough = len(passed) + 5
+        enough = passed + 5
         try:
             for text in (texts.STORY, *texts.OPENINGS[:4]):
                 question = session.question(text, _REPLY_TOKENS, is_chat)
                 for verdict in _stop_verdicts(session, question):
                     if not verdict.passed:
                         return verdict
-                    passed.append(verdict)
-                if len(passed) >= enough:
+                    passed += 1
+                if passed >= enough:
                     break
         except Refused as refusal:
             refusals.append(refusal)
     if not passed:
         if refusals:
             raise refusals[0]
-        return Verdict(Status.SKIP, "no reply came twice, so no stop string could be placed in one")
-    remarks = [*(each.message for each in passed), *(f"not tried, since {r}" for r in refusals)]
-    return Verdict(Status.PASS, "; ".join(filter(None, dict.fromkeys(remarks))))
+        message = "no reply came twice, so no stop string could be placed in one"
+        return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
+    return Verdict(Status.PASS, "; ".join(f"not tried, since {refusal}" for refusal in refusals))
 
 
 def _judge_counts(reply: Reply) -> Verdict:
@@ -164,14 +156,12 @@ def _judge_end(session: Session, reading: Reading) -> Verdict:
     reply, spelling, original = reading.reply, reading.spelling, session.original
     if spelling.after is None:
         return _PASS
-    steps, margin = spelling.steps, session.allowance.margin
+    steps = spelling.steps
     for number, step in enumerate(steps):
         if step.id in original.ends and any(later.end > later.start for later in steps[number:]):
             piece = original.token(step.id)["piece"]
             return _fail(reply, f"the end token {piece!r} was kept, or did not end the reply")
-    ended = bool(steps) and steps[-1].id in original.markup
-    unseen = frozenset(id for id in spelling.after if original.may_not_show(id))
-    if reply.finish == "stop" and not (ended or spelling.could_go_on_with(unseen, margin)):
+    if reply.finish == "stop" and not could_end(session, reading, original.may_not_show):
         return _fail(reply, "the finish_reason is 'stop', but the original would go on")
     has_room = len(steps) + 2 < reply.question.max_tokens
     if reply.finish == "length" and has_room and next(iter(spelling.after)) in original.ends:
@@ -206,8 +196,10 @@ def _length_verdicts(session: Session, is_chat: bool) -> Iterator[Verdict]:
             )
     for reply in ending:
         verdict = _judge_end(session, session.read(reply))
-        if not verdict.passed and arithmetic.is_sound(session):
+        if verdict.passed or arithmetic.is_sound(session):
             yield verdict
+        else:
+            yield arithmetic.left_unjudged("its replies end elsewhere, but are wrong before that")
 
 
 def stopping_length(session: Session) -> Verdict:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
-from perfpar.suites.server import texts
+from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.client import NotText, Refused
 from perfpar.suites.server.margin import quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply, shared_length
@@ -39,14 +39,16 @@ def _judge(session: Session, question: Question) -> Verdict:
                 return Verdict(Status.PASS)
             finishes = f"{streamed[-1].finish!r}, and the plain reply's {same[0].finish!r}"
             return Verdict(Status.FAIL, f"the stream's finish_reason is {finishes}")
+        if _is_damage(comparable(plain[-1]), comparable(streamed[-1])):
+            fits = [within_margin(session, session.read(side[-1])) for side in (plain, streamed)]
+            if fits == [True, False]:  # which no tie explains, even if the next stream is right
+                break
     want, got = comparable(plain[-1]), comparable(streamed[-1])
     repeats = all(len(set(map(comparable, side[1:]))) == 1 for side in (plain, streamed))
     if not (repeats and _is_damage(want, got)):
         if not within_margin(session, session.read(plain[-1])):
             if not repeats:
-                return Verdict(
-                    Status.SKIP, "its plain replies are wrong, and vary: see greedy_text"
-                )
+                return arithmetic.left_unjudged("its plain replies are wrong, and vary")
         elif within_margin(session, session.read(streamed[-1])):
             return Verdict(Status.PASS)
     at = shared_length(want, got)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Skip
@@ -129,14 +128,6 @@ def _diagnosis(
     return None
 
 
-def is_mistaken(session: Session) -> bool:
-    """Whether its chats are known to be wrong by more than their log-probabilities show."""
-    verdict = prompt_template(session)
-    by_values_alone = verdict.mismatch and "departure" not in verdict.evidence
-    return verdict.status is Status.FAIL and not by_values_alone
-
-
-@lru_cache(maxsize=1)
 def prompt_template(session: Session) -> Verdict:
     session.endpoints()
     replies = _replies(session)
@@ -156,8 +147,7 @@ def prompt_template(session: Session) -> Verdict:
 
     diagnosis = _diagnosis(session, replies, counts)
     if not (miscounted or diagnosis or arithmetic.is_sound(session)):
-        message = "its replies are wrong for any prompt that was tried: see greedy_text"
-        return Verdict(Status.SKIP, message)
+        return arithmetic.left_unjudged("its replies are wrong for any prompt that was tried")
     has_chat = any(reply.question.is_chat for reply in replies)
     diagnosis = diagnosis or f"it looks like a wrong {'chat template' if has_chat else 'tokenizer'}"
     parts = [diagnosis, *miscounted[:1], *[verdict.message] * (not verdict.passed)]

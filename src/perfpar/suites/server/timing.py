@@ -12,7 +12,7 @@ from perfpar.core.metric import Metric
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.client import Refused
-from perfpar.suites.server.margin import judge_text
+from perfpar.suites.server.margin import cut_short, judge_text
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import Session
 
@@ -105,12 +105,16 @@ class Load:
         figures, words = self._figures()
         readings = [session.read(reply) for reply in self._calls[-1][1]]
         timed = [judge_text(session, readings)] if any(r.spelling.steps for r in readings) else []
+        timed += filter(None, [cut_short(session, readings)])
         # So few tokens would let a wrong server count as faster.
         scored = arithmetic.first_logprobs(session)
-        whole = scored[1] if scored else arithmetic.greedy_text(session)
-        verdict = worst([whole, *timed])
-        if verdict.status is Status.FAIL and verdict is whole:
-            case = "logprobs" if scored else "greedy_text"
-            verdict = Verdict(Status.FAIL, f"its speed does not count, since {case} fails")
+        whole = {"logprobs": scored[1]} if scored else {}
+        if all(each.passed for each in whole.values()):  # right values may be wrongly chosen from
+            whole["greedy_text"] = arithmetic.greedy_text(session)
+        verdict = worst([*whole.values(), *timed])
+        for case, each in whole.items():
+            if each.status is Status.FAIL:
+                verdict = Verdict(Status.FAIL, f"its speed does not count, since {case} fails")
         message = words if verdict.passed else verdict.message
-        return replace(verdict, message=message, metrics={**whole.metrics, **figures})
+        metrics = next(iter(whole.values())).metrics
+        return replace(verdict, message=message, metrics={**metrics, **figures})
