@@ -1,8 +1,10 @@
 import copy
 import json
+from dataclasses import dataclass
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -160,6 +162,82 @@ def test_two_modules_are_compared_from_python():
     with pytest.raises(AssertionError, match=r"of its own: layers\.1\.norm"):
         perfpar.assert_module_parity(got, want, inputs)
     assert not any(module._forward_hooks for module in got.modules())
+
+
+def doubled(model):
+    model.layers[0].up.weight.data *= 2
+    return model
+
+
+def with_its_storage(model):
+    other = networks.Residual()
+    other.load_state_dict(model.state_dict(), assign=True)
+    return other
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        lambda model: model,
+        Wrapper,
+        copy.copy,
+        with_its_storage,
+        lambda model: model.forward,
+        lambda model: Wrapper(lambda x: model(x)),
+        lambda model: torch.compile(Wrapper(model), backend="eager"),
+    ],
+)
+def test_a_model_that_is_its_own_original_is_refused(alias):
+    model = networks.Residual()
+    with pytest.raises(ValueError, match="deepcopy"):
+        perfpar.assert_module_parity(alias(doubled(model)), model, networks.get_inputs())
+
+
+def test_a_compiled_model_may_share_the_originals_weights():
+    model, [x] = networks.Residual(), networks.get_inputs()
+    perfpar.assert_module_parity(torch.compile(model, backend="eager"), model, x)
+    perfpar.assert_module_parity(torch.compile(copy.deepcopy(model), backend="eager"), model, x)
+    perfpar.assert_module_parity(torch.jit.trace(model, x), model, x)
+    with pytest.raises(AssertionError, match="FAIL"):
+        perfpar.assert_module_parity(doubled(copy.deepcopy(model)), model, x)
+
+
+def test_the_command_refuses_a_ready_module_that_is_its_own_original(monkeypatch):
+    monkeypatch.setattr(networks, "model", doubled(networks.Residual()), raising=False)
+    verdict = check(Wrapper(networks.model), f"{networks.__name__}:model")
+    assert verdict.is_unjudged
+    assert "--impl" in verdict.message
+
+
+@dataclass
+class Result:
+    value: torch.Tensor
+
+
+@pytest.mark.parametrize(
+    "form", [torch.fft.rfft, Result, lambda y: y.max().item(), torch.Tensor.numpy]
+)
+def test_an_output_that_is_no_real_tensor_is_judged_too(form):
+    class TwoOutputs(networks.Residual):
+        scale = 1
+
+        def forward(self, x):
+            return self.layers(x), form(self.scale * self.layers(x))
+
+    got, want, inputs = TwoOutputs(), TwoOutputs(), networks.get_inputs()
+    perfpar.assert_module_parity(got, want, inputs)
+    got.scale = 1.01
+    with pytest.raises(AssertionError, match="FAIL: the output '1"):
+        perfpar.assert_module_parity(got, want, inputs)
+
+
+def test_an_original_that_would_lose_a_weight_is_refused(tmp_path):
+    weights = networks.small_bert(tmp_path).state_dict()
+    weights["encoder.layer.0.adapter.weight"] = torch.ones(4)
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    verdict = check(lambda model: model, tmp_path)
+    assert verdict.is_unjudged
+    assert "adapter.weight" in verdict.message
 
 
 def test_what_is_missing_is_named(tmp_path):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -53,6 +53,27 @@ def arrays(value: Any) -> Arrays:
         for place, tensor in tensors(value).items()
         if not tensor.is_complex()
     }
+
+
+def _as_real_tensors(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {key: _as_real_tensors(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [*map(_as_real_tensors, value)]
+    if (
+        isinstance(value, int | float | np.ndarray | np.number)
+        and np.asarray(value).dtype.kind in "biufc"
+    ):
+        value = torch.from_numpy(np.array(value))
+    is_complex = isinstance(value, Tensor) and value.is_complex()
+    return torch.view_as_real(value.resolve_conj()) if is_complex else value
+
+
+def outputs_of(result: Any) -> Arrays:
+    """All the numbers that a whole model returns, and not only its real tensors."""
+    return arrays(_as_real_tensors(result))
 
 
 @dataclass(frozen=True)
@@ -205,7 +226,7 @@ def observe(
         seen = {name: _watch(module, by_module[name], hooks) for name, module in modules.items()}
         seen[""] = [inputs.run(model)]
     return {
-        (name, number): arrays(output)
+        (name, number): arrays(output) if name else outputs_of(output)
         for name, outputs in seen.items()
         for number, output in enumerate(outputs)
     }

@@ -13,10 +13,10 @@ from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.evidence import Evidence
 from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import UsageError
+from perfpar.errors import Cause, Skip, UsageError
 from perfpar.parity.layers import layer_evidence, with_layers
 from perfpar.parity.outputs import judge_outputs
-from perfpar.suites.module import hooks, loading, pairing
+from perfpar.suites.module import hooks, loading, pairing, sharing
 from perfpar.suites.module.calls import WHOLE, Answer, Arrays, Call, Observed, Trace
 from perfpar.suites.module.hooks import Inputs
 from perfpar.suites.module.original import Original, is_code
@@ -27,6 +27,9 @@ from perfpar.suites.module.worker import storage
 _BY_MODULE_ALONE = (
     "quantising moves the outputs too far to judge them as a whole, "
     "so each module was judged on the original's inputs"
+)
+_OWN_ORIGINAL = (
+    "the changed model shares {} with its original, so a change in place is on both sides"
 )
 
 
@@ -73,7 +76,7 @@ class Judge:
 
     def verdict(self, call: Callable[[], Any]) -> Verdict:
         """The second call counts too, since compiled code reuses its buffers."""
-        verdict = worst(self._compare(hooks.arrays(call())) for _ in range(2))
+        verdict = worst(self._compare(hooks.outputs_of(call())) for _ in range(2))
         self.progress(1, 4)
         if verdict.status is Status.FAIL:
             return with_layers(verdict, self._blame)
@@ -188,6 +191,9 @@ def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
     device = context.place(torch.empty(0)).device
     changed = context.target
     if isinstance(changed, nn.Module):
+        if is_code(name) and (shared := sharing.held(changed, loading.made_by(name))):
+            advice = "let --impl name a function that takes the model and changes it"
+            raise Skip(f"{_OWN_ORIGINAL.format(shared)}: {advice}", Cause.REFERENCE)
         changed = changed.to(device, dtype).eval()
     else:
         changed = changed(model.to(device))
@@ -204,13 +210,22 @@ def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
     return PreparedCase(lambda: placed.run(changed), lambda: judge.verdict(fetched))
 
 
+def _refuse_sharing(shared: str | None) -> None:
+    __tracebackhide__ = True
+    if shared:
+        advice = "change a copy, as in assert_module_parity(patch(copy.deepcopy(model)), model, x)"
+        raise ValueError(f"{_OWN_ORIGINAL.format(shared)}: {advice}")
+
+
 def assert_module_parity(got: Any, want: nn.Module, inputs: Any, *, dtype: Any = None) -> None:
     """Raise AssertionError, naming the module at fault, unless `got` computes what `want` does.
 
     `inputs` is a tensor, a tuple of arguments or a dict of keywords. `dtype` is the precision that
-    `got` claims; by default that of its parameters.
+    `got` claims; by default that of its parameters. It may share no weights with `want`, unless it
+    is just `want` compiled.
     """
     __tracebackhide__ = True
+    _refuse_sharing(sharing.held(got, want))
     parameters = [p for m in (got, want) if isinstance(m, nn.Module) for p in m.parameters()]
     first = next((p for p in parameters if p.is_floating_point()), torch.empty(0))
     precision = checked_dtype(dtype or first.dtype)
@@ -219,3 +234,4 @@ def assert_module_parity(got: Any, want: nn.Module, inputs: Any, *, dtype: Any =
     judge = Judge(got, Original(want), names, given, precision, first.device)
     if not (verdict := judge.verdict(lambda: judge.placed().run(got))).passed:
         raise AssertionError(f"{verdict.status}: {verdict.message}")
+    _refuse_sharing(sharing.used(got, want, judge.placed()))

@@ -10,6 +10,7 @@ from torch import nn
 
 from perfpar.errors import Cause, Skip, UsageError
 from perfpar.runner.targets import resolve
+from perfpar.suites.checkpoints import dropped_from_layers
 from perfpar.suites.module.hooks import Inputs
 from perfpar.suites.module.original import Original, is_code
 from perfpar.system.hub import model_file
@@ -47,6 +48,8 @@ def _pretrained(name: str, dtype: torch.dtype, headless: bool) -> nn.Module:
     if missing := [key for key in loading["missing_keys"] if "pooler." not in key]:
         # transformers would fill them with random numbers.
         raise Skip(f"{name} lacks the weight {min(missing)}", Cause.REFERENCE)
+    if key := dropped_from_layers(model, loading["unexpected_keys"]):
+        raise Skip(f"transformers would leave the weight {key} out of {name}", Cause.REFERENCE)
     if hasattr(model, "set_experts_implementation"):
         model.set_experts_implementation("eager")  # the grouped kernel takes no float64
     model.config.use_cache = False

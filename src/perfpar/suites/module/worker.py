@@ -59,7 +59,7 @@ def _inputs(model: nn.Module, given: Any) -> Inputs:
 
 def answers(original: Original, inputs: Sequence[Any], precision: str) -> list[Answer]:
     def run(model: nn.Module, dtype: torch.dtype) -> list[Any]:
-        return [hooks.arrays(_inputs(model, given).to(dtype).run(model)) for given in inputs]
+        return [hooks.outputs_of(_inputs(model, given).to(dtype).run(model)) for given in inputs]
 
     plain = run(_baseline(original, precision), storage(precision))
     model = loading.load(original, torch.float64)
