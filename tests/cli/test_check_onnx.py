@@ -89,6 +89,12 @@ def test_a_baseline_that_does_not_pass_fails_the_run(zoo, check, file, line):
     assert done.stdout.partition("baseline regression:")[2].strip() == line
 
 
+def test_a_baseline_may_be_declared_to_fail(zoo):
+    done = perfpar(zoo, "check", "onnx", "--model", "wrong", "--known-failure", "wrong=a stale set")
+    assert done.returncode == 0
+    assert "declared to fail: a stale set" in done.stdout
+
+
 def test_a_json_row_has_the_models_name_and_category(tmp_path, check):
     path = tmp_path / "zoo.toml"
     path.write_text('[[model]]\nname = "my net"\nfile = "a.onnx"\ncategory = "candidate"')

@@ -70,18 +70,25 @@ def test_a_rewrite_that_holds_for_some_inputs_only_fails(tmp_path, head, right, 
     assert verdict.message.startswith(f"on {says}")
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "body",
-    ["y = Log(x)", "s = Sqrt(x) n = Less(s, six) y = Cast<to = 1>(n)"],
-    ids=["out", "inside"],
+    ("outputs", "body", "status"),
+    [
+        ("", "y = Log(x)", Status.PASS),
+        ("", "s = Sqrt(x) n = Less(s, six) y = Cast<to = 1>(n)", Status.ERROR),
+        (", float[64] z", "y = Log(x) z = Relu(x)", Status.ERROR),
+    ],
+    ids=["out", "inside", "beside"],
 )
-def test_inputs_that_lead_to_nan_are_passed_over(tmp_path, body):
+def test_only_an_output_that_is_nan_itself_is_passed_over(tmp_path, outputs, body, status):
     def takes_the_magnitude(path):
         session = open_session(path)
         return SimpleNamespace(run=lambda inputs: session.run({"x": np.abs(inputs["x"])}))
 
-    assert verdict_on(save(built(FLOATS, body), tmp_path / "m.onnx"), takes_the_magnitude).passed
+    path = save(built(f"{FLOATS[:-1]}{outputs})", body), tmp_path / "m.onnx")
+    assert verdict_on(path).passed
+    verdict = verdict_on(path, takes_the_magnitude)
+    assert verdict.status is status
+    assert verdict.passed or "meets NaN" in verdict.message
 
 
 def test_a_given_value_and_an_index_keep_their_sign(tmp_path):

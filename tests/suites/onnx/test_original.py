@@ -102,6 +102,20 @@ def test_outputs_are_paired_by_shape_and_a_lost_mask_is_seen(tmp_path, masks):
     assert ("lacks 'total'" if masks else "on a varied 'attention_mask'") in verdict.message
 
 
+def test_a_head_is_judged_against_the_original_beside_a_hidden_state(tmp_path):
+    class WrongHead(Exported):
+        def forward(self, input_ids, attention_mask):
+            hidden = self.model.bert(input_ids, attention_mask).last_hidden_state
+            return hidden, 2 * self.model.classifier(hidden)
+
+    model = networks.small_bert(tmp_path / "bert", "BertForTokenClassification")
+    example = (torch.ones(1, 9, dtype=torch.int64), torch.tensor([[1] * 8 + [0]]))
+    names = {"input_names": ["input_ids", "attention_mask"]}
+    names["output_names"] = ["last_hidden_state", "logits"]
+    path = exported(WrongHead(model, True), example, tmp_path / "m.onnx", **names)
+    assert against(tmp_path / "bert", path).status is Status.FAIL
+
+
 def test_an_original_that_does_not_fit_is_no_verdict_on_the_graph(tmp_path):
     path = residual(tmp_path)
     verdict = against(f"{networks.__file__}:convolutional", path)

@@ -14,12 +14,18 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Skip
 from perfpar.parity.layers import with_layers
 from perfpar.suites.onnx import graphs, layers
+from perfpar.suites.onnx.blame import reference_error
 from perfpar.suites.onnx.quantised import step_by_step
 from perfpar.suites.onnx.reference import Reference
 from perfpar.suites.onnx.unoptimised import leaves, run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
 _STEPS = 6  # a run and the draws that most graphs get
+_MEETS_NAN = (
+    "on {}, the outputs differ and the reference meets NaN inside the graph, on which right "
+    "runtimes differ too. If the model takes no such input, give it one in a manifest's "
+    "extra_inputs or a test_data_set folder. The difference is in {}"
+)
 
 
 @contextmanager
@@ -94,11 +100,16 @@ def prepare(context: Context, reference: Reference) -> PreparedCase:
         again = _fetched(context, call(), reference.output_names)
         if not _identical(got, again):
             yield judge_outputs(first, again).about("run a second time")
+        undecided = []
         for label, other in references:
             outputs = session.run(_placed(context, other.inputs))
-            verdict = judge_outputs(other, _fetched(context, outputs, reference.output_names))
-            if verdict.passed or not layers.passes_through_nan(other):
+            fetched = _fetched(context, outputs, reference.output_names)
+            verdict = judge_outputs(other, other.defined(fetched))
+            if verdict.status is Status.FAIL and layers.passes_through_nan(other):
+                undecided.append(reference_error(_MEETS_NAN.format(label, verdict.message)))
+            else:
                 yield verdict.about(f"on {label}")
+        yield from undecided  # last, since another set may show a sure FAIL
 
     def judge_outputs(by: Reference, got: Tensors) -> Verdict:
         verdict = by.judge(got)

@@ -13,7 +13,7 @@ from perfpar.errors import Cause, Skip, missing_extra
 from perfpar.suites import separately
 from perfpar.suites.onnx.copies import Copy
 from perfpar.suites.onnx.draws import draws
-from perfpar.suites.onnx.entries import Entry, InputSpec
+from perfpar.suites.onnx.entries import CANDIDATE, Entry, InputSpec
 from perfpar.suites.onnx.graphs import read_model
 from perfpar.suites.onnx.inputs import seeded_inputs, stored_set
 from perfpar.suites.onnx.reference import Reference
@@ -23,7 +23,8 @@ from perfpar.system.hub import model_file
 
 def listed(entry: Entry) -> Reference:
     if not entry.file.exists():
-        raise Skip(f"{entry.file} is missing", Cause.MODEL_FILES)
+        cause = None if entry.category == CANDIDATE else Cause.MODEL_FILES  # one is optional
+        raise Skip(f"{entry.file} is missing", cause)
     model = read_model(entry.file)
     if entry.data_set:
         return Reference(entry.file, *stored_set(model, entry.data_set), original=entry.original)

@@ -16,7 +16,8 @@ _OF_A_BASE_MODEL = ("last_hidden_state", "pooler_output")
 
 def named(name: str, outputs: Sequence[str]) -> Original:
     require_libraries(name)
-    return Original(name, headless=not set(outputs).isdisjoint(_OF_A_BASE_MODEL))
+    needs_head = any("logits" in output for output in outputs)
+    return Original(name, headless=not (needs_head or set(outputs).isdisjoint(_OF_A_BASE_MODEL)))
 
 
 def _gap(one: Array, other: Array) -> float:

@@ -67,6 +67,7 @@ class Reference:
     draws: Callable[[], Iterable[Draw]] = tuple  # further inputs of the same shapes
     original: str | None = None  # the torch model that it was exported from
     answers: Answers | None = None  # that model's, which then come before all else
+    undefined: frozenset[str] = frozenset()  # outputs that have no meaning for these inputs
 
     @cached_property
     def _outline(self) -> tuple[list[str], dict[str, str | None], bool]:
@@ -89,28 +90,41 @@ class Reference:
     @cached_property
     def wanted(self) -> Tensors:
         known = self.stored | (self.answers.exact if self.answers else {})
-        return known if known.keys() >= set(self.output_names) else self.computed | known
+        is_whole = known.keys() >= set(self.output_names)
+        return self.defined(known if is_whole else self.computed | known)
+
+    def defined(self, outputs: Tensors) -> Tensors:
+        return {name: values for name, values in outputs.items() if name not in self.undefined}
 
     def _source(self, name: str) -> str:
         if self.answers and name in self.answers.exact:
             return "the torch original"
         return "its stored value" if name in self.stored else "the unoptimised CPU run"
 
-    def _takes(self, draw: "Reference") -> bool:
-        """Whether the graph is defined there, as a logarithm is not below zero."""
+    def _on(self, inputs: Tensors) -> "Reference | None":
+        """Of the outputs that are defined there, as a logarithm is not below zero."""
+        draw = Reference(self.model, inputs)
         try:
-            return all(
-                np.isfinite(values).all() or not np.isfinite(self.computed[name]).all()
-                for name, values in draw.computed.items()
-                if is_floating(values) and name in self.computed
-            )
+            real = {name: values for name, values in draw.computed.items() if is_floating(values)}
+            lost = {
+                name
+                for name, values in real.items()
+                if not np.isfinite(values).all()
+                and name in self.computed
+                and np.isfinite(self.computed[name]).all()
+            }
         except UsageError:
-            return False
+            return None
+        if not lost:
+            return draw
+        # An integer cannot show that it was made from NaN.
+        kept = {name for name, values in real.items() if values.size and np.isfinite(values).all()}
+        return replace(draw, undefined=frozenset(draw.computed.keys() - kept)) if kept else None
 
     def for_each_draw(self, got: Tensors) -> Iterator[tuple[str, "Reference"]]:
         """This one, with no label, and those of the further inputs. `got` is for this one's."""
-        others = ((label, Reference(self.model, inputs)) for label, inputs in self.draws())
-        each = chain([("", self)], (other for other in others if self._takes(other[1])))
+        others = ((label, draw) for label, inputs in self.draws() if (draw := self._on(inputs)))
+        each = chain([("", self)], others)
         if self.original is None:
             return each
         labels, references = zip(*each, strict=True)
