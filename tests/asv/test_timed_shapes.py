@@ -1,12 +1,18 @@
 """A case with shapes under asv: its benchmarks, their versions and their rates."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+from asv.benchmarks import Benchmarks
 
 import perfpar
+from perfpar.asv import coverage
 from perfpar.asv.scaffold import asv_config
+from perfpar.core.suite import Request
+from perfpar.core.variant import variants
 from perfpar.history import load
+from perfpar.runner.registry import find_suite
 from tests.scratch import commit, perfpar_json
 
 BINDING = """
@@ -74,3 +80,48 @@ def test_each_shape_has_its_times_and_rates_and_a_fault_elsewhere_is_not_missed(
     code, report = perfpar_json(tmp_path, "compare", "--run", "HEAD~1", "HEAD", "-b", "double/")
     (row,) = report["rows"]
     assert (code, row["base_status"], row["head_status"]) == (1, "PASS", "FAIL")
+
+
+@pytest.mark.slow
+def test_a_softmax_that_is_wrong_in_one_case_is_not_faster_in_another(tmp_path):
+    binding = """
+import perfpar
+mine = perfpar.Implementation("mine", "kernel.py:softmax", ["float32"], cases="probs_plain|large_logits")
+perfpar.bind(globals(), "softmax", mine)
+"""
+    kernel = """
+import time
+from perfpar.engine.softmax_numpy import softmax as right
+def softmax(logits, **settings):
+    time.sleep({seconds})
+    return right(logits.clip(max={largest}), **settings)
+"""
+    files = {
+        "asv.conf.json": json.dumps(asv_config("scratch")),
+        ".gitignore": ".asv\nresults\n__pycache__\n",
+        "benchmarks/__init__.py": "",
+        "benchmarks/own.py": binding,
+        "kernel.py": kernel.format(seconds=0.1, largest="float('inf')"),
+    }
+    commit(tmp_path, "Right", files)
+    commit(tmp_path, "Clamp", {"kernel.py": kernel.format(seconds=0, largest=80)})
+    perfpar_json(tmp_path, "run", "--last", 2)
+    code, report = perfpar_json(tmp_path, "compare", "HEAD~", "HEAD", "--bench", "probs_plain")
+    (timed,) = (row for row in report["rows"] if row["kind"] == "time")
+    assert (code, timed["head_status"], timed["speed"] != "faster") == (1, "PASS", True)
+    assert timed["wrong_in"] == "own.large_logits/mine/float32/cpu"
+
+
+def test_a_servers_time_selects_the_cases_that_judge_its_text():
+    cases = find_suite("server").cases_for(Request("server", "HuggingFaceTB/SmolLM2-135M-Instruct"))
+    bound = variants("own", cases, [perfpar.Implementation("mine", abs)])
+
+    def discover():
+        coverage.declare(bound)
+        names = [each.name.benchmark(metric) for each in bound for metric in ("time", "parity")]
+        listed = [{"name": name, "params": []} for name in names]
+        return Benchmarks(SimpleNamespace(benchmark_dir=""), listed, "tokens_x1.*track_time")
+
+    selected = {name.split("/")[0] for name in coverage.with_verdicts(discover) if "parity" in name}
+    assert {"own.tokens_x1", "own.greedy_text", "own.stopping_strings"} <= selected
+    assert "own.first_token_x1" not in selected

@@ -8,12 +8,14 @@ import typer
 from perfpar.cli import verdicts
 from perfpar.cli.options import (
     AsJson,
+    Backends,
+    Cases,
     Options,
     Shapes,
     checked_device,
     checked_implementation,
     checked_options,
-    checked_pattern,
+    checked_patterns,
     checked_shape,
 )
 from perfpar.cli.output import err, out, print_json, progress, text, warn
@@ -79,10 +81,8 @@ def command(
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="Only this precision.")] = None,
     device: Annotated[str, typer.Option(help="See `perfpar devices`.")] = "cpu",
-    case: Annotated[str, typer.Option(metavar="RE", help="Only these cases.")] = "",
-    backend: Annotated[
-        str, typer.Option(metavar="RE", help="Only these bundled implementations.")
-    ] = "",
+    case: Cases = None,
+    backend: Backends = None,
     option: Options = None,
     shape: Shapes = None,
     timeout: Annotated[
@@ -111,7 +111,7 @@ def command(
     dtype, device = dtype and canonical_name(dtype), checked_device(device)
     request = Request(suite, None, dtype, device, checked_options(option), checked_shape(shape))
     own = CheckSelection(
-        request, None, None, timeout, checked_pattern(case), checked_pattern(backend)
+        request, None, None, timeout, checked_patterns(case), checked_patterns(backend)
     )
     selection = BenchSelection(own, impl or [], cmd or [])
     with progress(f"setting up {suite}") as update:

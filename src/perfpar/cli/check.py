@@ -9,12 +9,15 @@ import typer
 
 from perfpar.cli.options import (
     AsJson,
+    Backends,
+    Cases,
     Options,
     Shapes,
     checked_device,
     checked_implementation,
     checked_options,
     checked_pattern,
+    checked_patterns,
     checked_shape,
 )
 from perfpar.cli.output import progress
@@ -86,13 +89,8 @@ def command(
     devices: Annotated[
         list[str] | None, typer.Option("--device", help="In place of cpu. See `perfpar devices`.")
     ] = None,
-    case: Annotated[
-        list[str] | None, typer.Option(metavar="RE", help="Only these cases; may be repeated.")
-    ] = None,
-    backend: Annotated[
-        list[str] | None,
-        typer.Option(metavar="RE", help="Only these bundled implementations; may be repeated."),
-    ] = None,
+    case: Cases = None,
+    backend: Backends = None,
     known_failure: Annotated[
         list[str] | None,
         typer.Option(metavar="RE=REASON", help="Let a FAIL of this case/dtype fail no gate."),
@@ -135,7 +133,7 @@ def command(
     request = Request(suite, model, dtype, device, options, checked_shape(shape))
     checked_implementation(impl, cmd, files=True)
     _refuse_what_is_absent(impl, cmd)
-    cases, backends = ([*map(checked_pattern, given or [""])] for given in (case, backend))
+    cases, backends = checked_patterns(case), checked_patterns(backend)
     selection = CheckSelection(
         request, impl, cmd, timeout, cases, backends, known_failures=_known_failures(known_failure)
     )

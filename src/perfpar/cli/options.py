@@ -21,6 +21,16 @@ Profile = Annotated[profile.Profile, typer.Option(help="How many of perfpar's ca
 Options = Annotated[
     list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help="An option of the suite.")
 ]
+Cases = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="RE", help="Only these cases; may be repeated."),
+]
+Backends = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--backend", metavar="RE", help="Only these bundled implementations; may be repeated."
+    ),
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=VALUE", help="Hold a kernel's axis at one size."),
@@ -53,6 +63,11 @@ def checked_pattern(pattern: str) -> str:
     except re.error as error:
         raise UsageError(f"{pattern!r} is not a regular expression: {error}") from error
     return pattern
+
+
+def checked_patterns(given: list[str] | None) -> list[str]:
+    """None selects everything."""
+    return [checked_pattern(pattern) for pattern in given or [""]]
 
 
 def checked_device(device: str) -> str:

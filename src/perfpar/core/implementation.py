@@ -18,7 +18,7 @@ class Implementation:
     - `to_device(array, device)`: puts an input on the device, outside the timer;
     - `synchronize()`: waits for the device, inside the timer;
     - `ran_on`: the device that really computed, where the outputs do not show it;
-    - `clock()`: seconds of compute so far, to be used in place of the wall clock.
+    - `clock()`: seconds of compute so far, used in place of the wall clock while that confirms it.
     """
 
     name: str

@@ -9,6 +9,7 @@ from perfpar.core.precision import canonical_name
 from perfpar.core.suite import Request, Suite
 from perfpar.core.variant import variants
 from perfpar.errors import UsageError
+from perfpar.harness.cases import as_siblings
 from perfpar.runner.registry import find_suite
 
 Cases = str | Suite | Case | Iterable[Case]
@@ -48,7 +49,7 @@ def select(
     elif model or options:
         raise TypeError("a model and options go with the name of a suite")
     else:
-        cases = [given] if isinstance(given, Case) else list(given)
+        cases = [given] if isinstance(given, Case) else as_siblings(list(given))
     offered = {dtype for case in cases for dtype in case.dtypes}
     if cases and listed and not variants("any", cases, listed):
         raise ValueError(

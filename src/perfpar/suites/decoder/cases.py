@@ -94,7 +94,7 @@ def _case(
     name: str, prepare: Callable[[Context], PreparedCase], workload: str, **settings: Any
 ) -> Case:
     settings = {"dtypes": PLAIN + QUANTISED, "timeout": TIMEOUT, **settings}
-    return Case(name, prepare, workload, rate_unit="tokens/s", **settings)
+    return Case(name, prepare, workload, rate_unit="tokens/s", contract="decoder", **settings)
 
 
 def decoder_cases() -> list[Case]:
@@ -196,6 +196,7 @@ def thorough_cases(settings: Settings, dtype: str) -> list[Case]:
             dtypes=(dtype,),
             memory=_SMOLLM2_MEMORY if settings.model == SMOLLM2 else 0,
             timeout=TIMEOUT,
+            contract="decoder",
         )
         for name in [*_WAYS, *[_LONG] * _needs_long_case(settings)]
     ]

@@ -45,7 +45,7 @@ def exported(name: str, *libraries: str) -> Reference:
     """Exported once, and again when the exporter or one of its libraries changes."""
     for library in libraries:
         if reason := missing_extra(library):
-            raise Skip(reason)
+            raise Skip(reason, Cause.REFERENCE)
     recipe = [Path(__file__).with_name("export.py").read_text("utf-8"), *map(version, libraries)]
     folder = cache_folder("onnx") / f"{name}-{_digest(' '.join(recipe))}"
     if not (folder / "model.onnx").exists():

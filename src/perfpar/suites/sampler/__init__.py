@@ -70,7 +70,7 @@ def _workload(name: str, batch: int, vocab: int, **settings: Any) -> Case:
         return PreparedCase(sampler.timed_call(timed), judge, work=batch)
 
     workload = f"{batch} × {vocab:,}, {settings}"
-    return Case(name, prepare, workload, ["float32"], rate_unit="tokens/s")
+    return Case(name, prepare, workload, ["float32"], rate_unit="tokens/s", contract="sampler")
 
 
 def _probe(
@@ -87,7 +87,8 @@ def _probe(
         call = sampler.timed_call_or_plainer(timed)
         return PreparedCase(call, partial(_judge, sampler, inputs, check), work=len(timed))
 
-    return Case(name, prepare, f"a batch of the last input of {name}", DTYPES, timeout=300)
+    workload = f"a batch of the last input of {name}"
+    return Case(name, prepare, workload, DTYPES, timeout=300, contract="sampler")
 
 
 def _fits(sampler: SamplerUnderTest, row: LogitRow | list[LogitRow]) -> Iterator[Verdict]:

@@ -122,7 +122,7 @@ def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) ->
         return PreparedCase(call, judge, work=inputs.logits.nbytes)
 
     profile: Profile = "smoke" if name == "main" else "default"
-    return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s")
+    return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s", contract="softmax")
 
 
 def cases(epsilon: Mapping[str, float] | None = None) -> list[Case]:

@@ -107,7 +107,8 @@ def _case(name: str, given: Given, later: Calls) -> Case:
             lambda: worst(_judge_call(context, each).about(what) for what, each in calls.items()),
         )
 
-    return Case(name, prepare, f"{_COUNT} words for up to {SLOTS} slots", ["uint32"])
+    workload = f"{_COUNT} words for up to {SLOTS} slots"
+    return Case(name, prepare, workload, ["uint32"], contract="streams")
 
 
 def cases() -> list[Case]:

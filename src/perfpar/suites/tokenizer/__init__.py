@@ -69,7 +69,9 @@ def _encoding(
 
     # A sweep is over a million calls; the others should take seconds.
     timeout = 900.0 if "unicode" in name else 120.0
-    return Case(name, prepare, workload, DTYPES, timeout=timeout, rate_unit="B/s")
+    return Case(
+        name, prepare, workload, DTYPES, timeout=timeout, rate_unit="B/s", contract="tokenizer"
+    )
 
 
 def _checking(name: str, model: _Model, check: Check, decodes: bool = True) -> Case:
@@ -92,6 +94,7 @@ def _model_cases(label: str, model: _Model) -> Iterator[Case]:
         f"decode {workloads.DECODED_IDS} ids of prose, code and several scripts",
         DTYPES,
         rate_unit="tokens/s",
+        contract="tokenizer",
     )
     for name, check in CHECKS.items():
         yield _checking(f"{label}_{name}", model, check)
