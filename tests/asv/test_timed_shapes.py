@@ -86,7 +86,8 @@ def test_each_shape_has_its_times_and_rates_and_a_fault_elsewhere_is_not_missed(
 def test_a_softmax_that_is_wrong_in_one_case_is_not_faster_in_another(tmp_path):
     binding = """
 import perfpar
-mine = perfpar.Implementation("mine", "kernel.py:softmax", ["float32"], cases="probs_plain|large_logits")
+cases = "probs_plain|large_logits"
+mine = perfpar.Implementation("mine", "kernel.py:softmax", ["float32"], cases=cases)
 perfpar.bind(globals(), "softmax", mine)
 """
     kernel = """
