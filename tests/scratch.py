@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from perfpar.asv.scaffold import asv_config
+
 ROOT = Path(__file__).parents[1]
 _IDENTITY = {
     f"GIT_{who}_{field}": value
@@ -36,6 +38,17 @@ def commit(folder, subject, files=None):
     git(folder, "add", "--all")
     git(folder, "commit", "--allow-empty", "-m", subject)
     return git(folder, "rev-parse", "HEAD")
+
+
+def project_files(binding, kernel):
+    """Of a project whose `benchmarks/own.py` judges its `kernel.py`."""
+    return {
+        "asv.conf.json": json.dumps(asv_config("scratch")),
+        ".gitignore": ".asv\nresults\n__pycache__\n",
+        "benchmarks/__init__.py": "",
+        "benchmarks/own.py": binding,
+        "kernel.py": kernel,
+    }
 
 
 def run_module(module, folder, *arguments, **variables):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.asv.project import Project
-from perfpar.compare.comparison import environment_changes
+from perfpar.compare.environments import environment_changes
 from perfpar.compare.paired.store import load_comparisons
 from perfpar.errors import UsageError
 from perfpar.history.export import export

@@ -1,6 +1,5 @@
 """A case with shapes under asv: its benchmarks, their versions and their rates."""
 
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -8,12 +7,11 @@ from asv.benchmarks import Benchmarks
 
 import perfpar
 from perfpar.asv import coverage
-from perfpar.asv.scaffold import asv_config
 from perfpar.core.suite import Request
 from perfpar.core.variant import variants
 from perfpar.history import load
 from perfpar.runner.registry import find_suite
-from tests.scratch import commit, perfpar_json
+from tests.scratch import commit, perfpar_json, project_files
 
 BINDING = """
 import perfpar
@@ -53,13 +51,7 @@ def test_the_event_timer_starts_a_new_history_of_times_on_its_device_alone(monke
 
 @pytest.mark.slow
 def test_each_shape_has_its_times_and_rates_and_a_fault_elsewhere_is_not_missed(tmp_path):
-    files = {
-        "asv.conf.json": json.dumps(asv_config("scratch")),
-        ".gitignore": ".asv\nresults\n__pycache__\n",
-        "benchmarks/__init__.py": "",
-        "benchmarks/own.py": BINDING,
-        "kernel.py": "def double(x): return x + x",
-    }
+    files = project_files(BINDING, "def double(x): return x + x")
     commit(tmp_path, "Right", files)
     commit(tmp_path, "Wrong if odd", {"kernel.py": "def double(x): return x + x + len(x) % 2"})
     assert perfpar_json(tmp_path, "run")[0] == 1
@@ -97,13 +89,7 @@ def softmax(logits, **settings):
     time.sleep({seconds})
     return right(logits.clip(max={largest}), **settings)
 """
-    files = {
-        "asv.conf.json": json.dumps(asv_config("scratch")),
-        ".gitignore": ".asv\nresults\n__pycache__\n",
-        "benchmarks/__init__.py": "",
-        "benchmarks/own.py": binding,
-        "kernel.py": kernel.format(seconds=0.1, largest="float('inf')"),
-    }
+    files = project_files(binding, kernel.format(seconds=0.1, largest="float('inf')"))
     commit(tmp_path, "Right", files)
     commit(tmp_path, "Clamp", {"kernel.py": kernel.format(seconds=0, largest=80)})
     perfpar_json(tmp_path, "run", "--last", 2)

@@ -4,7 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from perfpar.compare.comparison import Comparison, EnvironmentChange, Parity, Row, Side, Speed
+from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
+from perfpar.compare.environments import EnvironmentChange
 from perfpar.compare.reports.junit import to_junit
 from perfpar.compare.reports.markdown import to_markdown
 

@@ -1,24 +1,22 @@
 """What was not judged passes no gate, unless `--no-strict` allows it."""
 
-import json
 import math
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
-from perfpar.asv.scaffold import asv_config
-from perfpar.compare.comparison import Side, Speed
+from perfpar.compare.comparison import Parity, Side, Speed
 from perfpar.compare.known import compare
 from perfpar.compare.reports.junit import to_junit
 from perfpar.compare.views import summary
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause
+from perfpar.errors import Cause, UsageError
 from perfpar.history.loading import open_history
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
 from tests.history.folders import commit_hash, write_judged
-from tests.scratch import commit, perfpar
+from tests.scratch import commit, perfpar, project_files
 
 BINDING = """
 import perfpar
@@ -84,15 +82,23 @@ def test_a_stored_paired_run_is_held_to_the_threshold_that_is_asked(tmp_path, th
     assert [row.speed for row in between(tmp_path, 0, 1, [run], threshold).rows] == [speed]
 
 
+@pytest.mark.parametrize(("earlier", "code"), [("ERROR", 0), ("FAIL", 1)])
+def test_a_later_paired_run_clears_an_error_but_no_wrong_answer(tmp_path, earlier, code):
+    for number in range(2):
+        write_judged(tmp_path, number, {PLAIN: (1.0, "PASS")})
+    stored = between(tmp_path)
+    passed = replace(stored.rows[0], pairs=6)
+    failed = replace(passed, parity=Parity.NEWLY_FAILING, head_status=earlier)
+    runs = [replace(stored, method="paired", rows=[row]) for row in (passed, failed)]
+    assert between(tmp_path, 0, 1, runs).exit_code() == code
+    assert between(tmp_path, 0, 1, runs[::-1]).exit_code() == 1
+    with pytest.raises(UsageError, match="no results are stored"):  # a run may have been narrow
+        between(tmp_path, 0, 2, [replace(runs[0], head=Side(commit_hash(2)))])
+
+
 @pytest.mark.slow
 def test_a_renamed_function_fails_every_gate(tmp_path):
-    files = {
-        "asv.conf.json": json.dumps(asv_config("scratch")),
-        ".gitignore": ".asv\nresults\n__pycache__\n",
-        "benchmarks/__init__.py": "",
-        "benchmarks/own.py": BINDING,
-        "kernel.py": "a = lambda x: x + x",
-    }
+    files = project_files(BINDING, "a = lambda x: x + x")
     commit(tmp_path, "Add one kernel", files)
     commit(tmp_path, "Add the other", {"kernel.py": "a = b = lambda x: x + x"})
     assert perfpar(tmp_path, "run", "--last", 2).returncode == 0

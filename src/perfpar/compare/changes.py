@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from perfpar.compare.comparison import environment_changes
+from perfpar.compare.environments import environment_changes
 from perfpar.compare.shift_cache import cached_shifts
 from perfpar.compare.shifts import Shift
 from perfpar.compare.steps import LONG_SERIES, SMALLEST_STEP

@@ -1,12 +1,12 @@
 """What a comparison concludes, whether from stored results or from a paired run."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
+from perfpar.compare.environments import EnvironmentChange
 from perfpar.errors import UNJUDGED, Cause
 
 DEFAULT_THRESHOLD = 0.02
@@ -250,30 +250,6 @@ def speed_of(centre: float, margin: float, threshold: float) -> Speed:
     if abs(centre) >= limit and abs(centre) - margin > limit / 2:
         return Speed.SLOWER if centre > 0 else Speed.FASTER
     return Speed.SAME if abs(centre) + margin <= limit else Speed.UNSURE
-
-
-class EnvironmentChange(NamedTuple):
-    name: str
-    base: str | None
-    head: str | None
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.base or 'none'} → {self.head or 'none'}"
-
-
-def environment_changes(pairs: Iterable[tuple[str, str]]) -> list[EnvironmentChange]:
-    """How each pair of environments, given as JSON objects, differs."""
-    found = set()
-    for pair in set(pairs):
-        base, head = map(json.loads, pair)
-        # Code that raised has reported nothing: all we have is asv's "3.11" for "3.11.7".
-        one_is_silent = bool(base.get("hardware")) != bool(head.get("hardware"))
-        for name in base.keys() | head.keys():
-            old, new = base.get(name), head.get(name)
-            vague, exact = sorted([str(old or ""), str(new or "")], key=len)
-            if old != new and not (one_is_silent and exact.startswith(vague)):
-                found.add(EnvironmentChange(name, old, new))
-    return sorted(found, key=str)
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,7 @@ def compare(
     `runs` are any stored paired runs, newest first.
     """
     own = runs_of(runs, base, head, history.bench)
-    lines = [_line(history, side, may_be_empty=bool(own)) for side in (base, head)]
-    return _compare(history, base, head, lines[0], lines[1], own, threshold)
+    return _compare(history, base, head, _line(history, base), _line(history, head), own, threshold)
 
 
 def compare_with_past(
@@ -57,13 +56,15 @@ def compare_with_past(
 
 def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Comparison:
     """One paired run, with whatever else is known of its sides."""
-    return compare(history, run.base, run.head, [run, *runs], run.threshold)
+    base, head = run.base, run.head
+    own = runs_of([run, *runs], base, head, history.bench)
+    old, new = (past.line_of(history, side) for side in (base, head))
+    return _compare(history, base, head, old, new, own, run.threshold)
 
 
-def _line(history: History, side: Side, may_be_empty: bool = False) -> pd.DataFrame:
-    if side.uncommitted:
-        return history.table.iloc[:0]
-    if len(line := past.line_of(history, side)) or may_be_empty:
+def _line(history: History, side: Side) -> pd.DataFrame:
+    """A paired run may be narrow, so it does not stand in for a side's stored results."""
+    if len(line := past.line_of(history, side)):
         return line
     rows = history.table[history.table["commit"] == side.commit]
     for name in SELECTORS if len(rows) else ():

@@ -19,6 +19,8 @@ _PLACE = ["machine", "env"]
 
 def line_of(history: History, side: Side) -> pd.DataFrame:
     """The side's rows and its ancestors', in the places where it was measured itself."""
+    if side.uncommitted:
+        return history.table.iloc[:0]
     rows = rows_of_side(on_line(history, side.commit), side)
     places = rows.loc[rows["commit"] == side.commit, _PLACE].drop_duplicates()
     here = pd.Series(False, rows.index)

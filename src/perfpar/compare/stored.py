@@ -18,7 +18,6 @@ from perfpar.compare.comparison import (
     Row,
     Side,
     Speed,
-    environment_changes,
     finite_outcomes,
     make_row,
     notes_on_unlike_sides,
@@ -26,6 +25,7 @@ from perfpar.compare.comparison import (
     speed_of,
     worst_first,
 )
+from perfpar.compare.environments import environment_changes
 from perfpar.compare.noise import (
     COMMITS_OF_HISTORY,
     FALSE_ALARM_RATE,

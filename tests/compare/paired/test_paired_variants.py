@@ -1,12 +1,10 @@
 """Paired runs of perfpar's own cases, which have more than a time."""
 
-import json
 import shlex
 
 import pytest
 
-from perfpar.asv.scaffold import asv_config
-from tests.scratch import commit, perfpar_json
+from tests.scratch import commit, perfpar_json, project_files
 
 pytestmark = pytest.mark.slow
 
@@ -39,13 +37,7 @@ KERNELS = "a = lambda: ({})\nb = lambda: (0.0125, 8, 0.001, 0)\n"
 
 @pytest.fixture
 def project(tmp_path):
-    files = {
-        "asv.conf.json": json.dumps(asv_config("scratch")),
-        ".gitignore": "/.asv\n/results\n__pycache__\n",
-        "benchmarks/__init__.py": "",
-        "benchmarks/own.py": BENCHMARKS,
-        "kernel.py": KERNELS.format("0.01, 8, 0.001, 0"),
-    }
+    files = project_files(BENCHMARKS, KERNELS.format("0.01, 8, 0.001, 0"))
     commit(tmp_path, "Start", files)
     return tmp_path
 

@@ -47,10 +47,16 @@ def _selected(rows: list[Row], bench: Sequence[str]) -> list[Row]:
 
 def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
     """`runs` come newest first."""
-    rows = best_rows(
-        [row if run.threshold == threshold else _at_threshold(row, threshold) for row in run.rows]
-        for run in runs
-    )
+    sources: list[list[Row]] = []
+    ran_later: set[tuple[str, ...]] = set()
+    for run in runs:
+        # What stopped an earlier run, such as a missing library, may have been mended since.
+        own = [r for r in run.rows if r.head_status != "ERROR" or _key(r) not in ran_later]
+        sources.append(
+            [r if run.threshold == threshold else _at_threshold(r, threshold) for r in own]
+        )
+        ran_later.update(_key(row) for row in own if _has_run(row))
+    rows = best_rows(sources)
     # A rate mostly repeats its time, and stored results have no row for it.
     slower = {_variant(row) for row in rows if row.speed is Speed.SLOWER and row.kind == "time"}
     return [
@@ -79,17 +85,23 @@ def best_rows(sources: Iterable[list[Row]]) -> list[Row]:
     """An earlier source wins, unless it is unsure or passes where a later one has a failure."""
     best: dict[tuple[str, ...], Row] = {}
     for row in (row for rows in sources for row in rows):
-        # A variant's verdict stands under the name of its time, where that was selected too.
-        name = row.benchmark.removesuffix(f".track_{naming.TIME}")
-        name = name.removesuffix(f".track_{naming.PARITY}")
-        kept = best.setdefault(key := (name, row.machine, row.env), row)
+        kept = best.setdefault(key := _key(row), row)
         if _weight(row) > _weight(kept):
             best[key] = row
     return list(best.values())
 
 
+def _key(row: Row) -> tuple[str, ...]:
+    """A variant's verdict stands under the name of its time, where that was selected too."""
+    name = row.benchmark.removesuffix(f".track_{naming.TIME}")
+    return name.removesuffix(f".track_{naming.PARITY}"), row.machine, row.env
+
+
+def _has_run(row: Row) -> bool:
+    return row.head is not None or row.head_status not in (None, "SKIP")
+
+
 def _weight(row: Row) -> tuple[bool, ...]:
-    ran = row.head is not None or row.head_status not in (None, "SKIP")
     firm = row.speed in (Speed.SLOWER, Speed.FASTER)
     firm |= row.pairs is not None and row.ratio is not None and row.speed is not Speed.UNSURE
-    return row.parity in FAILING and not row.failed_at, ran, bool(row.failed_at), firm
+    return row.parity in FAILING and not row.failed_at, _has_run(row), bool(row.failed_at), firm

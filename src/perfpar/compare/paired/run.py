@@ -23,12 +23,12 @@ from perfpar.compare.comparison import (
     Settings,
     Side,
     Speed,
-    environment_changes,
     make_row,
     notes_on_unlike_sides,
     worst_first,
 )
 from perfpar.compare.decision import decided
+from perfpar.compare.environments import environment_changes
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
 from perfpar.compare.paired.sequential import StoppingRule

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from perfpar.compare.comparison import Comparison, Side, Speed
-from perfpar.compare.known import compare, compare_with_past
+from perfpar.compare.known import around, compare_with_past
 from perfpar.compare.paired.evidence import runs_of
 from perfpar.compare.steps import LONG_SERIES
 from perfpar.compare.views.scope import Scope, crashed
@@ -61,6 +61,12 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
     base, here = scope.before(commit), scope.at(commit)
     head = Side(commit, scope.machine, env=scope.env)
     comparison = compare_with_past(scope.history, head, runs)
+    others = {
+        run.base.commit: run
+        for run in reversed(runs)
+        if run.base.commit not in (base, commit)
+        and runs_of([run], replace(head, commit=run.base.commit), head)
+    }
     found = findings(comparison)
     moved = {f.row.benchmark: f.word for f in found if f.row.speed in (Speed.SLOWER, Speed.FASTER)}
     grid: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
@@ -77,11 +83,7 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
         _recent(scope, commit, runs),
         _sparks(scope.up_to(commit, _COMMITS_IN_SPARKLINE)),
         dict(zip(here["benchmark"], here["state"], strict=True)),
-        [
-            compare(scope.history, replace(head, commit=other), head, runs)
-            for other in dict.fromkeys(run.base.commit for run in runs)
-            if other not in (base, commit) and runs_of(runs, replace(head, commit=other), head)
-        ],
+        [around(scope.history, run, runs) for run in others.values()],
     )
 
 

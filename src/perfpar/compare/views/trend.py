@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfpar.compare.comparison import environment_changes, relative_change
+from perfpar.compare.comparison import relative_change
+from perfpar.compare.environments import environment_changes
 from perfpar.compare.noise import relative_noise
 from perfpar.compare.shifts import find_shifts, fitted_levels
 from perfpar.compare.steps import SMALLEST_STEP
