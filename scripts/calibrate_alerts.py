@@ -42,7 +42,7 @@ def alerting_commits(times: np.ndarray, first: int) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--histories", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.histories)
     for rate in (0, 1 / 8):

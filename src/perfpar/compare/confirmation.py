@@ -23,7 +23,7 @@ from perfpar.compare.shifts import Shift, fitted_levels
 
 _RECENT = 12  # results; an older jump is left to the fit of steps
 _RESULTS_FOR_A_LEVEL = 5
-_RESULTS_TO_SHOW_SPIKES = 10
+_RESULTS_TO_SHOW_SPIKES = 16
 _LARGEST_SPIKE = math.log(2.5)  # that a runner is taken to make before it has shown any
 _SPIKE_DEVIATIONS = 3.0
 _SPIKE_GROWTH = 2.2  # on a log scale: after a spike of 1.5×, one of 2.4× is no surprise
