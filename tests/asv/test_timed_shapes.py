@@ -92,11 +92,16 @@ def softmax(logits, **settings):
     files = project_files(binding, kernel.format(seconds=0.1, largest="float('inf')"))
     commit(tmp_path, "Right", files)
     commit(tmp_path, "Clamp", {"kernel.py": kernel.format(seconds=0, largest=80)})
-    perfpar_json(tmp_path, "run", "--last", 2)
-    code, report = perfpar_json(tmp_path, "compare", "HEAD~", "HEAD", "--bench", "probs_plain")
-    (timed,) = (row for row in report["rows"] if row["kind"] == "time")
-    assert (code, timed["head_status"], timed["speed"] != "faster") == (1, "PASS", True)
-    assert timed["wrong_in"] == "own.large_logits/mine/float32/cpu"
+    only = ["--bench", "probs_plain.*track_time"]
+    compare = ["compare", "HEAD~", "HEAD", *only]
+    for command in (["run", "--last", 2, *only], ["run", "--last", 2], [*compare, "--run"]):
+        code, printed = perfpar_json(tmp_path, *command)
+        assert code == 1
+        for report in [perfpar_json(tmp_path, *compare)[1], *[printed] * ("--run" in command)]:
+            (timed,) = (row for row in report["rows"] if row["kind"] == "time")
+            assert (report["exit_code"], timed["head_status"]) == (1, "PASS")
+            assert timed["speed"] != "faster"
+            assert timed["wrong_in"] == "own.large_logits/mine/float32/cpu"
 
 
 def test_a_servers_time_selects_the_cases_that_judge_its_text():
@@ -109,6 +114,6 @@ def test_a_servers_time_selects_the_cases_that_judge_its_text():
         listed = [{"name": name, "params": []} for name in names]
         return Benchmarks(SimpleNamespace(benchmark_dir=""), listed, "tokens_x1.*track_time")
 
-    selected = {name.split("/")[0] for name in coverage.with_verdicts(discover) if "parity" in name}
-    assert {"own.tokens_x1", "own.greedy_text", "own.stopping_strings"} <= selected
-    assert "own.first_token_x1" not in selected
+    (time,) = set(coverage.with_verdicts(discover)) - {v.name.benchmark("parity") for v in bound}
+    assert time.startswith("own.tokens_x1/") and time.endswith(".track_time")
+    assert len(coverage.with_verdicts(discover)) == len(bound) + 1

@@ -18,7 +18,7 @@ from perfpar import devices
 from perfpar.asv import coverage, measurement_cache
 from perfpar.asv.circumstances import models_used, outside_files, stamps, watch_options
 from perfpar.core.case import Case
-from perfpar.core.naming import PARITY, TIME
+from perfpar.core.naming import PARITY, PARITY_UNIT, TIME
 from perfpar.core.profile import PROFILES
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
@@ -97,8 +97,8 @@ def _tracker(
 
 def _units(case: Case) -> dict[str, str]:
     if case.by_shape:  # whose times are theirs; its own verdict covers all shapes and probes
-        return {PARITY: "broken"}
-    return {TIME: "seconds", PARITY: "broken", **{each.name: each.unit for each in case.tracked}}
+        return {PARITY: PARITY_UNIT}
+    return {TIME: "seconds", PARITY: PARITY_UNIT, **{each.name: each.unit for each in case.tracked}}
 
 
 def _benchmark_class(variant: Variant, model: str | None) -> type:

@@ -18,7 +18,7 @@ _FILE_VARIABLE = "PERFPAR_COVERAGE"
 
 def declare(bound: Iterable[Variant]) -> None:
     if path := os.environ.get(_FILE_VARIABLE):
-        lines = (json.dumps([str(v.name), v.covered_by, v.judges_only]) + "\n" for v in bound)
+        lines = (json.dumps([str(v.name), v.covered_by, v.covers_others]) + "\n" for v in bound)
         with Path(path).open("a") as file:
             file.writelines(lines)
 
@@ -35,10 +35,10 @@ def with_verdicts(discover: Callable[[], Any]) -> Any:
         declared = [json.loads(line) for line in path.read_text().splitlines()]
     chosen = {str(parsed[0]) for name in selected if (parsed := naming.parse(name))}
     covers = {cover for variant, cover, _ in declared if variant in chosen}
-    for variant, cover, judges_only in declared:
+    for variant, cover, covers_others in declared:
         name = f"{variant}.track_{naming.PARITY}"
         if verdict := selected._all_benchmarks.get(name):
             verdict["covered_by"] = cover
-            if variant in chosen or (judges_only and cover in covers):
+            if variant in chosen or (covers_others and cover in covers):
                 selected[name] = verdict
     return selected

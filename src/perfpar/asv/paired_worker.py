@@ -88,7 +88,7 @@ def variant_class(benchmark: Any) -> Any:
 
 def coverage(benchmark: Any) -> dict[str, Any]:
     variant = getattr(variant_class(benchmark), "variant", None)
-    return {key: getattr(variant, key, None) for key in ("covered_by", "judges_only")}
+    return {key: getattr(variant, key, None) for key in ("covered_by", "covers_others")}
 
 
 def describe(root: str) -> dict[str, Any]:

@@ -50,7 +50,6 @@ class Case:
     by_shape: Sequence["Case"] = ()  # timed in its place, where it has several shapes
     warm_cache: bool = False  # whether a GPU times it with its inputs left in the cache
     contract: str = ""  # the cases of one contract judge the same code; by default it stands alone
-    judges_only: bool = False  # it has no time, and runs whenever a time of its contract does
     kernel: Any = None  # the harness's declaration, from which `--shape` makes it anew
 
     def __post_init__(self) -> None:

@@ -14,6 +14,7 @@ _NAME = re.compile(r"([\w.]+)\.(\w+)/(\w+)/(\w+)/(\w+(?::\d+)?)(?:\.track_(\w+))
 
 TIME = "time"
 PARITY = "parity"
+PARITY_UNIT = "broken"
 
 
 class VariantName(NamedTuple):

@@ -38,8 +38,9 @@ class Variant:
         return str(self.name._replace(case=case.contract or case.name))
 
     @property
-    def judges_only(self) -> bool:
-        return self.case.judges_only or bool(self.case.by_shape)
+    def covers_others(self) -> bool:
+        """Whether it is judged whenever its cover is. A shape adds nothing to its whole case."""
+        return self.whole is None
 
     @property
     def known_failure(self) -> str | None:

@@ -55,7 +55,7 @@ def test_each_commits_server_is_timed_and_judged(tiny, tmp_path):
     perfpar(tmp_path, "init", "--suite", "server", "--cmd", line, "--model", tiny)
     binding = tmp_path / "benchmarks/server.py"  # each case starts a server of its own
     binding.write_text(
-        binding.read_text().replace(")\nperfpar.bind", ", cases='x1|greedy')\nperfpar.bind")
+        binding.read_text().replace(")\nperfpar.bind", ", cases='tokens_x1|greedy')\nperfpar.bind")
     )
     done = perfpar(tmp_path, "run", "--last", 2, "--bench", "tokens_x1", OPENAI_API_KEY=KEY)
     assert done.returncode == 1, done.stderr

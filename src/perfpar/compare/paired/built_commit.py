@@ -73,7 +73,7 @@ class Benchmark:
     cache_key: str | None
     cache_timeout: float
     covered_by: str | None  # these two are as a `Variant` has them
-    judges_only: bool
+    covers_others: bool
     aliases: tuple[str, ...]  # the names by which --bench selects it
     metrics: tuple[tuple[str, str], ...] = ()  # a variant's others, each with its unit
 
@@ -196,7 +196,7 @@ def _listed(described: list[dict[str, Any]], default_timeout: float) -> dict[str
                 entry["setup_cache_key"],
                 float(entry["setup_cache_timeout"] or timeout),
                 entry["covered_by"],
-                bool(entry["judges_only"]),
+                bool(entry["covers_others"]),
                 tuple(metrics[owner]) if entry["covered_by"] else (label,),
                 tuple(
                     (metric, units[other])

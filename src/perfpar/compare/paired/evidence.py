@@ -104,4 +104,5 @@ def _has_run(row: Row) -> bool:
 def _weight(row: Row) -> tuple[bool, ...]:
     firm = row.speed in (Speed.SLOWER, Speed.FASTER)
     firm |= row.pairs is not None and row.ratio is not None and row.speed is not Speed.UNSURE
-    return row.parity in FAILING and not row.failed_at, _has_run(row), bool(row.failed_at), firm
+    fails = row.parity in FAILING and not row.failed_at
+    return fails, _has_run(row), bool(row.failed_at), firm, row.head is not None

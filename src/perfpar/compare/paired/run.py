@@ -163,7 +163,10 @@ def measure(
             raise UsageError(f"nothing was measured: {problem or _no_match(settings)}")
         if only is not None:
             selected = _with_verdicts(selected, lambda each: not _labels(each).isdisjoint(only))
-        tests = sum(2 + len(paired.others) for paired in selected) * len(builder.env_names)
+            if parity_only:  # no time is shown, so none needs its cover
+                selected = [p for p in selected if not _labels(p.benchmark).isdisjoint(only)]
+        timed = [paired for paired in selected if not paired.verdict_only] or selected
+        tests = sum(2 + len(paired.others) for paired in timed) * len(builder.env_names)
         rule = StoppingRule(tests, settings.threshold, settings.most_pairs)
         for pair in range(1 if parity_only else rule.looks[-1]):
             _add_round(selected, rule, pair, progress)
@@ -244,17 +247,17 @@ def _by_likeness(side: BuiltCommit, settings: Settings, at: int) -> dict[object,
 def _with_verdicts(
     offered: list[PairedBenchmark], is_wanted: Callable[[Benchmark], bool]
 ) -> list[PairedBenchmark]:
-    """Those that are wanted on either side, and the cases that only judge the same code."""
+    """Those that are wanted on either side, and the verdicts of other cases of the same code."""
 
     def wanted(paired: PairedBenchmark) -> bool:
         return any(s.benchmark and is_wanted(s.benchmark) for s in (paired.base, paired.head))
 
     covers = {paired.benchmark.covered_by for paired in offered if wanted(paired)}
     return [
-        paired
+        paired if wanted(paired) else replace(paired, verdict_only=True)
         for paired in offered
         if wanted(paired)
-        or (paired.benchmark.judges_only and paired.benchmark.covered_by in covers)
+        or (paired.benchmark.covers_others and paired.benchmark.covered_by in covers)
     ]
 
 

@@ -18,7 +18,7 @@ from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.compare.paired.pair import ProcessRun, run_pair
 from perfpar.compare.paired.sequential import FEWEST_PAIRS, StoppingRule
 from perfpar.core.metric import PEAK_MEMORY
-from perfpar.core.naming import PARITY
+from perfpar.core.naming import PARITY, PARITY_UNIT
 from perfpar.core.verdict import Status
 from perfpar.history.units import kind_of
 from perfpar.history.verdict_columns import RATE
@@ -99,6 +99,7 @@ class PairedBenchmark:
     mean: Figure = field(default_factory=lambda: Figure("seconds", False))  # of all calls
     mean_is_suspect: bool = False
     unjudged: frozenset[str] = frozenset([RATE])  # the figures that need no judging
+    verdict_only: bool = False  # its time was not asked for
     pairs: int = 0
     settled: bool = False
 
@@ -113,6 +114,8 @@ class PairedBenchmark:
         self.unjudged = self.unjudged.union(*(run.unjudged for run in runs))
         for (side, _), run in zip(present, runs, strict=True):
             side.add(run)
+            if self.verdict_only:
+                side.outcome = replace(side.outcome, value=None)
         outcomes = self.base.outcome, self.head.outcome
         if any(outcome.value is None or math.isinf(outcome.value) for outcome in outcomes):
             self.main.estimate, self.settled = Estimate(), True
@@ -171,8 +174,9 @@ class PairedBenchmark:
             base, head = replace(base, value=old), replace(head, value=new)
         where = {"machine": machine, "env": env, "pairs": self.pairs}
         where["covered_by"] = self.benchmark.covered_by
-        unit = self.main.unit
-        kind = PARITY if self.benchmark.judges_only and label.endswith(PARITY) else kind_of(unit)
+        unit, kind = self.main.unit, kind_of(self.main.unit)
+        if self.verdict_only or (self.benchmark.is_variant and label.endswith(PARITY)):
+            label, unit, kind = self.benchmark.label_of(PARITY), PARITY_UNIT, PARITY
         rows = [make_row(label, base, head, estimate, kind=kind, unit=unit, **where)]
         for name, figure in self.others.items():
             if figure.pairs and estimate.speed:

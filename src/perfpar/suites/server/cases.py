@@ -73,9 +73,7 @@ def _prepare_timed(users: int, tokens: int, settings: Settings, context: Context
 
 def server_cases(settings: Settings) -> list[Case]:
     case = partial(Case, dtypes=(settings.declared.name,), timeout=_TIMEOUT, contract="server")
-    cases = [
-        case(name, partial(_prepare_untimed, name, settings), judges_only=True) for name in _JUDGES
-    ]
+    cases = [case(name, partial(_prepare_untimed, name, settings)) for name in _JUDGES]
     loss = QUANTISATION_LOSS if settings.declared.is_quantised else ()
     for users in (1, settings.concurrency):
         cases += [
