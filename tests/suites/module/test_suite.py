@@ -1,12 +1,16 @@
 import copy
 import json
+from collections import deque
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
+from torch.distributions import Normal
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from transformers import LlamaConfig, LlamaForCausalLM
 
 import perfpar
 from perfpar.core.suite import Request
@@ -215,7 +219,11 @@ class Result:
 
 
 @pytest.mark.parametrize(
-    "form", [torch.fft.rfft, Result, lambda y: y.max().item(), torch.Tensor.numpy]
+    "form",
+    [
+        *(torch.fft.rfft, Result, lambda y: y.max().item(), torch.Tensor.numpy),
+        *(lambda y: SimpleNamespace(y=y), lambda y: deque([y]), lambda y: Normal(y, 1)),
+    ],
 )
 def test_an_output_that_is_no_real_tensor_is_judged_too(form):
     class TwoOutputs(networks.Residual):
@@ -228,6 +236,24 @@ def test_an_output_that_is_no_real_tensor_is_judged_too(form):
     perfpar.assert_module_parity(got, want, inputs)
     got.scale = 1.01
     with pytest.raises(AssertionError, match="FAIL: the output '1"):
+        perfpar.assert_module_parity(got, want, inputs)
+
+
+def test_a_kv_cache_is_judged_where_both_models_give_the_same_kind():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4}
+    torch.manual_seed(0)
+    want = LlamaForCausalLM(LlamaConfig(vocab_size=100, num_hidden_layers=2, **sizes)).eval()
+    got, inputs = copy.deepcopy(want), {"input_ids": torch.arange(16)[None]}
+    perfpar.assert_module_parity(got, want, inputs)
+    got.config.use_cache = False
+    perfpar.assert_module_parity(got, want, inputs)
+
+    def lose_values(module, args, output):
+        output.past_key_values.layers[1].values.zero_()
+
+    got.config.use_cache = True
+    got.register_forward_hook(lose_values)
+    with pytest.raises(AssertionError, match=r"FAIL: the output '.*layers\.1\..*values'"):
         perfpar.assert_module_parity(got, want, inputs)
 
 

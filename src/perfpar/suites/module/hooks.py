@@ -1,11 +1,12 @@
 """Watching a torch model's modules while it runs, and giving them other inputs."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial, reduce
 from operator import or_
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -55,25 +56,34 @@ def arrays(value: Any) -> Arrays:
     }
 
 
-def _as_real_tensors(value: Any) -> Any:
+def _as_real_tensors(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """`within` has the objects that hold it. Of these, only public tensors and arrays count."""
     if is_dataclass(value) and not isinstance(value, Mapping):
         value = vars(value)
     if isinstance(value, Mapping):
-        return {key: _as_real_tensors(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [*map(_as_real_tensors, value)]
-    if (
-        isinstance(value, int | float | np.ndarray | np.number)
-        and np.asarray(value).dtype.kind in "biufc"
-    ):
+        return {key: _as_real_tensors(item, within) for key, item in value.items()}
+    if isinstance(value, tuple | list | deque):
+        return [_as_real_tensors(item, within) for item in value]
+    is_number = isinstance(value, int | float | np.number) and not within
+    if (is_number or isinstance(value, np.ndarray)) and np.asarray(value).dtype.kind in "biufc":
         value = torch.from_numpy(np.array(value))
-    is_complex = isinstance(value, Tensor) and value.is_complex()
-    return torch.view_as_real(value.resolve_conj()) if is_complex else value
+    if isinstance(value, Tensor):
+        return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+    if callable(value) or isinstance(value, ModuleType) or id(value) in within:
+        return None
+    public = {key: item for key, item in getattr(value, "__dict__", {}).items() if key[:1] != "_"}
+    return {f"<{type(value).__name__}>": _as_real_tensors(public, (*within, id(value)))}
 
 
 def outputs_of(result: Any) -> Arrays:
     """All the numbers that a whole model returns, and not only its real tensors."""
     return arrays(_as_real_tensors(result))
+
+
+def without_unlike_objects(outputs: Arrays, others: Arrays) -> Arrays:
+    """Objects of two classes, such as two kinds of KV cache, need not hold the same tensors."""
+    objects = {place.rpartition(">")[0] for place in others} | {""}
+    return {place: each for place, each in outputs.items() if place.rpartition(">")[0] in objects}
 
 
 @dataclass(frozen=True)

@@ -68,11 +68,13 @@ class Judge:
         return self.original.answers([self.inputs], self.precision)[0]
 
     def _compare(self, got: Arrays) -> Verdict:
-        def named(arrays: Arrays) -> Arrays:
-            return {f"the output {place!r}": array for place, array in arrays.items()}
+        def named(arrays: Arrays, others: Arrays) -> Arrays:
+            alike = hooks.without_unlike_objects(arrays, others)
+            return {f"the output {place!r}": array for place, array in alike.items()}
 
-        want, plain = named(self._answer.exact), named(self._answer.plain)
-        return judge_outputs(named(got), want, "tensor", plain, DECLARABLE[self.precision].storage)
+        exact, dtype = self._answer.exact, DECLARABLE[self.precision].storage
+        want, plain = named(exact, got), named(self._answer.plain, got)
+        return judge_outputs(named(got, exact), want, "tensor", plain, dtype)
 
     def verdict(self, call: Callable[[], Any]) -> Verdict:
         """The second call counts too, since compiled code reuses its buffers."""
