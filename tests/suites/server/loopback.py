@@ -172,7 +172,8 @@ class Engine:
             chunks = [chunk for chunk in chunks if chunk][:-1]
         if has("stop_repeats") and stops and body["stream"] and finish == "length":
             chunks.insert(len(chunks) // 2, "zq")
-        if (has("empty_streams") and body["stream"]) or (has("gives_up") and len(steps) > 40):
+        is_empty = has("mute") or (has("empty_streams") and body["stream"])
+        if is_empty or (has("gives_up") and len(steps) > 40):
             chunks, finish = chunks[: 20 * has("gives_up")], "stop"
         self.streams += body["stream"]
         if has("every_other_stream_stutters") and body["stream"] and self.streams % 2:
@@ -202,10 +203,13 @@ class Engine:
                 return {**named, "bytes": list(named["token"].encode())}
             return {**named, "bytes": list(self.pieces[id])}
 
-        entries = [
-            {**entry(id, row), "top_logprobs": [entry(k, row) for k in np.argsort(-row)[:5]]}
-            for id, row in steps
-        ]
+        def rivals(row):
+            best, *others = (entry(k, row) for k in np.argsort(-row)[:40])
+            if has("misnamed_rivals"):
+                others = [{**e, "token": f"zz{n}q", "bytes": None} for n, e in enumerate(others)]
+            return [best, *(others[-4:] if has("unlikely_rivals") else others[:4])]
+
+        entries = [{**entry(id, row), "top_logprobs": rivals(row)} for id, row in steps]
         if is_chat:
             return {"content": entries}
         return {

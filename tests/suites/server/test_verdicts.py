@@ -75,6 +75,8 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("raw_logits", "logprobs", "the values are off"),
         ("late_values", "logprobs", "fit the step before"),
         ("first_entry_lost", "logprobs", "belong to other steps"),
+        ("misnamed_rivals", "logprobs", "name no token"),
+        ("unlikely_rivals", "logprobs", "lacks the likeliest"),
         ("no_default_system", "logprobs", "in a chat"),
         ("chats_after_sampling", "logprobs", "in a chat"),
         ("gives_up", "greedy_text", "the original would go on"),
@@ -114,6 +116,12 @@ def test_a_fault_fails_its_case(tiny, habits, case, says):
     verdict = check(tiny, habits, case)[case]
     assert verdict.status is Status.FAIL, verdict
     assert says in verdict.message
+
+
+def test_empty_replies_pass_neither_streaming_nor_stop_strings(tiny):
+    verdicts = check(tiny, "mute", "streaming|stopping_strings")
+    assert verdicts["streaming"].status is Status.ERROR
+    assert verdicts["stopping_strings"].is_unjudged
 
 
 def test_a_fault_of_one_case_is_not_blamed_on_the_others(tiny):

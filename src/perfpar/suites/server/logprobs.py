@@ -9,11 +9,12 @@ import numpy as np
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.original import Original
-from perfpar.suites.server.replies import Scored
+from perfpar.suites.server.replies import LOST, Scored
 from perfpar.suites.server.session import Reading, Session
 from perfpar.suites.server.spelling import Step
 
 _IMPOSSIBLE = -9000.0  # servers write -9999 for minus infinity
+_UNDERFLOW = -80.0
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 7
 
 
@@ -58,7 +59,7 @@ def _compared(original: Original, reading: Reading) -> Iterator[Compared]:
             # Some servers give a fragment the name of the character that it ends.
             if meanings and (rival.id is not None or not original.is_fragment(step.id)):
                 id = min(meanings, key=lambda id: abs(step.row[id] - rival.value))
-                if not (step.row[id] < -80 and not rival.value > -80):  # lost to underflow
+                if not (step.row[id] < _UNDERFLOW and not rival.value > _UNDERFLOW):
                     pairs += [(id, rival.value)] * ((id, rival.value) not in pairs)
         ids = [id for id, _ in pairs]
         yield Compared(reading, number, ids, [v for _, v in pairs], [step.row[id] for id in ids])
@@ -88,6 +89,25 @@ def _misnamed(original: Original, reading: Reading) -> str | None:
         f"the values belong to other steps: their tokens spell {named.decode(errors='replace')!r}, "
         f"and the text is {reading.reply.text!r}"
     )
+
+
+def _wrong_rivals(original: Original, readings: Sequence[Reading], allowed: float) -> str | None:
+    """By most steps, since rivals whose names are lost or equal may drop out of a list."""
+    unknown, unlikely = [], []
+    for _, step, token in (each for one in readings for each in _aligned(original, one)):
+        legible = [rival for rival in token.rivals if rival.name and LOST not in rival.name]
+        unknown += [not original.meanings(rival) for rival in legible]
+        got = sorted((rival.value for rival in token.rivals), reverse=True)
+        want = sorted(step.row.values(), reverse=True)
+        if len(got) > 1 and want[1] > _UNDERFLOW:
+            unlikely.append(got[1] < want[1] - allowed)
+    if sum(unknown) > len(unknown) / 2:
+        return f"{sum(unknown)} of the {len(unknown)} top_logprobs name no token of the original"
+    if sum(unlikely) > len(unlikely) / 2:
+        return (
+            f"top_logprobs lacks the likeliest tokens at {sum(unlikely)} of {len(unlikely)} steps"
+        )
+    return None
 
 
 def _divergence(step: Compared) -> float:
@@ -148,6 +168,8 @@ def judge_logprobs(session: Session, readings: Sequence[Reading]) -> Verdict:
         "tokens": len(steps),
     }
     if ratio <= 1:
+        if wrong := _wrong_rivals(original, readings, worst_allowed):
+            return Verdict(Status.FAIL, wrong, metrics=metrics)
         return Verdict(Status.PASS, error_ratio=ratio, metrics=metrics)
 
     past = errors > worst_allowed

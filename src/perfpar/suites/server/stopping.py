@@ -91,7 +91,7 @@ def _judge_stop(session: Session, base: Reply, reply: Reply, kind: str) -> Verdi
 
 def _stop_verdicts(session: Session, question: Question) -> Iterator[Verdict]:
     base = session.ask_once(question)
-    for kind, stops in _stops(session, base):
+    for kind, stops in _stops(session, base) if base.text else ():
         for reply in _plain_and_streamed(session, replace(question, stop=stops)):
             verdict = _judge_stop(session, base, reply, kind)
             if verdict and not verdict.passed:
@@ -122,7 +122,7 @@ def stopping_strings(session: Session) -> Verdict:
     if not passed:
         if refusals:
             raise refusals[0]
-        message = "no reply came twice, so no stop string could be placed in one"
+        message = "no text came twice, so no stop string could be placed in one"
         return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
     return Verdict(Status.PASS, "; ".join(f"not tried, since {refusal}" for refusal in refusals))
 

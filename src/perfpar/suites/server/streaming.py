@@ -72,7 +72,7 @@ def _questions(session: Session, is_chat: bool) -> Iterator[Question]:
 
 
 def streaming(session: Session) -> Verdict:
-    verdicts, refusals, split = [], [], False
+    verdicts, refusals, replies = [], [], []
     for is_chat in session.endpoints():
         try:
             verdicts.append(worst(_judge(session, each) for each in _questions(session, is_chat)))
@@ -81,12 +81,13 @@ def streaming(session: Session) -> Verdict:
             continue
         if not verdicts[-1].passed:
             return verdicts[-1]
-        original = session.original
-        for question in _questions(session, is_chat):
-            text = session.ask_once(question).text.replace(LOST, "")
-            split |= any(map(original.is_fragment, original.encode(text)))
+        replies += [session.ask_once(each).text for each in _questions(session, is_chat)]
     if not verdicts:
         raise refusals[0]
+    if not any(replies):
+        return Verdict(Status.ERROR, "nothing was compared: every reply was empty")
+    ids = (id for text in replies for id in session.original.encode(text.replace(LOST, "")))
+    split = any(map(session.original.is_fragment, ids))
     remarks = [f"not tried, since {refusal}" for refusal in refusals]
     remarks += ["no reply held a character that is split across tokens"] * (not split)
     return Verdict(Status.PASS, "; ".join(remarks))
