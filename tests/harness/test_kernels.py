@@ -292,6 +292,16 @@ def test_a_case_with_no_axes_gets_the_probes(shapes):
     assert fails(verdict(lambda x: np.logaddexp(0, x) + (next(calls) == 9)), "the same inputs")
 
 
+def test_a_reference_that_refuses_a_nudged_input_is_no_false_alarm():
+    def inputs(rng):
+        return {name: torch.from_numpy(rng.random((8, 256))) for name in ("x", "y")}
+
+    def loss(x, y):
+        return torch.nn.functional.binary_cross_entropy(x, y, reduction="none")
+
+    assert verdict_on(loss, inputs, loss, shapes=(), axes=None).passed
+
+
 NATURAL_DOMAINS = {  # inputs, reference, and a kernel that is right only on such inputs
     "logit": (
         lambda rng: {"p": rng.uniform(0.01, 0.99, (4, 64))},

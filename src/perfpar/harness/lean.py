@@ -37,8 +37,11 @@ def _responses(draw: Draw, name: str) -> Outputs:
             return operand
         return replace(operand, memory=operand.memory.astype(np.float64) * (1 + _NUDGE))
 
-    moved = draw.reference.exact(mapped(draw.inputs_for(draw.reference.function), nudged))
-    return moved.outputs
+    inputs = mapped(draw.inputs_for(draw.reference.function), nudged)
+    try:
+        return draw.reference.exact(inputs).outputs
+    except Exception:  # the nudge has left its domain, as for a probability of 1: so no response
+        return draw.answer.outputs
 
 
 class Lean:

@@ -91,6 +91,11 @@ def test_only_an_output_that_is_nan_itself_is_passed_over(tmp_path, outputs, bod
     assert verdict.passed or "meets NaN" in verdict.message
 
 
+def test_a_set_that_gives_only_nan_is_passed_over_though_the_first_gave_some(tmp_path):
+    body = "half = Constant<value = float {0.5}>() d = Sub(x, half) y = Sqrt(d)"
+    assert verdict_on(save(built(FLOATS, body), tmp_path / "m.onnx")).passed
+
+
 def test_a_given_value_and_an_index_keep_their_sign(tmp_path):
     head = "(float[1] x, float[1] v, int64[1] at) => (float[1] y)"
     save(built(head, "t = Gather(table, at) y = Sum(x, v, t)"), tmp_path / "m.onnx")

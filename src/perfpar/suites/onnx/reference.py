@@ -111,7 +111,7 @@ class Reference:
                 for name, values in real.items()
                 if not np.isfinite(values).all()
                 and name in self.computed
-                and np.isfinite(self.computed[name]).all()
+                and (np.isfinite(self.computed[name]).all() or np.isnan(values).all())
             }
         except UsageError:
             return None
