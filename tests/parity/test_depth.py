@@ -56,6 +56,11 @@ def test_a_few_roundings_too_many_fail_unless_a_depth_is_given(dtype, factor, ki
     assert_parity(got, want, kind=kind, depth=30)
 
 
+def test_a_depth_that_no_real_code_has_is_not_offered_as_a_remedy():
+    with pytest.raises(AssertionError, match="rounding in this precision is not the cause"):
+        assert_parity((X * 1.03).astype(np.float32), X)
+
+
 def test_one_wrong_row_is_not_diluted_by_the_others():
     got = X.copy()
     got[7] *= 1.03

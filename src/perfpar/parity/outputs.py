@@ -12,7 +12,7 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.parity import judge_ids, judge_logits, judge_probs, judge_tensor
 from perfpar.parity.logprobs import judge_logprobs
-from perfpar.parity.tolerance import MOST_DEPTH, NETWORK_DEPTH, depth_that_passes
+from perfpar.parity.tolerance import MOST_DEPTH, NETWORK_DEPTH, depth_advice, depth_that_passes
 
 Kind = Literal["tensor", "probs", "logits", "logprobs", "ids"]
 Outputs = dict[str, Array]
@@ -132,7 +132,7 @@ def assert_parity(
         widened = dtype is None and all(map(_holds_only_float32, found.values()))
         hint = _WIDENED_HINT if widened and verdict.error_ratio else ""
         if baseline is None and (enough := depth_that_passes(judge, depth, verdict)):
-            hint += f"\nIt passes with depth={enough}, if so many operations in a row made it."
+            hint += f"\n{depth_advice('depth=', enough)}."
         raise AssertionError(f"{verdict.status}: {verdict.message}{hint}")
 
 

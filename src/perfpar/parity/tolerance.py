@@ -17,6 +17,7 @@ BASELINE_MULTIPLE = 5.0
 WORST_FLOOR_ROUNDINGS = 4.0
 WHOLE_FLOOR_ROUNDINGS = 2.0
 NETWORK_DEPTH = 30  # of the network whose error is assumed, where there is no baseline
+_LARGEST_REAL_DEPTH = 10**6
 MOST_DEPTH = 10**40  # past which even float64 allows too much to judge by
 _TERMS_OF_ONE_OPERATION = 1024  # a longer float32 sum errs as several operations do
 # A baseline this far off would let an output of zeros through.
@@ -72,6 +73,13 @@ def depth_that_passes(judge: Callable[[int], Verdict], depth: int, verdict: Verd
         if (verdict := judge(depth)).passed:
             return depth
     return None
+
+
+def depth_advice(option: str, depth: int) -> str:
+    """`option` ends as it is typed before its value."""
+    if depth > _LARGEST_REAL_DEPTH:
+        return f"Only {option}{depth} would pass it, so rounding in this precision is not the cause"
+    return f"It passes with {option}{depth}, if so many operations in a row made it"
 
 
 def as_rows(array: Array) -> Array:

@@ -22,7 +22,7 @@ from perfpar.parity.exact import describe
 from perfpar.parity.logits import ONLY_SHIFTED
 from perfpar.parity.logprobs import Logprobs
 from perfpar.parity.outputs import Kind, judge_outputs
-from perfpar.parity.tolerance import depth_that_passes
+from perfpar.parity.tolerance import depth_advice, depth_that_passes
 from perfpar.system.tensor_files import (
     UNNAMED,
 )
@@ -52,7 +52,7 @@ def naming_a_depth(at_depth: Callable[[int], Diff], depth: int) -> Diff:
     found = at_depth(depth)
     if not (enough := depth_that_passes(lambda each: at_depth(each).worst, depth, found.worst)):
         return found
-    advice = f"It passes with --depth {enough}, if so many operations in a row made it"
+    advice = depth_advice("--depth ", enough)
     failures = {name: each for name, each in found.verdicts.items() if not each.passed}
     advised = {name: replace(v, message=f"{v.message}. {advice}") for name, v in failures.items()}
     return replace(found, verdicts=found.verdicts | advised)

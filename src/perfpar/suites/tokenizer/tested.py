@@ -20,7 +20,7 @@ Method = Step | Literal["encode_plain", "encode_input", "offsets", "stream", "ch
 
 TEXT_BYTES = 32_768  # of the texts that are timed
 _MANY, _SAMPLED = 1000, 32
-_ADVICE = "if it only encodes, give --option decode=off"
+_ADVICE = "if it encodes such text and cannot decode, give --option decode=off"
 
 
 def _ordinary_texts() -> dict[str, str]:
