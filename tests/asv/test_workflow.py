@@ -41,7 +41,8 @@ class Hub:
         git(folder, "clone", "--bare", self.repo, self.remote)
         git(self.repo, "remote", "add", "origin", self.remote)
         self.workflow = yaml.safe_load((self.repo / WORKFLOW).read_text())
-        self.summary = folder / "summary.md"
+        self.summary, self.exported = folder / "summary.md", folder / "exported"
+        self.exported.touch()
 
     def step(self, name, folder=None, **variables):
         steps = (step for job in self.workflow["jobs"].values() for step in job["steps"])
@@ -52,7 +53,9 @@ class Hub:
             "HOME": str(self.folder),
             "GITHUB_STEP_SUMMARY": str(self.summary),
             "GITHUB_SHA": "abc",
+            "GITHUB_ENV": str(self.exported),
         }
+        runner |= dict(line.split("=", 1) for line in self.exported.read_text().splitlines())
         variables = {**os.environ, **self.workflow["env"], **runner, **variables}
         command = ["bash", "-eo", "pipefail", "-c", script]
         return subprocess.run(command, cwd=folder or self.repo, env=variables).returncode
@@ -142,6 +145,9 @@ def test_a_pull_request_cannot_loosen_its_own_reference(tmp_path, moved):
     assert hub.step(BASES_CASES) == 1
     summary = hub.summary.read_text()
     assert "newly failing" in summary.lower() and "perfpar-new-contract" in summary
+    if not moved:
+        assert hub.step("Report") == 0
+        assert '<h1 class="bad">' in (hub.repo / "report.html").read_text()
     assert hub.step(BASES_CASES, ACCEPTED="true") == 0
 
 

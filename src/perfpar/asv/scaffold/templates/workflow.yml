@@ -180,6 +180,9 @@ jobs:
           if [ "$status" != 0 ]; then
             say "If the contract is meant to change, a maintainer adds the label \`$PERFPAR_LABEL\`."
           fi
+          if [ "$status" = 1 ]; then
+            echo "PERFPAR_FAILED_BY=$base/${PERFPAR_PROJECT:-.}" >> "$GITHUB_ENV"
+          fi
           say "# By this pull request's cases"
           exit "$status"
       # HEAD is GitHub's trial merge, so its first parent is the base branch as it was merged. The
@@ -199,7 +202,7 @@ jobs:
           if git fetch --quiet origin "refs/heads/$PERFPAR_HISTORY"; then
             git archive FETCH_HEAD | tar -x -C "$history"
           fi
-          perfpar report "${PERFPAR_PROJECT:-.}" "$history" --output report.html
+          perfpar report "${PERFPAR_FAILED_BY:-${PERFPAR_PROJECT:-.}}" "$history" --output report.html
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
