@@ -7,6 +7,7 @@ import pytest
 
 from perfpar.asv.scaffold import asv_config
 from perfpar.asv.working_tree import files_unlike
+from perfpar.history import load
 from tests.scratch import commit, git, perfpar, run_module
 
 
@@ -41,6 +42,17 @@ def test_asv_files_nothing_under_a_commit_that_it_did_not_measure(repo):
         json.dumps(asv_config("scratch") | {"environment_type": "existing"})
     )
     assert "use the type 'shared'" in perfpar(repo, "run").stderr
+
+
+@pytest.mark.slow
+def test_asv_judges_the_working_tree_in_an_existing_environment(tmp_path):
+    commit(tmp_path, "Start", {"README.md": ""})
+    perfpar(tmp_path, "init")
+    commit(tmp_path, "Add the starter case")
+    for more in (["--bench", "parity"], ["--set-commit-hash", "HEAD"]):
+        done = run_module("asv", tmp_path, "run", "--python=same", *more, HOME=str(tmp_path))
+        assert (done.returncode, "n/a" in done.stdout) == (0, False), done.stdout + done.stderr
+    assert set(load(tmp_path)["status"]) == {"PASS"}
 
 
 def test_edits_and_new_source_count_but_not_what_always_comes_from_the_tree(repo, monkeypatch):

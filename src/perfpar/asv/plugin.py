@@ -141,6 +141,7 @@ def _run(run: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
     bench = kwargs.get("bench") or []
     os.environ[SELECTION_VARIABLE] = json.dumps([bench] if isinstance(bench, str) else bench)
     os.environ[SUBDIR_VARIABLE] = conf.repo_subdir or ""
+    os.environ["ASV_CONF_DIR"] = str(Path.cwd())  # asv leaves it out for an existing environment
     with results_lock(Path(conf.results_dir)), _while_spawning:
         recorder.start(conf)
         return run(conf, *args, **kwargs)
@@ -261,6 +262,10 @@ def _load_data(load_data: Function, results: Any, folder: str) -> None:
 def _add_result(
     add_result: Function, results: Any, benchmark: Any, result: Any, *args: Any, **kwargs: Any
 ) -> None:
+    if recorder.keeps(results, benchmark["name"]):
+        if benchmark["name"] not in results.get_all_result_keys():  # asv expects an entry
+            add_result(results, benchmark, result, *args, **kwargs)
+        return
     kept = results.benchmark_version.get(benchmark["name"]) == benchmark["version"]
     add_result(results, benchmark, result, *args, **kwargs)
     recorder.add(results, benchmark, result, kwargs.get("selected_idx"), kept)

@@ -22,6 +22,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.judging import Measurement
 from perfpar.runner.process import describe_exit
+from perfpar.system import git
 from perfpar.system.hub import cached_revisions
 from perfpar.system.toolchains import forget_toolchains
 
@@ -141,6 +142,19 @@ class Recorder:
         what += "".join(f" after {kind}" for kind in _EXCEPTION_KIND.findall(printed)[-1:])
         return Verdict(Status.ERROR, what, cause=cause)
 
+    def keeps(self, results: Any, name: str) -> bool:
+        """Today's name for a function is no reason to erase what a past commit has stored."""
+        pending, parsed = self._pending.get(results), naming.parse(name)
+        if not (pending and parsed and (measurement := measurement_cache.get(parsed[0]))):
+            return False
+        stored = pending.companion.records.get(str(parsed[0]))
+        return bool(
+            measurement.record.verdict.cause is Cause.NOT_FOUND
+            and stored
+            and stored.verdict.status in (Status.PASS, Status.FAIL)
+            and git.is_behind_head(self._repo, results.commit_hash)
+        )
+
     def add(
         self, results: Any, benchmark: Any, result: Any, selected: list[int] | None, kept: bool
     ) -> None:
@@ -149,9 +163,10 @@ class Recorder:
         companion, name = pending.companion, benchmark["name"]
         companion.units[name] = benchmark.get("unit", "")
         companion.failures.pop(name, None)
+        where = f"at {results.commit_hash[:8]}" if results.commit_hash else "in the working tree"
         if parsed := naming.parse(name):
             variant = parsed[0]
-            about = f"{variant} at {results.commit_hash[:8]}"
+            about = f"{variant} {where}"
             measurement = measurement_cache.get(variant)
             if measurement is None:
                 measurement = Measurement(Record(self._why_failed(results, result, about)))
@@ -164,8 +179,7 @@ class Recorder:
             if measurement.outside_files:
                 companion.outside_files[str(variant)] = measurement.outside_files
         elif result.errcode:
-            about = f"{name} at {results.commit_hash[:8]}"
-            companion.failures[name] = self._why_failed(results, result, about).message
+            companion.failures[name] = self._why_failed(results, result, f"{name} {where}").message
         origin = self._origin(benchmark, companion, self._named_models())
         origins = dict.fromkeys(_parameters(benchmark, selected).values(), origin)
         companion.origins[name] = (companion.origins.get(name, {}) if kept else {}) | origins
