@@ -80,6 +80,23 @@ def test_in_a_short_history_one_slow_result_is_listed_and_a_second_alerts(tmp_pa
     assert gate(tmp_path, "--since", commit(4)).exit_code == 1
 
 
+def test_a_slowdown_right_after_the_first_result_alerts_once(tmp_path):
+    write(tmp_path, {"time_x": noisy([1] + [1.5] * (COMMITS - 1), 0.03)})
+    (when,) = alerts_by_series(tmp_path, 1)["time_x"]
+    assert when < 8
+
+
+def test_what_the_runs_since_then_left_out_alerts_once_unless_that_is_allowed(tmp_path):
+    for number in range(4):
+        write_judged(
+            tmp_path, number, dict.fromkeys([PEER, PLAIN][: 1 + (number < 2)], (1, "PASS"))
+        )
+    assert [gate(tmp_path, "--since", commit_hash(n)).exit_code for n in (0, 1, 2)] == [0, 1, 0]
+    assert PLAIN in gate(tmp_path, "--since", commit_hash(1)).stderr
+    for allowed in (["--no-strict"], ["--bench", PEER]):
+        assert gate(tmp_path, "--since", commit_hash(1), *allowed).exit_code == 0
+
+
 def test_a_failure_that_is_no_longer_measured_alerts_unless_that_is_allowed(tmp_path):
     for number in range(16):
         removed = {PLAIN: (1.0, "FAIL" if number == 2 else "PASS")} if number < 3 else {}

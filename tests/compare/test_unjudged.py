@@ -1,6 +1,7 @@
 """What was not judged passes no gate, unless `--no-strict` allows it."""
 
 import math
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -13,6 +14,7 @@ from perfpar.compare.views import summary
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
+from perfpar.history import load
 from perfpar.history.loading import open_history
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
 from tests.history.folders import commit_hash, write_judged
@@ -72,6 +74,18 @@ def test_the_fix_of_a_kernel_is_held_to_its_last_right_time(tmp_path, seconds, s
     assert [row.speed for row in between(tmp_path, 1, 2).rows if row.kind == "time"] == [speed]
 
 
+@pytest.mark.parametrize(("was_right", "speed"), [(True, None), (False, Speed.FASTER)])
+def test_declaring_a_new_failure_does_not_make_its_speed_up_count(tmp_path, was_right, speed):
+    declared = Record(Verdict(Status.FAIL), "tiles")
+    for number, whole in enumerate(["PASS" if was_right else declared, declared]):
+        write_judged(
+            tmp_path, number, {KERNEL: (..., whole), timed_shape(512): (0.1**number, "PASS")}
+        )
+    found = between(tmp_path)
+    assert [row.speed for row in found.rows if row.kind == "time"] == [speed]
+    assert found.exit_code() == 0
+
+
 @pytest.mark.parametrize(("threshold", "speed"), [(0.02, Speed.SLOWER), (0.1, Speed.SAME)])
 def test_a_stored_paired_run_is_held_to_the_threshold_that_is_asked(tmp_path, threshold, speed):
     for number in range(2):
@@ -82,15 +96,17 @@ def test_a_stored_paired_run_is_held_to_the_threshold_that_is_asked(tmp_path, th
     assert [row.speed for row in between(tmp_path, 0, 1, [run], threshold).rows] == [speed]
 
 
-@pytest.mark.parametrize(("earlier", "code"), [("ERROR", 0), ("FAIL", 1)])
-def test_a_later_paired_run_clears_an_error_but_no_wrong_answer(tmp_path, earlier, code):
+@pytest.mark.parametrize("earlier", ["ERROR", "FAIL"])
+def test_the_newest_paired_run_that_judged_a_case_has_the_last_word(tmp_path, earlier):
     for number in range(2):
         write_judged(tmp_path, number, {PLAIN: (1.0, "PASS")})
     stored = between(tmp_path)
     passed = replace(stored.rows[0], pairs=6)
     failed = replace(passed, parity=Parity.NEWLY_FAILING, head_status=earlier)
     runs = [replace(stored, method="paired", rows=[row]) for row in (passed, failed)]
-    assert between(tmp_path, 0, 1, runs).exit_code() == code
+    assert between(tmp_path, 0, 1, runs).exit_code() == 0
+    skipped = replace(passed, parity=Parity.SKIPPED, head=None, head_status="SKIP")
+    assert between(tmp_path, 0, 1, [replace(runs[0], rows=[skipped]), runs[1]]).exit_code() == 1
     assert between(tmp_path, 0, 1, runs[::-1]).exit_code() == 1
     with pytest.raises(UsageError, match="no results are stored"):  # a run may have been narrow
         between(tmp_path, 0, 2, [replace(runs[0], head=Side(commit_hash(2)))])
@@ -114,3 +130,40 @@ def test_a_renamed_function_fails_every_gate(tmp_path):
     # The working tree against HEAD: both lack it.
     done = perfpar(tmp_path, "compare", "HEAD", "--run", "--max-pairs", 6, *loose)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "Failed: 1 no longer run")
+
+    # Once the benchmarks follow, the commit that had the old name keeps its results.
+    binding = BINDING.replace('f"kernel.py:{n}"', "f\"kernel.py:{n.replace('b', 'c')}\"")
+    commit(tmp_path, "Follow the rename", {"benchmarks/own.py": binding})
+    assert perfpar(tmp_path, "run", "--last", 3).returncode == 0
+    table = load(tmp_path)
+    times = table[(table["backend"] == "b") & (table["kind"] == "time")]
+    assert list(times["status"]) == ["SKIP", "PASS", "PASS", "PASS"]
+    assert times["value"].count() == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "later"), [("x + x", 0), ("x + x + 1", 1)])
+def test_run_fails_when_a_kernel_turns_to_skip_and_for_as_long_as_it_had_failed(
+    tmp_path, first, later
+):
+    both = f"a = lambda x: x + x\nb = lambda x: {first}"
+    commit(tmp_path, "Add both", project_files(BINDING, both))
+    perfpar(tmp_path, "run")
+    refusing = "a = lambda x: x + x\ndef b(x): raise NotImplementedError"
+    commit(tmp_path, "Give one up", {"kernel.py": refusing})
+    done = perfpar(tmp_path, "run")
+    assert (done.returncode, "double/b/float32/cpu is no longer run" in done.stderr) == (1, True)
+    commit(tmp_path, "Go on")
+    assert perfpar(tmp_path, "run").returncode == later
+    assert perfpar(tmp_path, "run", "--last", 2).returncode == 1
+    perfpar(tmp_path, "report", "--output", tmp_path / "report.html")
+    counted = re.search("Parity now: (.*?)</p>", (tmp_path / "report.html").read_text())[1]
+    assert re.findall(r"\d+ PASS", counted) == ["1 PASS"]
+
+
+def test_a_projects_only_case_is_no_longer_run_like_any_other(tmp_path):
+    write_judged(tmp_path, 0, {PLAIN: (1.0, "PASS")})
+    write_judged(tmp_path, 1, {PLAIN: (math.nan, "SKIP")})
+    found = between(tmp_path)
+    assert (found.exit_code(), found.exit_code(strict=False)) == (1, 2)
+    assert len(ElementTree.fromstring(to_junit(found)).findall(".//testcase/*")) == 1

@@ -61,15 +61,22 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """List the steps, drifts and breaks of a history, with what is still so first."""
-    from perfpar.compare.alerts import alerts
+    from perfpar.compare.alerts import alerts, left_out_since
     from perfpar.compare.changes import as_records
     from perfpar.compare.views.change_list import survey
-    from perfpar.history.selection import unmeasured_since
+    from perfpar.history.selection import stored_commit, unmeasured_since
 
     smallest = shared.as_fraction(threshold)
     history = shared.read_history(results, bench=bench, branches=branch)
     changes, notes = survey(history, since, smallest)
-    failing = len(alerts(changes, strict))
+    left_out = left_out_since(history, stored_commit(history, since)) if since else []
+    if left_out:
+        more = f" and {len(left_out) - 1:,} more" if len(left_out) > 1 else ""
+        notes.append(
+            f"No longer run since {since}: {left_out[0]}{more}. That fails `--fail`, unless "
+            "`--no-strict` allows it or `--bench` selects what was run."
+        )
+    failing = len(alerts(changes, strict)) + strict * len(left_out)
     records = as_records(changes if fail or since else changes[changes["shape"] != "newest"])
     if as_json:
         document = {"changes": records, "alerts": failing, "notes": notes}

@@ -1,5 +1,6 @@
 """perfpar run"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -78,10 +79,33 @@ def _as_json(outcome: "CommitOutcome") -> dict[str, Any]:
     }
 
 
+def _dropped(project: "Project", outcomes: "list[CommitOutcome]") -> list[str]:
+    """Of what the newest commit skips, all that `compare` would fail for."""
+    newest = [outcome for outcome in outcomes if outcome.commit == outcomes[-1].commit]
+    records = (pair for outcome in newest for pair in outcome.records.items())
+    skipped = {str(name) for name, record in records if record.verdict.status is Status.SKIP}
+    if not skipped:
+        return []
+    from perfpar.compare.comparison import Side
+    from perfpar.compare.known import dropped
+    from perfpar.history.loading import open_history
+
+    history = open_history(project.root)
+    table, environments = history.table, [outcome.environment for outcome in newest]
+    table = table[table["variant"].isin(skipped) & table["env"].isin(environments)]
+    measured = set(table[["commit", "machine"]].itertuples(index=False, name=None))
+    sides = [Side(o.commit, o.machine) for o in outcomes if (o.commit, o.machine) in measured]
+    rows = dropped(replace(history, table=table), sides[0], sides[-1]) if sides else []
+    return [f"{row.benchmark.rpartition('.')[0]} is no longer run: {row.message}" for row in rows]
+
+
 def _exit_code(project: "Project", outcomes: "list[CommitOutcome]", strict: bool) -> int:
     """A commit of the past may lack a function that today's benchmarks name."""
     records = [record for outcome in outcomes for record in outcome.records.values()]
     if any(r.fails_gate for r in records) or any(outcome.plain_failures for outcome in outcomes):
+        return 1
+    if strict and (lost := _dropped(project, outcomes)):
+        err.print(text("\n".join([*lost, "--no-strict allows that"]), "red"), soft_wrap=True)
         return 1
     if not any(outcome.plain_measured for outcome in outcomes) and all(
         record.verdict.status is Status.SKIP for record in records

@@ -76,6 +76,19 @@ def alerts(changes: pd.DataFrame, strict: bool = True) -> pd.DataFrame:
     return changes[changes["alert"] & (strict | ~dropped)]
 
 
+def left_out_since(history: History, commit: str) -> list[str]:
+    """What a place last ran up to this commit, and has left out of all its later runs."""
+    old, left_out = history.ancestry.up_to(commit), set()
+    for _, rows in branch_lines(history):
+        for _, own in rows.groupby(["machine", "env"], observed=True):
+            names = own["variant"].astype(object).fillna(own["benchmark"].astype(object))
+            is_old = own["commit"].isin(old)
+            ran_last = (own["order"] == own["order"][is_old].max()) & (own["outcome"] != "skipped")
+            if not is_old.all():
+                left_out |= set(names[ran_last]) - set(names[~is_old])
+    return sorted(left_out)
+
+
 def _stands(changes: pd.DataFrame) -> "pd.Series[bool]":
     return (changes["still_so"] | changes["retired"]) & changes["known_failure"].isna()
 

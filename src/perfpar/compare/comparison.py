@@ -296,7 +296,8 @@ class Comparison:
     def exit_code(self, strict: bool = True) -> int:
         """Without `strict`, what was not judged passes."""
         if not self.measured_anything:
-            return 2
+            lost = (row.is_dropped and row.base_status in ("PASS", "FAIL") for row in self.rows)
+            return 1 if strict and any(lost) else 2
         if any(row.fails_gate or (strict and row.is_dropped) for row in self.rows):
             return 1
         return 2 if strict and any(row.is_unjudged for row in self.rows) else 0

@@ -48,7 +48,9 @@ def recent_jumps(
         size, least = series[first] - level, series[first:].min() - level
         if size <= math.log1p(smallest) or least < size / 3:
             continue
-        noise = noise_of(np.diff(past)) or cautious_noise(np.diff(past))
+        # A first result shows no noise, and the fit makes no level of it. Later ones must tell.
+        differences = np.diff(past if len(past) > 1 else series[first:])
+        noise = noise_of(differences) or cautious_noise(differences)
         margin = noise.spread * t_quantile(noise.degrees_of_freedom, false_alarm_rate)
         if recent[-1] - level <= margin < size:
             before = values[start + first - len(recent) + recent.index(level)]

@@ -40,7 +40,8 @@ def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
     wrong: dict[_Cover, str] = {}
     mended = set()
     for row in worst_first(row for row in rows if row.covered_by):
-        if row.parity in FAILING:
+        is_newly_declared = row.parity is Parity.KNOWN_FAILURE and row.base_status == "PASS"
+        if row.parity in FAILING or is_newly_declared:
             wrong.setdefault(_cover(row), row.benchmark.rpartition(".")[0])
         elif row.parity is Parity.FIXED and row.base_status != "PASS":
             mended.add(_cover(row))

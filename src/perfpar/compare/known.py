@@ -6,7 +6,14 @@ from dataclasses import replace
 import pandas as pd
 
 from perfpar.compare import past
-from perfpar.compare.comparison import DEFAULT_THRESHOLD, SELECTORS, Comparison, Side, worst_first
+from perfpar.compare.comparison import (
+    DEFAULT_THRESHOLD,
+    SELECTORS,
+    Comparison,
+    Row,
+    Side,
+    worst_first,
+)
 from perfpar.compare.decision import decided
 from perfpar.compare.paired.evidence import best_rows, paired_rows, runs_of
 from perfpar.compare.stored import advice, compare_results, outcome_of
@@ -52,6 +59,12 @@ def compare_with_past(
     if history.ancestry.is_guess(base.commit, head.commit):
         notes.append("With no git ancestry to go by, the commit before is a guess from dates.")
     return replace(found, notes=notes + found.notes)
+
+
+def dropped(history: History, first: Side, last: Side) -> list[Row]:
+    """What `last` has no verdict on, though it failed earlier or ran at the start of this range."""
+    base = compare_with_past(history, first).base
+    return [row for row in compare(history, base, last).rows if row.is_dropped]
 
 
 def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Comparison:

@@ -117,9 +117,12 @@ def _history(
     progress("finding the changes", 0.0)
     found, notes = change_list.survey(history, since, smallest)
     changes = as_records(found)
-    current = pd.concat(current_rows(history, rows) for _, rows in branch_lines(history))
-    current = current.drop_duplicates(["benchmark", "machine", "env", "commit"])
-    judged = verdict_rows(current).assign(state=states)
+    lines = [current_rows(history, rows) for _, rows in branch_lines(history)]
+    current = pd.concat(lines).drop_duplicates(["benchmark", "machine", "env", "commit"])
+    # A figure such as a rate ends with the last commit that had one, and keeps that one's verdict.
+    place = ["variant", "machine", "env"]
+    judged = pd.concat(verdict_rows(rows).drop_duplicates(place, keep="last") for rows in lines)
+    judged = judged.drop_duplicates([*place, "commit"]).assign(state=states)
     evidence = list(_evidence(history, judged[judged["state"].isin(FAILING)], figures))
     trends: dict[Line, Html] = {}
     wanted = _lines_to_draw(history, changes, current)

@@ -50,8 +50,8 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
     sources: list[list[Row]] = []
     ran_later: set[tuple[str, ...]] = set()
     for run in runs:
-        # What stopped an earlier run, such as a missing library, may have been mended since.
-        own = [r for r in run.rows if r.head_status != "ERROR" or _key(r) not in ran_later]
+        # What failed an earlier run, such as a library or the reference, may have been mended.
+        own = [r for r in run.rows if _key(r) not in ran_later or not _shows_failure(r)]
         sources.append(
             [r if run.threshold == threshold else _at_threshold(r, threshold) for r in own]
         )
@@ -64,6 +64,10 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
         for row in rows
         if row.kind != RATE or (row.speed is Speed.SLOWER and _variant(row) not in slower)
     ]
+
+
+def _shows_failure(row: Row) -> bool:
+    return row.parity in FAILING or row.wrong_in is not None
 
 
 def _variant(row: Row) -> tuple[str, ...]:

@@ -95,7 +95,7 @@ def compare_by_running(
             datetime.now(UTC).isoformat(timespec="milliseconds"),
             settings.bench,
         )
-        if comparison.measured_anything:
+        if comparison.measured_anything or comparison.exit_code() == 1:
             save_comparison(project.results_folder, comparison)
         return comparison
 

@@ -1,5 +1,6 @@
 """The words for a change in a history, on the terminal and on a page."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ Change = Mapping[str, Any]  # one of `changes.as_records`
 
 _SHAPES = {
     "drift": "a drift: no one commit did it",
-    "newest": "too new to be called a step: confirm it with `perfpar compare BASE HEAD --run`",
+    "newest": "too brief to be called a step: confirm it with `perfpar compare BASE HEAD --run`",
 }
 
 
@@ -42,8 +43,9 @@ def remarks(change: Change) -> list[str]:
         found.append("no alert yet: the results so far may be noise")
     if change["known_failure"]:
         found.append(f"declared to fail: {change['known_failure']}")
-    if change["ratio_left"] and factor(change["ratio_left"]) != factor(change["ratio"]):
-        found.append(f"partly undone since: {factor(change['ratio_left'])} of it has held")
+    ratio, left = change["ratio"], change["ratio_left"]
+    if left and factor(left) != factor(ratio) and abs(math.log(left)) < abs(math.log(ratio)):
+        found.append(f"partly undone since: {factor(left)} of it has held")
     if gaps := change["gaps"]:
         found.append(f"the range also holds {named_gaps([Gap(**gap) for gap in gaps])}")
     if change["environment_change"]:

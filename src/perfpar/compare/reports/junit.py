@@ -16,7 +16,7 @@ def to_junit(comparison: Comparison, strict: bool = True) -> str:
     checked = [row for row in comparison.rows if row.parity]
     parity = [(names[row], _parity_problem(row, strict)) for row in checked]
     speed = [(names[row], _speed_problem(row)) for row in words.measured_rows(comparison)]
-    if not comparison.measured_anything:
+    if comparison.exit_code(strict) == 2 and not comparison.measured_anything:
         speed.append(("comparison", ("error", words.headline(comparison), "")))
     properties = [
         ("base", f"{comparison.base.label} {comparison.base.subject}"),
