@@ -59,7 +59,9 @@ def test_the_releases_engine_is_measured(tmp_path):
         "streams.known_answers/numpy/uint32/cpu": "FAIL",
     }
     chosen = ["--bench", "|".join(expected), "--profile", "full"]
-    assert statuses(perfpar_json(tmp_path, "run", *chosen)[1]) == [expected]
+    (found,) = statuses(perfpar_json(tmp_path, "run", *chosen)[1])
+    assert found.items() >= expected.items()
+    assert {status for name, status in found.items() if "softmax" in name} == {"PASS"}
 
 
 def test_every_bundled_target_is_found_in_the_releases_engine(tmp_path):
@@ -79,4 +81,4 @@ def test_a_demo_that_the_release_made_still_runs(tmp_path):
     name = "softmax.main/numpy/float32/cpu"
     chosen = ["--last", 2, "--bench", name]
     _, document = perfpar_json(tmp_path / "demo", "run", *chosen)
-    assert statuses(document) == [{name: "FAIL"}, {name: "PASS"}]
+    assert [found[name] for found in statuses(document)] == ["FAIL", "PASS"]

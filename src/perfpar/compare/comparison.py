@@ -178,6 +178,11 @@ class Row:
         return self.parity is Parity.NO_LONGER_RUN or self.failed_at is not None
 
     @property
+    def lost_its_verdict(self) -> bool:
+        """Dropped, where base or an earlier commit is known to have been judged."""
+        return self.is_dropped and (self.base_status in ("PASS", "FAIL") or bool(self.failed_at))
+
+    @property
     def is_unjudged(self) -> bool:
         """It was asked for, and its judge or model was not to be had."""
         return self.parity is Parity.SKIPPED and self.cause in UNJUDGED - {Cause.NOT_FOUND}
@@ -296,8 +301,7 @@ class Comparison:
     def exit_code(self, strict: bool = True) -> int:
         """Without `strict`, what was not judged passes."""
         if not self.measured_anything:
-            lost = (row.is_dropped and row.base_status in ("PASS", "FAIL") for row in self.rows)
-            return 1 if strict and any(lost) else 2
+            return 1 if strict and any(row.lost_its_verdict for row in self.rows) else 2
         if any(row.fails_gate or (strict and row.is_dropped) for row in self.rows):
             return 1
         return 2 if strict and any(row.is_unjudged for row in self.rows) else 0

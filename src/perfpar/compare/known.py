@@ -64,7 +64,7 @@ def compare_with_past(
 def dropped(history: History, first: Side, last: Side) -> list[Row]:
     """What `last` has no verdict on, though it failed earlier or ran at the start of this range."""
     base = compare_with_past(history, first).base
-    return [row for row in compare(history, base, last).rows if row.is_dropped]
+    return [row for row in compare(history, base, last).rows if row.lost_its_verdict]
 
 
 def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Comparison:
