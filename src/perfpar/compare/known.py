@@ -48,10 +48,8 @@ def compare_with_past(
 ) -> Comparison:
     """A commit against its nearest ancestor that was measured in the same place, if it has one."""
     line = _line(history, head)
-    earlier = line[line["commit"] != head.commit]
-    if earlier.empty:
-        return _compare(history, head, head, earlier, line, [], threshold)
-    base = replace(head, commit=earlier["commit"].iloc[-1])
+    if not (base := _measured_before(head, line)):
+        return _compare(history, head, head, line.iloc[:0], line, [], threshold)
     found = compare(history, base, head, runs, threshold)
     notes = []
     if skipped := gaps(history, base.commit, head.commit, line.iloc[-1:]):
@@ -63,7 +61,7 @@ def compare_with_past(
 
 def dropped(history: History, first: Side, last: Side) -> list[Row]:
     """What `last` has no verdict on, though it failed earlier or ran at the start of this range."""
-    base = compare_with_past(history, first).base
+    base = _measured_before(first, _line(history, first)) or first
     return [row for row in compare(history, base, last).rows if row.lost_its_verdict]
 
 
@@ -73,6 +71,11 @@ def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Com
     own = runs_of([run, *runs], base, head, history.bench)
     old, new = (past.line_of(history, side) for side in (base, head))
     return _compare(history, base, head, old, new, own, run.threshold)
+
+
+def _measured_before(side: Side, line: pd.DataFrame) -> Side | None:
+    earlier = line["commit"][line["commit"] != side.commit]
+    return replace(side, commit=earlier.iloc[-1]) if len(earlier) else None
 
 
 def _line(history: History, side: Side) -> pd.DataFrame:

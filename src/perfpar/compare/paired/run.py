@@ -161,10 +161,10 @@ def measure(
         if not selected:
             problem = head.import_problem and f"the benchmarks do not import: {head.import_problem}"
             raise UsageError(f"nothing was measured: {problem or _no_match(settings)}")
-        if only is not None:
+        if only is not None and parity_only:  # no time is shown, so none needs its cover
+            selected = [p for p in selected if not _labels(p.benchmark).isdisjoint(only)]
+        elif only is not None:
             selected = _with_verdicts(selected, lambda each: not _labels(each).isdisjoint(only))
-            if parity_only:  # no time is shown, so none needs its cover
-                selected = [p for p in selected if not _labels(p.benchmark).isdisjoint(only)]
         timed = [paired for paired in selected if not paired.verdict_only] or selected
         tests = sum(2 + len(paired.others) for paired in timed) * len(builder.env_names)
         rule = StoppingRule(tests, settings.threshold, settings.most_pairs)
