@@ -93,15 +93,19 @@ def softmax(logits, **settings):
     commit(tmp_path, "Right", files)
     commit(tmp_path, "Clamp", {"kernel.py": kernel.format(seconds=0, largest=80)})
     only = ["--bench", "probs_plain.*track_time"]
-    compare = ["compare", "HEAD~", "HEAD", *only]
-    for command in (["run", "--last", 2, *only], ["run", "--last", 2], [*compare, "--run"]):
-        code, printed = perfpar_json(tmp_path, *command)
-        assert code == 1
-        for report in [perfpar_json(tmp_path, *compare)[1], *[printed] * ("--run" in command)]:
-            (timed,) = (row for row in report["rows"] if row["kind"] == "time")
-            assert (report["exit_code"], timed["head_status"]) == (1, "PASS")
-            assert timed["speed"] != "faster"
-            assert timed["wrong_in"] == "own.large_logits/mine/float32/cpu"
+
+    def assert_not_faster(*method):
+        code, report = perfpar_json(tmp_path, "compare", "HEAD~", "HEAD", *only, *method)
+        (timed,) = (row for row in report["rows"] if row["kind"] == "time")
+        assert (code, report["exit_code"], timed["head_status"]) == (1, 1, "PASS")
+        assert timed["speed"] != "faster"
+        assert timed["wrong_in"] == "own.large_logits/mine/float32/cpu"
+
+    for narrowing in (only, []):
+        assert perfpar_json(tmp_path, "run", "--last", 2, *narrowing)[0] == 1
+        assert_not_faster()
+    assert_not_faster("--run")
+    assert_not_faster()  # now with the stored paired run
 
 
 def test_a_servers_time_selects_the_cases_that_judge_its_text():
@@ -114,6 +118,7 @@ def test_a_servers_time_selects_the_cases_that_judge_its_text():
         listed = [{"name": name, "params": []} for name in names]
         return Benchmarks(SimpleNamespace(benchmark_dir=""), listed, "tokens_x1.*track_time")
 
-    (time,) = set(coverage.with_verdicts(discover)) - {v.name.benchmark("parity") for v in bound}
+    selected = set(coverage.with_verdicts(discover))
+    (time,) = selected - {v.name.benchmark("parity") for v in bound}
     assert time.startswith("own.tokens_x1/") and time.endswith(".track_time")
-    assert len(coverage.with_verdicts(discover)) == len(bound) + 1
+    assert len(selected) == len(bound) + 1

@@ -86,6 +86,13 @@ def test_a_slowdown_right_after_the_first_result_alerts_once(tmp_path):
     assert when < 8
 
 
+def test_a_slowdown_that_has_grown_is_not_called_partly_undone(tmp_path):
+    write(tmp_path, {"time_x": [1.0, 10.0, 11.0, 11.0]})
+    printed = gate(tmp_path).stdout
+    assert "10× slower" in printed
+    assert "partly undone" not in printed
+
+
 def test_what_the_runs_since_then_left_out_alerts_once_unless_that_is_allowed(tmp_path):
     for number in range(4):
         write_judged(

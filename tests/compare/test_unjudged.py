@@ -96,6 +96,16 @@ def test_a_stored_paired_run_is_held_to_the_threshold_that_is_asked(tmp_path, th
     assert [row.speed for row in between(tmp_path, 0, 1, [run], threshold).rows] == [speed]
 
 
+def test_a_paired_verdict_with_no_time_hides_no_stored_time(tmp_path):
+    for number in range(2):
+        write_judged(tmp_path, number, {PLAIN: (1.0, "PASS")})
+    stored = between(tmp_path)
+    untimed = {"base": None, "head": None, "speed": None, "ratio": None, "kind": "parity"}
+    row = replace(stored.rows[0], benchmark=f"{PLAIN}.track_parity", pairs=1, **untimed)
+    run = replace(stored, method="paired", rows=[row])
+    assert between(tmp_path, 0, 1, [run]).rows == stored.rows
+
+
 @pytest.mark.parametrize("earlier", ["ERROR", "FAIL"])
 def test_the_newest_paired_run_that_judged_a_case_has_the_last_word(tmp_path, earlier):
     for number in range(2):

@@ -1,7 +1,5 @@
-"""Kernels as they are written: with buffers, updates, narrow and strided inputs, and refusals."""
+"""Kernels as they are written: with buffers, updates, and narrow and strided inputs."""
 
-import itertools
-from dataclasses import replace
 from functools import partial
 
 import ml_dtypes
@@ -10,33 +8,12 @@ import pytest
 import torch
 from scipy import special
 
-import perfpar
 from perfpar.core.suite import Request
-from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
-from perfpar.errors import Cause
-from perfpar.harness.suite import kernel_suite, requested
-from perfpar.runner.judging import judge_all, measure
+from perfpar.harness.suite import requested
+from perfpar.runner.judging import judge_all
 from perfpar.suites.kernels import CASES
-
-AXES = {"rows": [1, 2, 5], "size": [1, 8, 33]}
-SHAPE = [{"rows": 4, "size": 16}]
-
-
-def matrix(rng, rows, size):
-    return {"x": rng.normal(size=(rows, size))}
-
-
-def verdict_on(target, inputs=matrix, reference=lambda x: 2 * x, request=None, **options):
-    case = perfpar.define_case(
-        "own", inputs, reference, **{"shapes": SHAPE, "axes": AXES} | options
-    )
-    [verdict] = judge_all(requested([case], Request("own", **request or {})), target).values()
-    return verdict
-
-
-def fails(verdict, words=""):
-    return verdict.status is Status.FAIL and words in verdict.message
+from tests.harness.own_case import fails, verdict_on
 
 
 @pytest.mark.parametrize(
@@ -198,21 +175,6 @@ def test_an_int8_product_is_exact():
     assert fails(verdict_on(lambda a, b: product(a, b, np.int16), inputs, product, dtypes=["int8"]))
 
 
-def test_refused_shapes_are_counted_and_are_no_pass():
-    def of_eights(x):
-        if x.shape[1] % 8:
-            raise NotImplementedError("size must be a multiple of 8")
-        return 2 * x
-
-    def never(x):
-        raise NotImplementedError("not yet")
-
-    verdict = verdict_on(of_eights)
-    assert verdict.passed and "passed over (the kernel refuses it: size must" in verdict.message
-    assert {size for _, size in verdict.evidence["shapes_tried"]["passed_over"]} >= {1, 33}
-    assert verdict_on(never).status is Status.SKIP
-
-
 def test_a_probe_can_be_turned_off_and_an_input_kept_in_its_domain():
     def clamped(x):
         return 2 * x.clip(-20, 20)
@@ -241,120 +203,3 @@ def test_a_kernel_with_names_of_its_own_gets_the_arguments_in_order():
     assert verdict_on(lambda left, right: left - right, inputs, lambda a, b: a - b).passed
     assert verdict_on(lambda b, a: a - b, inputs, lambda a, b: a - b).passed
     assert verdict_on(lambda b, c: b - c, inputs, lambda a, b: a - b).status is Status.ERROR
-
-
-FIRST_DRAW = np.random.default_rng([0, 4, 16, 0]).normal(size=(4, 16)).astype(np.float32)
-
-
-def refusing(when):
-    def kernel(x):
-        if when(x):
-            raise NotImplementedError("not these")
-        return 2 * x
-
-    return kernel
-
-
-@pytest.mark.parametrize(
-    ("when", "options"),
-    [
-        (lambda x: x.shape[1] > 8, {}),
-        (lambda x: x.shape[1] > 4, {"axes": None}),
-        (lambda x: x.shape[1] > 16, {"shapes": [*SHAPE, {"rows": 1, "size": 64}], "axes": None}),
-        (lambda x: x[0, 0] != FIRST_DRAW[0, 0], {"axes": None}),
-    ],
-)
-def test_no_pass_without_the_declared_shapes(when, options):
-    verdict = verdict_on(refusing(when), **options)
-    assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFUSED)
-    assert "--shape" in verdict.message
-
-
-def test_a_refusal_while_timing_does_not_hide_the_verdict():
-    case = replace(perfpar.define_case("own", matrix, abs, shapes=SHAPE, axes=AXES), by_shape=())
-    narrow = perfpar.Implementation("narrow", refusing(lambda x: x.shape[1] > 8))
-    assert measure(variants("own", [case], [narrow])[0]).record.fails_gate
-
-
-def test_a_declared_shape_that_the_reference_refuses_is_unjudged():
-    assert verdict_on(lambda x: 2 * x, reference=lambda x: x * [2, 2][x.shape[1] // 8]).is_unjudged
-
-
-@pytest.mark.parametrize("shapes", [(), SHAPE])
-def test_a_case_with_no_axes_gets_the_probes(shapes):
-    def verdict(kernel):
-        inputs = matrix if shapes else partial(matrix, rows=4, size=16)
-        return verdict_on(kernel, inputs, lambda x: np.logaddexp(0, x), shapes=shapes, axes=None)
-
-    assert verdict(lambda x: np.logaddexp(0, x)).passed
-    assert fails(verdict(lambda x: np.log1p(np.exp(x))), "with `x` ×")
-    calls = itertools.count()
-    assert fails(verdict(lambda x: np.logaddexp(0, x) + (next(calls) == 9)), "the same inputs")
-
-
-def test_a_reference_that_refuses_a_nudged_input_is_no_false_alarm():
-    def inputs(rng):
-        return {name: torch.from_numpy(rng.random((8, 256))) for name in ("x", "y")}
-
-    def loss(x, y):
-        return torch.nn.functional.binary_cross_entropy(x, y, reduction="none")
-
-    assert verdict_on(loss, inputs, loss, shapes=(), axes=None).passed
-
-
-NATURAL_DOMAINS = {  # inputs, reference, and a kernel that is right only on such inputs
-    "logit": (
-        lambda rng: {"p": rng.uniform(0.01, 0.99, (4, 64))},
-        lambda p: np.log(p / (1 - p)),
-        lambda p: special.logit(p.clip(0, 1)),
-    ),
-    "checked": (
-        lambda rng: {"p": rng.random(64)},
-        lambda p: p * p,
-        lambda p: np.testing.assert_array_less(p, 1.001) or p * p,
-    ),
-    "root": (lambda rng: {"x": rng.random(64)}, lambda x: x**0.5, lambda x: np.sqrt(abs(x))),
-    "coordinates": (
-        lambda rng: {"table": rng.normal(size=64), "at": rng.integers(0, 64, 32) + 0.5},
-        lambda table, at: table[at.astype(int)],
-        lambda table, at: table[at.astype(int) % 64],
-    ),
-    "mean": (
-        lambda rng: {"p": rng.dirichlet(np.ones(32), 64), "v": rng.random((32, 8)) + 1},
-        lambda p, v: p @ v / p.sum(-1, keepdims=True),
-        lambda p, v: p @ v,
-    ),
-    "log-probabilities": (
-        lambda rng: {"x": np.log(rng.dirichlet(np.ones(32), 8))},
-        lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True),
-        lambda x: np.exp(x),
-    ),
-    "draw": (
-        lambda rng: {"p": rng.dirichlet(np.ones(8), 4), "u": rng.random((4, 1)) * 0.9},
-        lambda p, u: (p.cumsum(-1) < u).sum(-1),
-        lambda p, u: (p.cumsum(-1) >= u).argmax(-1),
-    ),
-}
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("name", NATURAL_DOMAINS)
-def test_inputs_keep_to_a_natural_domain_that_was_not_declared(name, dtype):
-    inputs, reference, kernel = NATURAL_DOMAINS[name]
-    verdict = verdict_on(kernel, inputs, reference, shapes=(), axes=None, dtypes=[dtype])
-    assert verdict.passed, verdict.message
-
-
-def test_a_whole_case_may_not_be_refused_beside_one_that_is_answered():
-    cases = [
-        perfpar.define_case(name, partial(matrix, rows=2, size=size), lambda x: 2 * x)
-        for name, size in {"toy": 4, "real": 64}.items()
-    ]
-
-    def statuses(widest):
-        kernel = refusing(lambda x: x.shape[1] > widest)
-        found = judge_all(kernel_suite("own", cases).cases_for(Request("own")), kernel)
-        return [verdict.status for verdict in found.values()]
-
-    assert statuses(4) == [Status.PASS, Status.ERROR]
-    assert statuses(0) == [Status.SKIP, Status.SKIP]

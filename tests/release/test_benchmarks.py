@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from perfpar.suites import streams
+from perfpar.suites.softmax import RECIPES
 from tests.release import benchmark_list
 from tests.release.using import FROZEN, PROJECT, frozen
 from tests.scratch import ROOT, commit, perfpar_json, run_module
@@ -54,14 +56,10 @@ def test_the_releases_engine_is_measured(tmp_path):
     config = json.loads((ROOT / "asv.conf.json").read_bytes())
     config["benchmark_dir"] = str(ROOT / "benchmarks")
     commit(tmp_path, "Add the release's engine", {"asv.conf.json": json.dumps(config)})
-    expected = {
-        "softmax.main/numpy/float32/cpu": "PASS",
-        "streams.known_answers/numpy/uint32/cpu": "FAIL",
-    }
-    chosen = ["--bench", "|".join(expected), "--profile", "full"]
-    (found,) = statuses(perfpar_json(tmp_path, "run", *chosen)[1])
-    assert found.items() >= expected.items()
-    assert {status for name, status in found.items() if "softmax" in name} == {"PASS"}
+    expected = {f"softmax.{case}/numpy/float32/cpu": "PASS" for case in RECIPES}
+    expected |= {f"streams.{case.name}/numpy/uint32/cpu": "FAIL" for case in streams.cases()}
+    chosen = ["--bench", "(softmax.main/numpy/float32|streams.known_answers/numpy/uint32)/cpu"]
+    assert statuses(perfpar_json(tmp_path, "run", *chosen, "--profile", "full")[1]) == [expected]
 
 
 def test_every_bundled_target_is_found_in_the_releases_engine(tmp_path):
@@ -81,4 +79,5 @@ def test_a_demo_that_the_release_made_still_runs(tmp_path):
     name = "softmax.main/numpy/float32/cpu"
     chosen = ["--last", 2, "--bench", name]
     _, document = perfpar_json(tmp_path / "demo", "run", *chosen)
-    assert [found[name] for found in statuses(document)] == ["FAIL", "PASS"]
+    judged = [name, "softmax.probs_bias/numpy/float32/cpu"]
+    assert statuses(document) == [dict.fromkeys(judged, "FAIL"), dict.fromkeys(judged, "PASS")]

@@ -204,10 +204,11 @@ class Engine:
             return {**named, "bytes": list(self.pieces[id])}
 
         def rivals(row):
-            best, *others = (entry(k, row) for k in np.argsort(-row)[:40])
+            ranks = [0, 36, 37, 38, 39] if has("unlikely_rivals") else [0, 1, 2, 3, 4]
+            best, *others = (entry(k, row) for k in np.argsort(-row)[ranks])
             if has("misnamed_rivals"):
                 others = [{**e, "token": f"zz{n}q", "bytes": None} for n, e in enumerate(others)]
-            return [best, *(others[-4:] if has("unlikely_rivals") else others[:4])]
+            return [best, *others]
 
         entries = [{**entry(id, row), "top_logprobs": rivals(row)} for id, row in steps]
         if is_chat:
