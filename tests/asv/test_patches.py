@@ -10,6 +10,7 @@ from perfpar.asv.plugin import PATCHES
 
 READ = {
     "asv.util.write_json": "8d9e867b4b6f",
+    "MachineCollection.save": "e93ce43c0b64",
     "Find.run": "90c1a1717f87",
     "Run.run": "7251f8f3e656",
     "Benchmarks.discover": "05f4f1a5bed9",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -32,6 +33,14 @@ def track_x(n):
         log.write(str(n))
     return n if n < 3 else float("nan")
 track_x.params = [1, 2, 3]
+"""
+REGISTERS = """
+import sys
+from perfpar.cluster.task import describe, register_machine
+print(flush=True), sys.stdin.read()  # so that all start at once
+describe({})
+for seat in range(100):
+    register_machine(f"{sys.argv[1]}{seat}")
 """
 OUTSIDE = """
 import perfpar
@@ -260,6 +269,19 @@ def test_a_renamed_machine_keeps_its_name(home):
     assert this_machine() == register_machine(None) == "workhorse"
     assert register_machine("for-once") == "for-once"
     assert this_machine() == register_machine(None) == "workhorse"
+
+
+def test_workers_that_share_a_home_folder_lose_no_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    workers = [subprocess.Popen([sys.executable, "-c", REGISTERS, w], **pipes) for w in "ab"]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.stdin.close()
+    assert [worker.wait() for worker in workers] == [0, 0]
+    stored = json.loads((tmp_path / ".asv-machine.json").read_bytes())
+    assert set(stored) >= {f"{worker}{seat}" for worker in "ab" for seat in range(100)}
 
 
 @pytest.mark.parametrize(("platform", "method"), [("linux", "forkserver"), ("darwin", "spawn")])

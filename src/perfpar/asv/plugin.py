@@ -31,8 +31,10 @@ from asv.benchmarks import Benchmarks
 from asv.commands import run as run_command
 from asv.commands.find import Find
 from asv.environment import Environment
+from asv.machine import MachineCollection
 from asv.plugins.git import Git
 from asv.results import Results
+from filelock import FileLock
 
 from perfpar.asv.bridge import SELECTION_VARIABLE
 from perfpar.asv.circumstances import STEPS, as_list, build_digest
@@ -88,6 +90,13 @@ def _write_json(
     content = data if api_version is None else {**data, "version": api_version}
     text = json.dumps(content, indent=None if compact else 4, sort_keys=not compact)
     write_atomically(Path(path).resolve(), text.encode())
+
+
+@_patch(MachineCollection, "save")
+def _save_machine(save: Function, *args: Any, **kwargs: Any) -> None:
+    """Every run reads and rewrites the whole file, which would drop what another has just added."""
+    with FileLock(f"{MachineCollection.get_machine_file_path()}.lock"):
+        save(*args, **kwargs)
 
 
 def _refuse_existing(conf: Any, specifiers: list[str] | None) -> None:

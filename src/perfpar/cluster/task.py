@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perfpar.asv import plugin
 from perfpar.asv.circumstances import host_digest
 from perfpar.asv.locking import TIMING_LOCK_VARIABLE
 from perfpar.asv.machine import register_machine, this_hardware
@@ -75,6 +76,7 @@ def own_cores() -> tuple[int, ...]:
 
 def describe(programs: dict[str, bool]) -> Host:
     """`programs` are those that the project's build names."""
+    plugin.setup()  # other workers read and write the same list of machines
     # Registered now, or the name of a seat would be the only one here, and pass for the machine's.
     found = register_machine(None), this_hardware(), _gpus(), own_cores()
     return Host(platform.node(), *found, own_digest(), host_digest(SET_BY_DASK, programs))
