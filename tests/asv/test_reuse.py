@@ -36,7 +36,8 @@ track_x.params = [1, 2, 3]
 """
 REGISTERS = """
 import sys
-from perfpar.cluster.task import describe, register_machine
+from perfpar.asv.machine import register_machine
+from perfpar.cluster.task import describe
 print(flush=True), sys.stdin.read()  # so that all start at once
 describe({})
 for seat in range(100):
@@ -271,8 +272,7 @@ def test_a_renamed_machine_keeps_its_name(home):
     assert this_machine() == register_machine(None) == "workhorse"
 
 
-def test_workers_that_share_a_home_folder_lose_no_machine(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+def test_workers_that_share_a_home_folder_lose_no_machine(home, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     workers = [subprocess.Popen([sys.executable, "-c", REGISTERS, w], **pipes) for w in "ab"]
     for worker in workers:

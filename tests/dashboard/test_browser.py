@@ -102,7 +102,7 @@ def test_two_clicks_lead_to_the_first_mismatch_of_the_demo(page, demo_project):
         failing.get_by_role("link").click()
         expect(page.locator("h1")).to_contain_text("4 broke")
         # The table of the commit before stays a moment longer than its headline.
-        broken = page.locator("table.attention tr", has_text="softmax.")
+        broken = page.locator("table.attention tr", has_text="broke").filter(has_text="softmax.")
         broken.get_by_role("link", name="Evidence").first.click()
 
         mismatch = page.locator("h3:text('First mismatch') + table")

@@ -58,13 +58,10 @@ def test_refused_shapes_are_counted_and_are_no_pass():
             raise NotImplementedError("size must be a multiple of 8")
         return 2 * x
 
-    def never(x):
-        raise NotImplementedError("not yet")
-
     verdict = verdict_on(of_eights)
     assert verdict.passed and "passed over (the kernel refuses it: size must" in verdict.message
     assert {size for _, size in verdict.evidence["shapes_tried"]["passed_over"]} >= {1, 33}
-    assert verdict_on(never).status is Status.SKIP
+    assert verdict_on(refusing(lambda x: True)).status is Status.SKIP
 
 
 def test_a_whole_case_may_not_be_refused_beside_one_that_is_answered():
