@@ -9,6 +9,6 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
-from perfpar.runner.targets import use_engine_of_commit
+from perfpar.system.targets import use_engine_of_commit
 
 use_engine_of_commit()

@@ -13,7 +13,7 @@ import typer
 
 from perfpar.cli.main import build_app
 from perfpar.history import load
-from perfpar.runner.process import kill_tree
+from perfpar.system.process import kill_tree
 from tests.scratch import ROOT, commit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -46,7 +46,7 @@ def test_the_wheel_works_with_no_extras(tmp_path):
     link_requirements(metadata.Distribution.at(installed), installed.parent)
 
     work = tmp_path / "work"
-    kernel = (ROOT / "src/perfpar/engine/sampling/softmax_numpy.py").read_text()
+    kernel = (ROOT / "src/perfpar/engine/softmax_numpy.py").read_text()
     commit(work, "Start", {"kernel.py": kernel})
     np.save(work / "a.npy", np.arange(4.0))
 

@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from perfpar.released import keep_import_paths
-
 if TYPE_CHECKING:
     from perfpar.asv.bridge import bind as bind
     from perfpar.core.implementation import Implementation as Implementation
@@ -12,8 +10,8 @@ if TYPE_CHECKING:
     from perfpar.parity.outputs import assert_parity as assert_parity
     from perfpar.runner.command import Command as Command
     from perfpar.runner.pytest_cases import pytest_cases as pytest_cases
-    from perfpar.runner.targets import checkout as checkout
     from perfpar.suites.module.judging import assert_module_parity as assert_module_parity
+    from perfpar.system.targets import checkout as checkout
 
 _MODULES = {
     "Command": "runner.command",
@@ -26,8 +24,6 @@ _MODULES = {
     "pytest_cases": "runner.pytest_cases",
 }
 __all__ = list(_MODULES)
-
-keep_import_paths()
 
 
 def __getattr__(name: str) -> Any:

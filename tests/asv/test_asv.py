@@ -67,7 +67,7 @@ def test_breaking_the_kernel_and_loosening_the_tolerance_still_fails(tmp_path):
     for name in ("asv.conf.json", ".gitignore", "benchmarks/__init__.py", "benchmarks/softmax.py"):
         shutil.copy(ROOT / name, tmp_path / name)
     kernel, rules = (
-        "src/perfpar/engine/sampling/softmax_numpy.py",
+        "src/perfpar/engine/softmax_numpy.py",
         "src/perfpar/parity/tolerance.py",
     )
     sources = {name: (tmp_path / name).read_text() for name in (kernel, rules)}

@@ -114,11 +114,11 @@ def test_init_copes_with_a_program_named_benchmarks_and_says_what_it_left(tmp_pa
         init(tmp_path, suite="softmix")
 
 
-def test_a_configuration_that_names_the_released_plugin_is_ours(tmp_path):
+def test_a_plugin_that_cannot_be_imported_is_named_with_ours(tmp_path):
     config = {**asv_config("old"), "plugins": [".perfpar.measure.asv_plugin"]}
     (tmp_path / "asv.conf.json").write_text(json.dumps(config))
-    files, notes = planned_files(tmp_path, InitOptions())
-    assert (tmp_path / "benchmarks/example.py" in files, notes) == (True, [])
+    with pytest.raises(UsageError, match=r'measure\.asv_plugin" cannot be imported.*asv\.plugin"'):
+        planned_files(tmp_path, InitOptions())
 
 
 def test_a_quoted_version_is_named(tmp_path):

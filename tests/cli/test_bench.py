@@ -137,7 +137,7 @@ def test_the_table_and_the_page_rank_flag_and_keep_text_as_text(folder):
 
 
 def test_a_suites_own_implementations_join_in(folder):
-    target = "perfpar.engine.sampling.softmax_numpy:softmax"
+    target = "perfpar.engine.softmax_numpy:softmax"
     choice = "--case", "^probs_plain$", "--dtype", "fp32", "--backend", "^numpy$"
     code, report = perfpar_json(folder, "bench", "softmax", "--impl", target, *choice)
     assert code == 0

@@ -104,7 +104,7 @@ def test_a_wrong_kernel_exits_1_and_is_shown_where(folder):
 
 @pytest.mark.slow
 def test_a_bundled_suite_takes_a_kernel_a_short_precision_and_a_short_option(check):
-    kernel = "perfpar.engine.sampling.softmax_numpy:softmax"
+    kernel = "perfpar.engine.softmax_numpy:softmax"
     chosen = ["--case", "^main$", "--dtype", "fp32", "--epsilon", "auto"]
     code, report = check("softmax", "--impl", kernel, *chosen, "--json")
     (row,) = json.loads(report)["results"]

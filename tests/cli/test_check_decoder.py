@@ -7,7 +7,7 @@ from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status, Verdict
-from perfpar.engine.llama import decoder_onnx as llama_onnx
+from perfpar.engine import llama_onnx
 from perfpar.errors import Cause
 from perfpar.suites.decoder import SUITE
 from tests.suites.decoder import faults
@@ -30,7 +30,7 @@ def test_a_failure_is_shown_layer_by_layer(capsys):
     assert "layer 4 not finite" in shown
     assert "first bad position 0" in shown
     [row] = json.loads(printed(capsys, verdict, in_json=True))["results"]
-    assert row["evidence"]["first_bad_layer"] == row["evidence"]["first_layer"] == "layer 4"
+    assert row["evidence"]["first_bad_layer"] == "layer 4"
 
 
 def test_of_any_suites_many_layers_those_around_the_first_bad_one_are_shown(capsys):

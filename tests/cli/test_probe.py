@@ -19,8 +19,8 @@ from tests.suites.decoder.decoders import Float64Decoder
 @pytest.fixture(autouse=True)
 def worker_in_this_process(monkeypatch):
     """Each new process would spend seconds on importing torch."""
-    worker = SimpleNamespace(run=lambda job, _, progress: job([], progress))
-    monkeypatch.setattr(probing, "Worker", lambda: nullcontext(worker))
+    worker = SimpleNamespace(run_on_variants=lambda job, _, progress: job([], progress))
+    monkeypatch.setattr(probing, "VariantWorker", lambda: nullcontext(worker))
 
 
 def probe(*arguments):

@@ -8,8 +8,7 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 from perfpar import devices
-from perfpar.engine.llama import decoder_onnx as llama_onnx
-from perfpar.engine.llama import decoder_torch as llama_torch
+from perfpar.engine import llama_onnx, llama_torch
 from perfpar.engine.llama import int4_weights as llama_int4
 from perfpar.engine.llama.checkpoint import Checkpoint
 from perfpar.engine.llama.graph import LlamaWriter

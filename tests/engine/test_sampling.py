@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.core.context import Context
-from perfpar.engine import numba_cache, sampling
-from perfpar.engine.sampling import sampler_numpy, sampler_torch, softmax_numpy
+from perfpar.engine import numba_cache, sampler_numpy, sampler_torch, sampling, softmax_numpy
 from perfpar.engine.sampling import shared_numba as sampling_numba
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.sampler.reference import LogitRow, distribution

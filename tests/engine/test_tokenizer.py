@@ -9,8 +9,7 @@ import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfpar.engine.tokenizers import byte_bpe_numba
-from perfpar.engine.tokenizers import loading as tokenizer
+from perfpar.engine import byte_bpe_numba, tokenizer
 from perfpar.engine.tokenizers.unicode_classes import stand_ins
 from perfpar.suites.tokenizer import checks, texts
 from perfpar.suites.tokenizer.models import GPT2, SMOLLM2, T5, sample_sentencepiece

@@ -17,7 +17,7 @@ def set_variable(name, value):
 
 def softmax_verdicts():
     """Every kind of input that the suite has, with few enough beams for the interpreter."""
-    from perfpar.engine.sampling.softmax_triton import softmax as kernel
+    from perfpar.engine.softmax_triton import softmax as kernel
 
     return [
         judge_recipe(
@@ -32,7 +32,7 @@ def softmax_verdicts():
 
 
 def ids_of_triton_and_numba():
-    from perfpar.engine.sampling import sampler_numba, sampler_triton
+    from perfpar.engine import sampler_numba, sampler_triton
 
     batches = [[row] for row in rows.filters("float32") + rows.tied_at_rank_k("float16")]
     batches += [rows.mixed(4201, dtype)[:8] for dtype in sampler.DTYPES]
@@ -49,8 +49,8 @@ def assembly_for_a_gpu():
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from perfpar.engine.sampling.sampler_triton import _row
-    from perfpar.engine.sampling.softmax_triton import _beam
+    from perfpar.engine.sampler_triton import _row
+    from perfpar.engine.softmax_triton import _beam
 
     def compiled(kernel, types, **constants):
         types = iter(types.split())

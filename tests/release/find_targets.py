@@ -7,9 +7,8 @@ import pkgutil
 import traceback
 from pathlib import Path
 
-from perfpar.measure.targets import resolve  # the path stays, since the demo imports from it
-
 import perfpar
+from perfpar.system.targets import resolve
 
 
 def source_of(target):

@@ -104,9 +104,8 @@ def test_the_projects_own_tests_end_as_their_names_say(tmp_path):
 
 @pytest.mark.slow
 def test_the_documented_samplers_work():
-    from perfpar.engine.softmax_numpy import softmax as numpy_softmax
-
     from perfpar.engine.sampling import sample, softmax
+    from perfpar.engine.softmax_numpy import softmax as numpy_softmax
 
     logits = np.random.default_rng(0).normal(size=(1, 1, 8)).astype(np.float32)
     zero, one = np.zeros(1, np.int64), np.ones(1, np.float32)
@@ -122,10 +121,10 @@ def test_the_documented_samplers_work():
 
 @pytest.mark.slow
 def test_the_documented_tokenizers_work(tmp_path):
-    from perfpar.engine.tokenizer import load
     from tokenizers import ByteLevelBPETokenizer
 
     from perfpar.engine import byte_bpe_numba
+    from perfpar.engine.tokenizer import load
 
     text, file = "the theme of thé", str(tmp_path / "tokenizer.json")
     original = ByteLevelBPETokenizer()
@@ -139,10 +138,11 @@ def test_the_documented_tokenizers_work(tmp_path):
 @pytest.mark.slow
 def test_the_documented_decoders_work(tmp_path):
     import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
     from perfpar.engine.llama_onnx import load as load_onnx
     from perfpar.engine.llama_torch import load as load_torch
     from perfpar.peers.decoder import load as load_peer
-    from transformers import LlamaConfig, LlamaForCausalLM
 
     sizes = {"hidden_size": 32, "intermediate_size": 32, "vocab_size": 32}
     torch.manual_seed(0)

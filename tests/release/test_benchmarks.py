@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 
@@ -70,14 +69,3 @@ def test_every_bundled_target_is_found_in_the_releases_engine(tmp_path):
     found = json.loads(done.stdout)
     released = frozen("targets")
     assert {name: found.get(name) for name in released} == released
-
-
-def test_a_demo_that_the_release_made_still_runs(tmp_path):
-    unpack_release("src", tmp_path)
-    make = "import pathlib, perfpar.demo; perfpar.demo.make_repo(pathlib.Path('../demo'))"
-    subprocess.run([sys.executable, "-c", make], cwd=tmp_path / "src", check=True)
-    name = "softmax.main/numpy/float32/cpu"
-    chosen = ["--last", 2, "--bench", name]
-    _, document = perfpar_json(tmp_path / "demo", "run", *chosen)
-    judged = [name, "softmax.probs_bias/numpy/float32/cpu"]
-    assert statuses(document) == [dict.fromkeys(judged, "FAIL"), dict.fromkeys(judged, "PASS")]

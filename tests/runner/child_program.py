@@ -20,7 +20,7 @@ def reply(parts, status=0, seconds=0 if "no clock" in sys.argv else 1e-5):
 def sample(shape, logits, temperature, top_k, top_p, min_p, seeds):
     import numpy as np
 
-    from perfpar.engine.sampling.sampler_numpy import sample
+    from perfpar.engine.sampler_numpy import sample
 
     batch, vocab = struct.unpack("<2i", shape)
     ids = sample(

@@ -145,7 +145,7 @@ def test_a_missing_module_is_an_error_unless_it_is_declared(tmp_path, without_tr
 
 
 def test_the_bundled_engine_is_code_under_test(without_triton):
-    verdict = judge(variant_of("perfpar.engine.sampling.softmax_triton:softmax")).verdict
+    verdict = judge(variant_of("perfpar.engine.softmax_triton:softmax")).verdict
     assert verdict.status is Status.ERROR
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from perfpar.errors import Cause
-from perfpar.runner.process import Process, ProcessError
+from perfpar.system.process import Process, ProcessError
 from tests.scratch import is_gone, perfpar
 
 
@@ -69,7 +69,7 @@ def test_a_helper_that_has_left_the_group_ends_too():
 @needs_setsid
 def test_helpers_end_even_when_we_are_killed():
     script = (
-        "import os; from perfpar.runner.process import Process\n"
+        "import os; from perfpar.system.process import Process\n"
         f"print(int(Process(['sh', '-c', {DAEMON!r}]).readline()), flush=True)\n"
         "os.kill(os.getpid(), 9)"
     )

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from perfpar.runner.targets import resolve
+from perfpar.system.targets import resolve
 
 
 @pytest.mark.parametrize(

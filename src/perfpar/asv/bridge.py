@@ -26,8 +26,8 @@ from perfpar.devices.peaks import Work
 from perfpar.devices.timing import WALL_CLOCK
 from perfpar.runner.judging import Measurement, VariantRun, measure
 from perfpar.runner.peaks import known_peaks
-from perfpar.runner.process import die_with_parent
 from perfpar.runner.selection import Cases, Implementations, select
+from perfpar.system.process import die_with_parent
 
 PROFILE_VARIABLE = "PERFPAR_PROFILE"
 DEVICE_VARIABLE = "PERFPAR_DEVICE"

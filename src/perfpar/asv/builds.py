@@ -20,7 +20,7 @@ from perfpar.asv.plugin import CheckoutFailed
 from perfpar.asv.project import Project
 from perfpar.asv.snapshot import snapshot_working_tree
 from perfpar.errors import UsageError
-from perfpar.runner.targets import SUBDIR_VARIABLE
+from perfpar.system.targets import SUBDIR_VARIABLE
 
 # Of one length, so that paths, and with them the layout of memory, do not favour a side.
 Slot = Literal["base", "head"]

@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+PLUGIN = ".perfpar.asv.plugin"
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 _MOST_BYTES = 100_000  # ten times asv's own template; the parser needs about a second for it

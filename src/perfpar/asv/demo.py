@@ -66,7 +66,7 @@ from dataclasses import replace
 
 import perfpar
 from perfpar.suites.softmax.implementations import KERNELS
-from perfpar.runner.targets import use_engine_of_commit
+from perfpar.system.targets import use_engine_of_commit
 from perfpar.suites.softmax import cases
 
 use_engine_of_commit()

@@ -15,8 +15,9 @@ _UNDER_EVERY_SUITE = (
     "devices",
     "errors.py",
     "harness",
+    "originals",
     "parity",
-    "released",
+    "peers",
     "runner",
     "system",
 )

@@ -137,10 +137,7 @@ def load(root: str, name: str, params: list[str]) -> Any:
 def set_up(benchmark: Any) -> None:
     if benchmark.setup_cache_key is not None:
         cache = pickle.loads(Path("cache.pickle").read_bytes())  # written by "fill_cache"
-        if hasattr(benchmark, "set_cache"):
-            benchmark.set_cache(cache)
-        elif cache is not None:  # asv_runner before 0.3
-            benchmark.insert_param(cache)
+        benchmark.set_cache(cache)
     if benchmark.do_setup():
         raise Skipped
 

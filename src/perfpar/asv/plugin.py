@@ -48,11 +48,11 @@ from perfpar.asv.redaction import redacted_command, secrets_among
 from perfpar.asv.shared_environment import SharedEnvironment
 from perfpar.asv.working_tree import files_unlike
 from perfpar.errors import UsageError
-from perfpar.runner.process import describe_exit
-from perfpar.runner.targets import SUBDIR_VARIABLE
 from perfpar.system.checkouts import check_out
 from perfpar.system.descendants import owning_children
 from perfpar.system.files import write_atomically
+from perfpar.system.process import describe_exit
+from perfpar.system.targets import SUBDIR_VARIABLE
 
 Function = Callable[..., Any]
 

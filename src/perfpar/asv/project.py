@@ -12,7 +12,7 @@ from asv.config import Config
 from asv.plugin_manager import plugin_manager
 
 from perfpar.asv import plugin as asv_plugin
-from perfpar.asv.config_file import CONFIG_NAMES, read_config
+from perfpar.asv.config_file import CONFIG_NAMES, PLUGIN, read_config
 from perfpar.asv.machine import this_machine
 from perfpar.errors import UsageError
 from perfpar.system import git
@@ -37,6 +37,14 @@ def _read_config(path: Path) -> Any:
     return Config.from_json(settings)
 
 
+def _import_plugin(name: str) -> None:
+    try:
+        plugin_manager.import_plugin(name)
+    except ImportError as error:
+        ours = f'. In "plugins", call it "{PLUGIN}"' if "perfpar" in name.split(".") else ""
+        raise ValueError(f'the plugin "{name}" cannot be imported: {error}{ours}') from error
+
+
 @dataclass(frozen=True)
 class Project:
     """asv takes `conf`'s paths relative to the current folder: use it inside `active()`."""
@@ -52,8 +60,8 @@ class Project:
             conf = _read_config(path)
             with chdir(path.parent):
                 for plugin in conf.plugins:
-                    plugin_manager.import_plugin(plugin)
-        except (util.UserError, ValueError, TypeError, ImportError) as error:
+                    _import_plugin(plugin)
+        except (util.UserError, ValueError, TypeError) as error:
             raise UsageError(f"{path} cannot be used: {error}") from error
         asv_plugin.setup()
         conf.environment_type = conf.environment_type or "virtualenv"

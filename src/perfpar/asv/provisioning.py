@@ -10,7 +10,7 @@ from typing import Any
 
 from asv import util
 
-_NEEDED = ["ml_dtypes", "numpy", "platformdirs", "psutil", "scipy"]
+_NEEDED = ["filelock", "ml_dtypes", "numpy", "platformdirs", "psutil", "scipy"]
 _PROBE = f"""
 import importlib.util, json, sys, sysconfig
 missing = [name for name in {_NEEDED} if not importlib.util.find_spec(name)]

@@ -21,9 +21,9 @@ from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.judging import Measurement
-from perfpar.runner.process import describe_exit
 from perfpar.system import git
 from perfpar.system.hub import cached_revisions
+from perfpar.system.process import describe_exit
 from perfpar.system.toolchains import forget_toolchains
 
 _SAVE_EVERY_SECONDS = 5.0

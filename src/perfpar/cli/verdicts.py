@@ -16,7 +16,6 @@ from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.suite import Outcomes, Summary
 from perfpar.core.verdict import Status
-from perfpar.released.json_keys import with_released_keys
 
 _STYLES = {Status.PASS: "green", Status.FAIL: "bold red", Status.ERROR: "bold red"}
 _NAMES_FOR_A_MESSAGE = 4
@@ -143,8 +142,7 @@ def print_remarks(outcomes: Outcomes, console: Console = out) -> None:
 
 def as_json(name: VariantName, record: Record) -> dict[str, Any]:
     fields = record.to_json()
-    row = {"name": str(name), **name._asdict(), **fields.pop("verdict"), **fields}
-    return with_released_keys(row)
+    return {"name": str(name), **name._asdict(), **fields.pop("verdict"), **fields}
 
 
 def exit_code(records: Iterable[Record], failed: bool | None = None) -> int:

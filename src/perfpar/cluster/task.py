@@ -2,15 +2,14 @@
 
 import hashlib
 import os
-import pickle
 import platform
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +21,9 @@ from perfpar.asv.project import Project
 from perfpar.asv.running import CommitOutcome, run_commits
 from perfpar.cluster.parcels import Pack, ProjectParcel, unpack_commit, unpack_project
 from perfpar.errors import UsageError
-from perfpar.runner.process import describe_exit, die_with_parent
+from perfpar.system.process import ProcessError
 from perfpar.system.toolchains import nvidia_gpus
+from perfpar.system.worker import Worker
 
 # Dask sets these for its workers. They would make a time differ from that of a plain run.
 SET_BY_DASK = re.compile(r"(OMP|MKL|OPENBLAS)_NUM_THREADS|MALLOC_TRIM_THRESHOLD_|PYTHONHASHSEED")
@@ -127,34 +127,29 @@ def _run_apart(job: Job, home: Path) -> tuple[list[CommitOutcome] | str, str]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         gpu = visible if re.fullmatch(r"[\w-]+", visible) else "any"
         variables[TIMING_LOCK_VARIABLE] = f"{tempfile.gettempdir()}/perfpar-gpu-{gpu}.lock"
-    answer = home / "outcome"
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, answer],
-        input=pickle.dumps((job.cores, job.packs[0].commit, job.settings)),
-        cwd=home / "tree" / job.root,
-        env=variables | dict(job.variables),
-        capture_output=True,
-    )
-    printed = done.stderr.decode(errors="replace").strip()
-    if done.returncode:
-        said = printed[-_KEPT_CHARACTERS:]
-        raise RuntimeError(f"its process {describe_exit(done.returncode)}\n{said}".strip())
-    found: list[CommitOutcome] | str = pickle.loads(answer.read_bytes())
-    return found, printed
-
-
-def _main() -> None:
-    die_with_parent()
-    cores, commit, settings = pickle.load(sys.stdin.buffer)
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, cores)
+    log, variables = home / "printed", variables | dict(job.variables)
+    log.write_bytes(b"")
+    run = partial(_run_commit, job.cores, job.packs[0].commit, job.settings, log)
     found: list[CommitOutcome] | str
     try:
-        found = run_commits(Project.load(), [commit], lambda *_: None, **settings)
+        with Worker(folder=home / "tree" / job.root, variables=variables) as worker:
+            found = worker.run(run)
+    except (ProcessError, UsageError) as error:
+        said = log.read_text(errors="replace")[-_KEPT_CHARACTERS:]
+        raise RuntimeError(f"{error}\n{said}".strip()) from None
+    return found, log.read_text(errors="replace").strip()
+
+
+def _run_commit(
+    cores: tuple[int, ...], commit: str, settings: Mapping[str, Any], log: Path, _: object
+) -> list[CommitOutcome] | str:
+    """In the worker."""
+    with log.open("ab") as file:
+        for printed in (1, 2):
+            os.dup2(file.fileno(), printed)
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, cores)
+    try:
+        return run_commits(Project.load(), [commit], lambda *_: None, **settings)
     except UsageError as error:
-        found = str(error)
-    Path(sys.argv[1]).write_bytes(pickle.dumps(found))
-
-
-if __name__ == "__main__":
-    _main()
+        return str(error)

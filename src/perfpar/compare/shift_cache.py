@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from perfpar.compare.noise import Floats
 from perfpar.compare.shifts import Shift, find_shifts
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
 
+_CACHE = Cache("shifts")
 _RESULTS_WORTH_A_CACHE = 200
 
 
@@ -23,12 +23,9 @@ def cached_shifts(series: tuple[str, ...], values: Floats, smallest: float) -> l
     """As `find_shifts`. A series has one file, which new values replace."""
     if len(values) < _RESULTS_WORTH_A_CACHE:
         return find_shifts(values, smallest)
-    name = hashlib.sha256(repr((series, smallest)).encode()).hexdigest()[:24]
-    digest = hashlib.sha256(_method() + values.tobytes()).hexdigest()
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        stored = json.loads((cache_folder("shifts") / name).read_bytes())
-        return [Shift(*shift) for shift in stored[digest]]
-    shifts = find_shifts(values, smallest)
-    with suppress(OSError):  # without a cache it is slower, and otherwise the same
-        write_atomically(cache_folder("shifts") / name, json.dumps({digest: shifts}).encode())
+    key, digest = (series, smallest), hashlib.sha256(_method() + values.tobytes()).hexdigest()
+    shifts = _CACHE.read(key, lambda stored: [Shift(*each) for each in json.loads(stored)[digest]])
+    if shifts is None:
+        shifts = find_shifts(values, smallest)
+        _CACHE.write(key, json.dumps({digest: shifts}).encode())
     return shifts

@@ -7,6 +7,9 @@ from typing import Any
 from perfpar.core.naming import TARGET, check_name
 from perfpar.core.profile import Profile, check_profile
 
+# Numba imports the second at its first call; as a requirement, it is imported once for all cases.
+NUMBA_NEEDS = ("numba", "numba.np.arraymath")
+
 
 @dataclass(frozen=True)
 class Implementation:

@@ -1,6 +1,5 @@
 """The parsed content of a results folder, kept in the user's cache and brought up to date."""
 
-import hashlib
 import itertools
 import json
 from collections.abc import Callable
@@ -25,10 +24,11 @@ from perfpar.history.verdict_columns import (
     storable,
     with_verdicts,
 )
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
 
 Progress = Callable[[int, int], None]  # files read so far, files to read
 
+_CACHE = Cache("history")
 _LAYOUT = 5  # raise it when a file would be parsed differently
 _ROWS_A_BATCH = 20_000
 _BYTES_WORTH_A_CACHE = 500_000
@@ -73,7 +73,7 @@ class Parsed:
 
 def parse_folder(folder: Path, stamps: dict[str, Stamp], progress: Progress | None) -> Parsed:
     """Parse the files that are new or changed since the last time, and reuse the rest."""
-    cached = _read_cache(folder)
+    cached = _CACHE.read((folder, _LAYOUT), _from_cache) or Parsed([], _SCHEMA.empty_table())
     # A file that could not be read is tried again: the cause may have been outside it.
     keep = [bool(f.commit) and tuple(f.stamp) == stamps.get(f.path) for f in cached.files]
     files = list(itertools.compress(cached.files, keep))
@@ -129,25 +129,17 @@ def _as_table(rows: list[Measurement], verdicts: list[VerdictColumns]) -> Any:
     return pa.Table.from_arrays(arrays, schema=_SCHEMA)
 
 
-def _cache_path(folder: Path) -> Path:
-    return cache_folder("history") / f"{hashlib.sha256(bytes(folder)).hexdigest()[:24]}.{_LAYOUT}"
-
-
-def _read_cache(folder: Path) -> Parsed:
-    try:
-        rows = pa.ipc.open_file(pa.py_buffer(_cache_path(folder).read_bytes())).read_all()
-        files = [FileEntry(*entry) for entry in orjson.loads(rows.schema.metadata[b"files"])]
-        return Parsed(files, rows.replace_schema_metadata())
-    except (OSError, ValueError, TypeError, KeyError):
-        return Parsed([], _SCHEMA.empty_table())
+def _from_cache(content: bytes) -> Parsed:
+    rows = pa.ipc.open_file(pa.py_buffer(content)).read_all()
+    files = [FileEntry(*entry) for entry in orjson.loads(rows.schema.metadata[b"files"])]
+    return Parsed(files, rows.replace_schema_metadata())
 
 
 def _write_cache(folder: Path, parsed: Parsed) -> None:
-    # Without a cache that can be written, loading is slower and otherwise the same.
-    with suppress(OSError, orjson.JSONEncodeError):
+    with suppress(orjson.JSONEncodeError):  # a file's name is not Unicode
         listing = orjson.dumps([tuple(entry) for entry in parsed.files])
         rows = parsed.rows.replace_schema_metadata({"files": listing})
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, rows.schema) as writer:
             writer.write_table(rows)
-        write_atomically(_cache_path(folder), sink.getvalue())
+        _CACHE.write((folder, _LAYOUT), sink.getvalue())

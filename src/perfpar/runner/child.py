@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from perfpar.core.protocol import Operation
 from perfpar.devices.timing import Wait, allowed_overhead
 from perfpar.errors import Cause, Skip
-from perfpar.runner.process import Process, ProcessError
+from perfpar.system.process import Process, ProcessError
 
 MARKER = b"PFP1"  # the last character is the protocol's version
 _REQUEST = struct.Struct("<4sII")  # marker, operation, number of parts

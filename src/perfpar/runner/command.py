@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from perfpar.core.hangs import Hangs
 from perfpar.core.protocol import Launcher
 from perfpar.devices.timing import Wait
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.child import Child
-from perfpar.runner.process import Process, ProcessError
 from perfpar.runner.registry import find_suite
 from perfpar.system.command_line import split_command
+from perfpar.system.process import Process, ProcessError
 
-_MOST_HANGS = 3
 _SECONDS_TO_LEAVE = 1.0
 
 
@@ -56,9 +56,8 @@ class Command:
         return sum(seconds for seconds, _ in waits), sum(overhead for _, overhead in waits)
 
     def _give_up_after_hangs(self) -> None:
-        """Waiting out the limit once more in each of dozens of cases would tell nothing new."""
-        errors = [child.error for child in self._children if child.error]
-        hangs = [error for error in errors if error.cause is Cause.TIMED_OUT]
-        has_computed = any(child.has_computed for child in self._children)
-        if len(hangs) >= (_MOST_HANGS if has_computed else 1):
-            raise ProcessError(f"not tried, since earlier, {hangs[-1]}", Cause.TIMED_OUT)
+        hangs = Hangs() if any(child.has_computed for child in self._children) else Hangs(1)
+        for child in self._children:
+            hangs.note(child.error.cause if child.error else None)
+            if hangs.are_too_many:
+                raise ProcessError(f"not tried, since earlier, {child.error}", Cause.TIMED_OUT)

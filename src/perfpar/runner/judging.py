@@ -27,7 +27,7 @@ from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
 from perfpar.harness.refusals import is_refusal
 from perfpar.runner.command import Command
-from perfpar.runner.targets import checkout, resolve
+from perfpar.system.targets import checkout, resolve
 
 Result = TypeVar("Result")
 

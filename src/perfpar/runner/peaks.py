@@ -1,22 +1,22 @@
 """A device's peaks: from the cache, or else measured in a worker."""
 
-import hashlib
 import json
+import os
 import platform
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
-from pathlib import Path
 
 from perfpar import devices
 from perfpar.devices import cpu
 from perfpar.devices.peaks import Peaks
-from perfpar.runner.worker import Worker
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
+from perfpar.system.worker import Worker
 
 _METHOD = 1  # raise it when the peaks are measured in another way
+_CACHE = Cache("peaks")
 _MOST_SECONDS = 300.0
 _SECONDS_OF_TRUST = 60.0
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -27,18 +27,17 @@ def thread_counts(device: str) -> list[int | None]:
     return [*dict.fromkeys([1, cpu.threads()])] if device == "cpu" else [None]
 
 
-def _path(device: str, threads: int | None) -> Path:
+def _key(device: str, threads: int | None) -> object:
     libraries = [each.version for name in ("numpy", "torch") for each in distributions(name=name)]
-    key = (_METHOD, platform.node(), device, devices.find(device).hardware(), threads, libraries)
-    return cache_folder("peaks") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.json"
+    return _METHOD, platform.node(), device, devices.find(device).hardware(), threads, libraries
 
 
 def _stored(device: str, threads: int | None) -> Peaks:
-    try:
-        data = json.loads(_path(device, threads).read_bytes())
+    def parse(content: bytes) -> Peaks:
+        data = json.loads(content)
         return Peaks(device, threads, dict(data["copy"]), data["matmul"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return Peaks(device, threads)
+
+    return _CACHE.read(_key(device, threads), parse) or Peaks(device, threads)
 
 
 def known_peaks(device: str) -> Peaks:
@@ -64,10 +63,10 @@ def _measure(blank: Peaks, copy: bool, dtypes: list[str], *_: object) -> Peaks:
 def _measured(known: Peaks, copy: bool, dtypes: list[str]) -> Peaks:
     blank = Peaks(known.device, known.threads)
     variables = dict.fromkeys(_THREAD_VARIABLES, str(known.threads)) if known.threads else {}
-    with Worker(variables=variables) as worker:
+    with Worker(variables=os.environ | variables) as worker:
         peaks = known.or_better(worker.run(partial(_measure, blank, copy, dtypes), _MOST_SECONDS))
     data = {"copy": list(peaks.copy.items()), "matmul": peaks.matmul}
-    write_atomically(_path(known.device, known.threads), json.dumps(data).encode())
+    _CACHE.write(_key(known.device, known.threads), json.dumps(data).encode())
     return peaks
 
 
@@ -84,6 +83,7 @@ def find_peaks(
 
 def try_to_raise(peaks: Peaks, dtypes: Iterable[str]) -> Peaks:
     """For peaks that were beaten: the machine may have been busy when they were measured."""
-    if time.time() - _path(peaks.device, peaks.threads).stat().st_mtime < _SECONDS_OF_TRUST:
+    file = _CACHE.path(_key(peaks.device, peaks.threads))
+    if file.exists() and time.time() - file.stat().st_mtime < _SECONDS_OF_TRUST:
         return peaks
     return _measured(peaks, True, list(dict.fromkeys(dtypes)))

@@ -7,16 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
+from perfpar.core.hangs import Hangs
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
-from perfpar.runner.worker import Selection, Worker
+from perfpar.runner.worker import Selection, VariantWorker
 
 Listener = Callable[[VariantName, float], None]  # what is running; the share of all that is done
-
-_MOST_HANGS = 3
-_NOT_TRIED = f"not tried: the first {_MOST_HANGS} cases hung"
 
 
 @dataclass
@@ -26,11 +24,11 @@ class _Pool:
     selection: Selection
     listener: Listener
     timeout: float | None
-    shares_cores: bool
-    workers: list[Worker]
+    variables: dict[str, str]
+    workers: list[VariantWorker]
     listed: list[tuple[VariantName, float]]
     records: dict[int, Record] = field(default_factory=dict)
-    hangs: int = 0
+    hangs: Hangs = field(default_factory=Hangs)
     given_up: bool = False
 
     def __post_init__(self) -> None:
@@ -40,7 +38,7 @@ class _Pool:
         self.cases = [list(numbers) for _, numbers in by_case]
         self._waiting: Iterator[list[int]] = iter(self.cases)
 
-    def work(self, worker: Worker | None) -> None:
+    def work(self, worker: VariantWorker | None) -> None:
         with ExitStack() as started:
             if worker:
                 started.enter_context(worker)
@@ -49,14 +47,14 @@ class _Pool:
                     if self.given_up:
                         return
                     if is_new := worker is None or worker.lost:
-                        worker = started.enter_context(Worker(shares_cores=self.shares_cores))
+                        worker = started.enter_context(VariantWorker(self.variables))
                         self.workers.append(worker)
                 assert worker
                 if is_new and worker.select(self.selection) != self.listed:
                     raise UsageError("the cases differ from one process to the next")
                 self._judge(worker, number)
 
-    def _judge(self, worker: Worker, number: int) -> None:
+    def _judge(self, worker: VariantWorker, number: int) -> None:
         name, limit = self.listed[number]
 
         def report(done: int, total: int) -> None:
@@ -68,8 +66,8 @@ class _Pool:
         record = worker.judge(number, self.timeout or limit, report)
         with self._lock:
             self.records[number], self._shares[number] = record, 1.0
-            self.hangs += worker.lost and record.verdict.cause is Cause.TIMED_OUT
-            if self.hangs == len(self.records) == _MOST_HANGS:
+            self.hangs.note(record.verdict.cause if worker.lost else None)
+            if self.hangs.are_too_many and len(self.records) == self.hangs.most:
                 self.given_up |= len({name.backend for name, _ in self.listed}) == 1
 
     def end(self) -> None:
@@ -83,14 +81,17 @@ def judge_in_workers(
     selection: Selection, listener: Listener, timeout: float | None = None, jobs: int = 1
 ) -> list[tuple[VariantName, Record]]:
     """`timeout` replaces each case's own limit on the seconds that may pass with no progress."""
-    with Worker(shares_cores=jobs > 1) as first, ThreadPoolExecutor(jobs) as threads:
+    # Idle threads that spin would take the other workers' cores.
+    variables = {"OMP_WAIT_POLICY": "passive"} if jobs > 1 else {}
+    with VariantWorker(variables) as first, ThreadPoolExecutor(jobs) as threads:
         # The first selects alone, since that may download or write files.
-        pool = _Pool(selection, listener, timeout, jobs > 1, [first], first.select(selection))
+        pool = _Pool(selection, listener, timeout, variables, [first], first.select(selection))
         workers = [first, *[None] * (min(jobs, len(pool.cases)) - 1)]
         try:
             for thread in as_completed([threads.submit(pool.work, each) for each in workers]):
                 thread.result()
         finally:
             pool.end()
-    not_tried = Record(Verdict(Status.ERROR, _NOT_TRIED, cause=Cause.TIMED_OUT))
+    message = f"not tried: the first {pool.hangs.most} cases hung"
+    not_tried = Record(Verdict(Status.ERROR, message, cause=Cause.TIMED_OUT))
     return [(name, pool.records.get(n, not_tried)) for n, (name, _) in enumerate(pool.listed)]

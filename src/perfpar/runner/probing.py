@@ -7,9 +7,9 @@ from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.judging import VariantRun
-from perfpar.runner.process import ProcessError
-from perfpar.runner.worker import Worker
+from perfpar.runner.worker import VariantWorker
 from perfpar.suites.decoder.probing import Findings, Probe
+from perfpar.system.process import ProcessError
 
 
 def _run(probe: Probe, variant: Variant, _: object, progress: Progress) -> Findings | Verdict:
@@ -24,10 +24,12 @@ def _run(probe: Probe, variant: Variant, _: object, progress: Progress) -> Findi
 def probe_first(probe: Probe, variants: list[Variant], progress: Progress) -> tuple[str, Findings]:
     """The name and the findings of the first implementation that takes the model."""
     refusals = []
-    with Worker() as worker:
+    with VariantWorker() as worker:
         for variant in variants:
             try:
-                answer = worker.run(partial(_run, probe, variant), variant.case.timeout, progress)
+                answer = worker.run_on_variants(
+                    partial(_run, probe, variant), variant.case.timeout, progress
+                )
             except ProcessError as loss:
                 answer = Findings(message=f"ERROR: {loss}")
             if isinstance(answer, Findings):

@@ -20,14 +20,14 @@ from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
 from perfpar.runner.judging import judge
 from perfpar.runner.selection import Cases, Implementations, select
-from perfpar.runner.targets import import_file
-from perfpar.runner.worker import Worker
+from perfpar.runner.worker import VariantWorker
 from perfpar.system import descendants
+from perfpar.system.targets import import_file
 
 if TYPE_CHECKING:
     import pytest
 
-_workers: dict["pytest.Config", Worker] = {}
+_workers: dict["pytest.Config", VariantWorker] = {}
 _last_variables = dict(os.environ)  # in the worker: the environment of the test before
 
 
@@ -77,7 +77,7 @@ def _judge_in_worker(request: "pytest.FixtureRequest", variant: Variant, number:
     if worker is None or worker.lost:
         if worker:  # it may still run, if the last test was interrupted
             worker.process.stop()
-        worker = _workers[request.config] = Worker()
+        worker = _workers[request.config] = VariantWorker()
         request.config.add_cleanup(worker.close)
     ((name, _),) = worker.select(_Test.of(request, number))
     if name != variant.name:

@@ -9,8 +9,8 @@ from perfpar.core.naming import TARGET, as_word
 from perfpar.core.suite import Suite
 from perfpar.errors import Skip, UsageError
 from perfpar.harness.suite import kernel_suite
-from perfpar.runner.targets import checkout, resolve
 from perfpar.suites.problems import suite_at
+from perfpar.system.targets import checkout, resolve
 
 _PROBLEM_FILES = (".py", ".json")
 

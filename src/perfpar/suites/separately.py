@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfpar.errors import Cause
-from perfpar.runner.process import Process, ProcessError
+from perfpar.system.process import Process, ProcessError
 
 
 def run_main(module: str, folder: Path, *arguments: str, search: Sequence[str] = ()) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from perfpar.core.context import Context
 from perfpar.core.variant import variants
-from perfpar.engine.llama import decoder_onnx as llama_onnx
+from perfpar.engine import llama_onnx
 from perfpar.errors import Cause
 from perfpar.runner.judging import judge, judge_all, measure
 from perfpar.suites.decoder import cases

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from perfpar.core.verdict import Status
-from perfpar.engine.llama import decoder_torch as llama_torch
+from perfpar.engine import llama_torch
 from perfpar.runner.judging import judge_all
 from perfpar.suites.decoder import cases
 from tests.suites.decoder import decoders, faults

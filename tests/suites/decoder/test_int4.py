@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from perfpar.core.verdict import Status
-from perfpar.engine.llama import decoder_onnx as llama_onnx
+from perfpar.engine import llama_onnx
 from perfpar.engine.llama.quantise import quantise
 from tests.suites.decoder.checking import check
 from tests.suites.decoder.decoders import NumpyDecoder

@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from perfpar.core.verdict import Status
-from perfpar.engine.llama import decoder_onnx as llama_onnx
-from perfpar.engine.llama import decoder_torch as llama_torch
-from perfpar.suites.decoder import peers as peer
+from perfpar.engine import llama_onnx, llama_torch
+from perfpar.peers import decoder as peer
 from tests.suites.decoder import decoders, faults
 from tests.suites.decoder.checking import altered_small_model, check
 

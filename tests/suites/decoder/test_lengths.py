@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
-from perfpar.engine.llama import decoder_onnx, decoder_torch
+from perfpar.engine import llama_onnx, llama_torch
 from perfpar.errors import UsageError
-from perfpar.suites.decoder import check_cases, feeding, lengths, long_context, peers
+from perfpar.peers import decoder as peers
+from perfpar.suites.decoder import check_cases, feeding, lengths, long_context
 from perfpar.suites.decoder.models import Model
 from perfpar.suites.decoder.reference import Reference
 from tests.suites.decoder.checking import altered_small_model, check
@@ -247,7 +248,7 @@ def test_rewinds_leave_the_text_and_judge_each_position_once(length):
 
 
 @slow
-@pytest.mark.parametrize("right", [Truncating, decoder_torch.load, decoder_onnx.load])
+@pytest.mark.parametrize("right", [Truncating, llama_torch.load, llama_onnx.load])
 def test_right_rewinds_pass(right):
     verdict = check(right, "restart")
     assert verdict.passed, verdict.message

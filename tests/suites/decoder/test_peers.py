@@ -3,8 +3,8 @@ import torch
 import transformers
 
 from perfpar.core.verdict import Status
-from perfpar.engine.llama import decoder_torch as llama_torch
-from perfpar.suites.decoder import peers as peer
+from perfpar.engine import llama_torch
+from perfpar.peers import decoder as peer
 from tests.suites.decoder.checking import check
 
 

@@ -7,9 +7,9 @@ import pytest
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Stopped, UsageError
+from perfpar.peers import decoder as peer
 from perfpar.suites import separately
 from perfpar.suites.decoder import SUITE, reference, texts
-from perfpar.suites.decoder import peers as peer
 from perfpar.suites.decoder.models import Model
 from perfpar.suites.decoder.reference import Reference
 from tests.suites.decoder.checking import altered_small_model, check

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.core.verdict import Status
+from perfpar.engine.philox_numpy import random_words
 from perfpar.engine.sampling import philox
-from perfpar.engine.sampling.philox_numpy import random_words
 from perfpar.runner.judging import judge_all
 from perfpar.suites.streams import KNOWN_ANSWERS, cases, reference_block
 from perfpar.suites.streams.implementations import STREAMS

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
-from perfpar.engine.tokenizers import byte_bpe_numba
-from perfpar.engine.tokenizers import loading as tokenizer
+from perfpar.engine import byte_bpe_numba, tokenizer
 from perfpar.errors import UsageError
 from perfpar.suites.tokenizer import SUITE, check_cases
 from perfpar.suites.tokenizer.goldens import read_goldens, write_goldens

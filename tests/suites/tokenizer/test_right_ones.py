@@ -7,8 +7,7 @@ import pytest
 
 from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
-from perfpar.engine.tokenizers import byte_bpe_numba
-from perfpar.engine.tokenizers import loading as tokenizer
+from perfpar.engine import byte_bpe_numba, tokenizer
 from perfpar.runner.judging import judge
 from perfpar.suites.tokenizer import CASES, CHECKS, checks, growth, texts
 from perfpar.suites.tokenizer.growth import judge_runs

@@ -9,13 +9,12 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from perfpar.asv.config_file import CONFIG_NAMES
+from perfpar.asv.config_file import CONFIG_NAMES, PLUGIN
 from perfpar.asv.project import Project
 from perfpar.core.naming import as_word
 from perfpar.system import git
 from perfpar.system.command_line import join_command, split_command
 
-PLUGIN = ".perfpar.asv.plugin"
 WORKFLOW = Path(".github/workflows/perfpar.yml")
 
 _BUILDS = {
@@ -147,7 +146,7 @@ def planned_files(folder: Path, options: InitOptions) -> tuple[dict[Path, str], 
     if any((folder / name).exists() for name in CONFIG_NAMES):
         conf = Project.load(folder).conf
         benchmarks, results = folder / conf.benchmark_dir, conf.results_dir
-        if not any(name.startswith(".perfpar.") for name in conf.plugins):  # or its old name
+        if PLUGIN not in conf.plugins:
             indented = re.sub(r"(?m)^(?=.)", "    ", binding)
             module = f"perfpar_{module}"
             binding = f"from importlib.util import find_spec\n\n{_GUARD}{indented}"

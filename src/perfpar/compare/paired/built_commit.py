@@ -14,7 +14,7 @@ from perfpar.asv.redaction import redacted, redacted_record
 from perfpar.core import naming
 from perfpar.core.record import Record
 from perfpar.errors import Cause
-from perfpar.runner.process import Process, ProcessError, describe_exit
+from perfpar.system.process import Process, ProcessError, describe_exit
 
 _IMPORT_SECONDS = 120.0  # a benchmark's own time limit does not count its imports
 _SCRIPT = Path(__file__).parents[2] / "asv" / "paired_worker.py"

@@ -15,7 +15,7 @@ import psutil
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit, WorkerSkipped
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
-from perfpar.runner.process import ProcessError
+from perfpar.system.process import ProcessError
 
 _LEAST_SECONDS = 0.04  # of timing in one pair of processes
 _WANTED_TURNS = 12

@@ -1,1 +1,1 @@
-"""Llama in torch and in ONNX Runtime, with 4-bit weights."""
+"""What the Llama decoders share."""

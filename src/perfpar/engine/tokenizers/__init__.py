@@ -1,1 +1,1 @@
-"""Byte-level BPE, SentencePiece BPE and character tokenizers."""
+"""The parts of the bundled tokenizers."""

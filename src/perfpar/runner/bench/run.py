@@ -1,6 +1,5 @@
 """Judging each implementation, and timing the right ones in random turns."""
 
-import os
 import random
 import sys
 import time
@@ -21,7 +20,7 @@ from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.runner.bench import side
 from perfpar.runner.bench.selection import BenchSelection
 from perfpar.runner.registry import find_suite
-from perfpar.runner.worker import Job, Worker
+from perfpar.runner.worker import VariantJob, VariantWorker
 
 Result = TypeVar("Result")
 Listener = Callable[[str, float], None]  # what is running; the share of all that is done
@@ -51,16 +50,13 @@ class _Workers:
         self.listed = first.select(selection)
         self._by_backend = {self.listed[0][0].backend: first}
 
-    def _start(self) -> Worker:
-        variables = {
-            name: os.environ.get(name, usual) for name, usual in side.KEEP_FREED_MEMORY.items()
-        }
-        worker = self._stack.enter_context(Worker(variables=variables))
+    def _start(self) -> VariantWorker:
+        worker = self._stack.enter_context(VariantWorker(side.KEEP_FREED_MEMORY))
         self._stack.callback(worker.process.resume)
         return worker
 
     @contextmanager
-    def awake(self, backend: str) -> Iterator[Worker]:
+    def awake(self, backend: str) -> Iterator[VariantWorker]:
         """Idle threads spin for a while, so a worker is stopped until its next turn."""
         worker = self._by_backend.get(backend)
         if worker is None or worker.lost:
@@ -87,10 +83,12 @@ class _Entrant:
     def name(self) -> VariantName:
         return self.workers.listed[self.number][0]
 
-    def ask(self, job: Job[Result]) -> Result | None:
+    def ask(self, job: VariantJob[Result]) -> Result | None:
         with self.workers.awake(self.name.backend) as worker:
             try:
-                return worker.run(job, self.timeout or self.workers.listed[self.number][1])
+                return worker.run_on_variants(
+                    job, self.timeout or self.workers.listed[self.number][1]
+                )
             except Stopped as loss:
                 self.failure = Record(Verdict(Status.ERROR, str(loss), cause=loss.cause))
                 return None

@@ -11,39 +11,39 @@ _BOTH = ("cpu", "cuda")
 
 TORCH = Implementation(
     "torch",
-    "perfpar.engine.llama.decoder_torch:load",
+    "perfpar.engine.llama_torch:load",
     (*PLAIN, "int4", "int4_bf16"),
     _BOTH,
     ("torch", "safetensors"),
 )
 ONNXRUNTIME = Implementation(
     "onnxruntime",
-    "perfpar.engine.llama.decoder_onnx:load",
+    "perfpar.engine.llama_onnx:load",
     ("float32", "float16", "int4", "int4_int8"),
     (*_BOTH, "vulkan"),
     ("onnxruntime", "onnx", "safetensors"),
 )
 TRANSFORMERS = Implementation(
-    "transformers", "perfpar.suites.decoder.peers:load", PLAIN, _BOTH, ("torch", "transformers")
+    "transformers", "perfpar.peers.decoder:load", PLAIN, _BOTH, ("torch", "transformers")
 )
 KERNELS = [
     Implementation(
         "torch",
-        "perfpar.engine.llama.int4_torch:int4_matmul",
+        "perfpar.engine.int4_torch:int4_matmul",
         ("int4", "int4_bf16"),
         requires=("torch",),
         cases="^int4_matmul$",
     ),
     Implementation(
         "onnxruntime",
-        "perfpar.engine.llama.decoder_onnx:int4_matmul",
+        "perfpar.engine.llama_onnx:int4_matmul",
         ("int4", "int4_int8"),
         requires=ONNXRUNTIME.requires,
         cases="^int4_matmul$",
     ),
     Implementation(
         "torch",
-        "perfpar.engine.llama.decoder_torch:attention",
+        "perfpar.engine.llama_torch:attention",
         requires=TORCH.requires,
         cases="^attention$",
     ),

@@ -32,7 +32,12 @@ EXACT = "float64"
 PLAIN = ("float32", "float16", "bfloat16")
 QUANTISED = tuple(name for name, precision in PRECISIONS.items() if precision.weight_bits)
 
-_SOURCES = ("recorder.py", "reference_worker.py", "../checkpoints.py", "../float64.py")
+_SOURCES = (
+    "recorder.py",
+    "reference_worker.py",
+    "../../originals/checkpoints.py",
+    "../../originals/float64.py",
+)
 _MOST_CACHED_BYTES = 2 << 30
 _BYTES_A_PARAMETER = 12  # in float64, with the file's own copy while it loads
 QUERIES_AT_ONCE = 512  # in attention, whose scores would otherwise grow with the length squared

@@ -19,10 +19,10 @@ from torch import Tensor
 
 from perfpar.core.precision import INT8_BLOCK, PRECISIONS, Precision
 from perfpar.errors import Cause, Skip
-from perfpar.suites.checkpoints import left_out_of_decoder
+from perfpar.originals.checkpoints import left_out_of_decoder
+from perfpar.originals.float64 import all_in_float64 as all_in_float64
 from perfpar.suites.decoder.recorder import record_layers
 from perfpar.suites.decoder.reference import QUERIES_AT_ONCE, Job, WrongWeights
-from perfpar.suites.float64 import all_in_float64 as all_in_float64
 
 # Plain rounding to 4 bits moves a matrix by about a tenth of its norm.
 _MOST_QUANTISATION_ERROR = 0.5

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from perfpar.errors import Cause, Skip, UsageError
-from perfpar.runner.targets import resolve
-from perfpar.suites.checkpoints import dropped_from_layers
+from perfpar.originals.checkpoints import dropped_from_layers
 from perfpar.suites.module.hooks import Inputs
 from perfpar.suites.module.original import Original, is_code
 from perfpar.system.hub import model_file
+from perfpar.system.targets import resolve
 
 _TOKENS, _LARGEST_ID = 32, 1000
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from perfpar.core.precision import INT8_BLOCK
 from perfpar.errors import Cause, Stopped, UsageError
-from perfpar.suites.float64 import all_in_float64
+from perfpar.originals.float64 import all_in_float64
 from perfpar.suites.module import hooks, loading, pairing
 from perfpar.suites.module.calls import Answer, Observed, Trace
 from perfpar.suites.module.hooks import Inputs

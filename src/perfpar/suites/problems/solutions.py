@@ -1,7 +1,5 @@
 """A `solution.json`, unpacked so that it can be imported."""
 
-import hashlib
-import json
 import sys
 from pathlib import Path, PurePosixPath
 
@@ -9,7 +7,8 @@ from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
 from perfpar.errors import UsageError
 from perfpar.suites.problems.definition_files import naming, read_json
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
+from perfpar.system.files import write_atomically
 
 
 def read_solution(path: Path, device: str) -> Implementation:
@@ -32,12 +31,14 @@ def read_solution(path: Path, device: str) -> Implementation:
             f"{path} is not in Python, and perfpar compiles nothing: give --impl a function that "
             "calls the built kernel, or give --cmd"
         )
+
     # Real files, since Triton reads its kernels' source. They may import each other by their
     # plain names, or as the modules of one package.
-    package = f"solution_{hashlib.sha256(json.dumps(sources).encode()).hexdigest()[:16]}"
-    folder = cache_folder("solutions") / package
-    for source, content in sources.items():
-        write_atomically(folder / source, content.encode())
+    def unpack(folder: Path) -> None:
+        for source, content in sources.items():
+            write_atomically(folder / source, content.encode())
+
+    folder = Cache("solutions").entry(sources, unpack)
     sys.path[:0] = map(str, [folder / main.parent, folder, folder.parent])
-    target = f"{'.'.join([package, *main.with_suffix('').parts])}:{function}"
+    target = f"{'.'.join([folder.name, *main.with_suffix('').parts])}:{function}"
     return Implementation(as_word(data.get("name") or path.stem), target, devices=[device])

@@ -1,17 +1,16 @@
 """The samplers that come with perfpar, and the peers timed beside them."""
 
-from perfpar.core.implementation import Implementation
-from perfpar.suites.softmax.implementations import NUMBA_NEEDS
+from perfpar.core.implementation import NUMBA_NEEDS, Implementation
 
 _BOTH = ("cpu", "cuda")
-NUMPY = Implementation("numpy", "perfpar.engine.sampling.sampler_numpy:sample")
+NUMPY = Implementation("numpy", "perfpar.engine.sampler_numpy:sample")
 TORCH = Implementation(
-    "torch", "perfpar.engine.sampling.sampler_torch:sample", devices=_BOTH, requires=["torch"]
+    "torch", "perfpar.engine.sampler_torch:sample", devices=_BOTH, requires=["torch"]
 )
 NUMBA = Implementation("numba", "perfpar.engine.sampling:sample", requires=NUMBA_NEEDS)
 TRITON = Implementation(
     "triton",
-    "perfpar.engine.sampling.sampler_triton:sample",
+    "perfpar.engine.sampler_triton:sample",
     devices=["cuda"],
     requires=["torch", "triton"],
 )

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfpar.errors import Cause, UsageError
-from perfpar.runner.process import Process, ProcessError
 from perfpar.suites.server.api_key import NO_KEY, ApiKey
 from perfpar.suites.server.client import Busy, Client, ServerError
+from perfpar.system.process import Process, ProcessError
 
 PORT = "{port}"
 _START_SECONDS = 600.0  # large models are slow to load, and engines compile them first

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Protocol
 
+from perfpar.core.hangs import Hangs
 from perfpar.errors import Cause, Skip, UsageError
 from perfpar.suites.server.api_key import ApiKey
 from perfpar.suites.server.client import Client, NotText, Refused, ServerError
@@ -20,7 +21,6 @@ from perfpar.suites.server.spelling import Spelling, Text, spell
 if TYPE_CHECKING:
     from perfpar.suites.server.reference import Reference
 
-_MOST_HANGS = 2
 _CORE_CONTEXT = 128  # tokens of a prompt's text and its reply, which every server has room for
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.25
 
@@ -83,7 +83,7 @@ class Session:
     progress: Callable[[int, int], None] = lambda done, total: None
     broken_streams: ServerError | None = None
     _steps: int = 0
-    _hangs: int = 0
+    _hangs: Hangs = field(default_factory=lambda: Hangs(2))
     _offered: set[object] = field(default_factory=set)  # the kinds of question that it has answered
     _replies: dict[Question, Reply] = field(default_factory=dict)
     _spellings: dict[object, Spelling] = field(default_factory=dict)
@@ -134,19 +134,20 @@ class Session:
         return other
 
     def _send(self, question: Question) -> Reply:
-        if self._hangs >= _MOST_HANGS:
-            raise ServerError(f"not tried: {_MOST_HANGS} replies in a row stalled", Cause.TIMED_OUT)
+        if self._hangs.are_too_many:
+            message = f"not tried: {self._hangs.most} replies in a row stalled"
+            raise ServerError(message, Cause.TIMED_OUT)
         self._steps += 1
         try:
             reply = self.client.ask(self.served_model, question)
         except ServerError as error:
             if not question.stream:
-                self._hangs += error.cause is Cause.TIMED_OUT
+                self._hangs.note(error.cause)
             elif not (question.stop or isinstance(error, NotText)):
                 self.broken_streams = error
             self.server.check()
             raise
-        self._hangs = 0
+        self._hangs.note(None)
         self._offered.add(question.kind)
         return reply
 

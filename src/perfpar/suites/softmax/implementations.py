@@ -1,18 +1,16 @@
 """The softmax kernels that come with perfpar, and the peers timed beside them."""
 
-from perfpar.core.implementation import Implementation
+from perfpar.core.implementation import NUMBA_NEEDS, Implementation
 from perfpar.core.suite import Request
 
 _BOTH = ("cpu", "cuda")
-# Numba imports the second at its first call; named here, it is imported once for all benchmarks.
-NUMBA_NEEDS = ("numba", "numba.np.arraymath")
-NUMPY = Implementation("numpy", "perfpar.engine.sampling.softmax_numpy:softmax")
+NUMPY = Implementation("numpy", "perfpar.engine.softmax_numpy:softmax")
 TORCH = Implementation(
-    "torch", "perfpar.engine.sampling.softmax_torch:softmax", devices=_BOTH, requires=["torch"]
+    "torch", "perfpar.engine.softmax_torch:softmax", devices=_BOTH, requires=["torch"]
 )
 ONNX_RUNTIME = Implementation(
     "onnxruntime",
-    "perfpar.engine.sampling.softmax_onnx:softmax",
+    "perfpar.engine.softmax_onnx:softmax",
     devices=_BOTH,
     requires=["onnxruntime", "onnx"],
 )
@@ -22,7 +20,7 @@ NUMBA = Implementation(
 )
 TRITON = Implementation(
     "triton",
-    "perfpar.engine.sampling.softmax_triton:softmax",
+    "perfpar.engine.softmax_triton:softmax",
     devices=["cuda"],
     requires=["torch", "triton"],
     profile="default",

@@ -1,17 +1,14 @@
 """The random streams that come with perfpar."""
 
-from perfpar.core.implementation import Implementation
-from perfpar.suites.softmax.implementations import NUMBA_NEEDS
+from perfpar.core.implementation import NUMBA_NEEDS, Implementation
 
 STREAMS = [
-    Implementation("numpy", "perfpar.engine.sampling.philox_numpy:random_words"),
+    Implementation("numpy", "perfpar.engine.philox_numpy:random_words"),
     Implementation(
         "torch",
-        "perfpar.engine.sampling.philox_torch:random_words",
+        "perfpar.engine.philox_torch:random_words",
         devices=("cpu", "cuda"),
         requires=["torch"],
     ),
-    Implementation(
-        "numba", "perfpar.engine.sampling.philox_numba:random_words", requires=NUMBA_NEEDS
-    ),
+    Implementation("numba", "perfpar.engine.philox_numba:random_words", requires=NUMBA_NEEDS),
 ]

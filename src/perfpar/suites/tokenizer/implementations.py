@@ -11,8 +11,8 @@ from perfpar.suites.tokenizer.originals import kind_of
 
 _PEERS = "perfpar.suites.tokenizer.peers"
 
-PYTHON = Implementation("python", "perfpar.engine.tokenizers.loading:load")
-NUMBA = Implementation("numba", "perfpar.engine.tokenizers.byte_bpe_numba:load", requires=["numba"])
+PYTHON = Implementation("python", "perfpar.engine.tokenizer:load")
+NUMBA = Implementation("numba", "perfpar.engine.byte_bpe_numba:load", requires=["numba"])
 TOKENIZERS = Implementation("tokenizers", f"{_PEERS}:load_tokenizers", requires=["tokenizers"])
 TIKTOKEN = Implementation("tiktoken", f"{_PEERS}:load_tiktoken", requires=["tiktoken"])
 TRANSFORMERS = Implementation("transformers", f"{_PEERS}:Transformers", requires=["transformers"])

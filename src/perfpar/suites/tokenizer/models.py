@@ -1,7 +1,6 @@
 """The models that the benchmarks use. Two small ones are made here, so that no licence or
 download stands between a fresh clone and the SentencePiece and character cases."""
 
-import hashlib
 import io
 from collections.abc import Callable
 from functools import cache
@@ -11,7 +10,7 @@ from typing import Any
 from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
 from perfpar.suites.tokenizer.prompts import MARKS
 from perfpar.suites.tokenizer.unseen import unseen_lines
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
 
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,7 +57,4 @@ def sample_characters() -> str:
 
 
 def _cached(key: str, suffix: str, make: Callable[[], bytes]) -> str:
-    path = cache_folder("tokenizers") / (hashlib.sha256(key.encode()).hexdigest()[:16] + suffix)
-    if not path.exists():
-        write_atomically(path, make())
-    return str(path)
+    return str(Cache("tokenizers").entry(key, lambda path: path.write_bytes(make()), suffix))

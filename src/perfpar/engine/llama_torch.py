@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .checkpoint import (
+from .int4_torch import packed_linear
+from .llama.checkpoint import (
     EMBEDDING,
     FINAL_NORM,
     HEAD,
@@ -18,9 +19,8 @@ from .checkpoint import (
     LayerNames,
     cache_capacity,
 )
-from .int4_torch import packed_linear
-from .int4_weights import PackedWeights
-from .quantise import Packed
+from .llama.int4_weights import PackedWeights
+from .llama.quantise import Packed
 
 _ACTIVATIONS = {
     "float32": torch.float32,

@@ -11,8 +11,8 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray as Array
 
-from . import philox
-from .shared_numba import (
+from .sampling import philox
+from .sampling.shared_numba import (
     exact,
     exp,
     floored,

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .philox import FEW_STREAMS, first_53_bits
-from .torch_device import on_torch_device, signed
+from .sampling.philox import FEW_STREAMS, first_53_bits
+from .sampling.torch_device import on_torch_device, signed
 
 _ELEMENTS_IN_CACHE = 1 << 17
 

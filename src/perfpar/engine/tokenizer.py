@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..hub import model_file
-from .byte_bpe import ByteBPE
-from .characters import CharacterTokenizer
-from .sentencepiece_bpe import SentencePieceBPE
+from .hub import model_file
+from .tokenizers.byte_bpe import ByteBPE
+from .tokenizers.characters import CharacterTokenizer
+from .tokenizers.sentencepiece_bpe import SentencePieceBPE
 
 
 def load(model: str) -> ByteBPE | SentencePieceBPE | CharacterTokenizer:

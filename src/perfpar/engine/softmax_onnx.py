@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx.parser
 
-from ..ort_session import DeviceArray, Session, open_session, to_device
+from .ort_session import DeviceArray, Session, open_session, to_device
 
 _ELEMENTS = {"float32": "float", "float16": "float16"}
 

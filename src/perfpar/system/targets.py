@@ -13,7 +13,6 @@ from typing import Any
 
 from perfpar.core.naming import as_word
 from perfpar.errors import Cause, Skip
-from perfpar.released import name_in_engine
 
 SUBDIR_VARIABLE = "PERFPAR_REPO_SUBDIR"  # asv's "repo_subdir"
 
@@ -72,15 +71,12 @@ def _prefer_checkout(package: str) -> None:
 def _import(source: str) -> ModuleType:
     if source.endswith(".py"):
         path = checkout() / Path(source).expanduser()
-        if not path.is_file() and (environment := os.environ.get("ASV_ENV_DIR")):
-            path = Path(environment, "project", source)  # 0.1.0 knew no "repo_subdir"
         if not path.is_file():
             raise _not_found(source)
         name = f"under_test_{as_word(str(path))}"
         if name not in sys.modules:
             sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
         return import_file(name, str(path))
-    source = name_in_engine(source)
     _prefer_checkout(source.partition(".")[0])
     try:
         return importlib.import_module(source)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 
-from perfpar.suites.checkpoints import left_out_of_decoder
+from perfpar.originals.checkpoints import left_out_of_decoder
 
 
 class Adapter:

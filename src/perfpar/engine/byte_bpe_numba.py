@@ -8,10 +8,10 @@ from string import ascii_letters
 
 import numpy as np
 
-from ..hub import model_file
-from . import byte_bpe_kernels as kernels
-from . import unicode_classes
-from .byte_bpe import SPELLING, ByteBPE
+from .hub import model_file
+from .tokenizers import byte_bpe_kernels as kernels
+from .tokenizers import unicode_classes
+from .tokenizers.byte_bpe import SPELLING, ByteBPE
 
 _MOST_BYTES = 2**29  # three links a byte must fit in an int32
 

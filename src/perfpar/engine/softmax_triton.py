@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .torch_device import on_torch_device
+from .sampling.torch_device import on_torch_device
 
 _WIDEST_BLOCK = 4096
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .torch_device import on_torch_device, signed
+from .sampling.torch_device import on_torch_device, signed
 
 _WIDEST_BLOCK = 4096
 

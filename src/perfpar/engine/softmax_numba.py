@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray as Array
 
-from .shared_numba import (
+from .sampling.shared_numba import (
     exp,
     floored,
     in_threads,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from .philox import FEW_STREAMS, first_53_bits
+from .sampling.philox import FEW_STREAMS, first_53_bits
 
 _ELEMENTS_IN_CACHE = 1 << 16
 _BLOCK = 256

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from . import philox
-from .shared_numba import exact, kernel
+from .sampling import philox
+from .sampling.shared_numba import exact, kernel
 
 _block = exact(philox.block)
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ort_session import DeviceArray, Session, open_session, to_device
-from .checkpoint import Checkpoint, Config, cache_capacity
-from .graph import Graph, LlamaWriter, activations_of, state_name
-from .int4_weights import PackedWeights
-from .quantise import Packed
+from .llama.checkpoint import Checkpoint, Config, cache_capacity
+from .llama.graph import Graph, LlamaWriter, activations_of, state_name
+from .llama.int4_weights import PackedWeights
+from .llama.quantise import Packed
+from .ort_session import DeviceArray, Session, open_session, to_device
 
 _DTYPES = {
     "cpu": ("float32", "float16", "int4", "int4_int8"),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .torch_device import on_torch_device
+from .sampling.torch_device import on_torch_device
 
 
 @on_torch_device

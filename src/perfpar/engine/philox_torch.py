@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .philox import block
-from .torch_device import on_torch_device, signed
+from .sampling.philox import block
+from .sampling.torch_device import on_torch_device, signed
 
 
 @on_torch_device

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from .philox import block
+from .sampling.philox import block
 
 
 def random_words(

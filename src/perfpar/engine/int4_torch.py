@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .quantise import Packed, pack_nibbles
+from .llama.quantise import Packed, pack_nibbles
 
 _TILE_OUTPUTS = 2048  # a tile that is unpacked for many rows stays in the CPU's cache
 _MOST_ROWS_PACKED = 3  # with more, unpacking a tile once beats reading it for each row

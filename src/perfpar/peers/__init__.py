@@ -1,0 +1,1 @@
+"""Other people's libraries behind perfpar's contracts."""
