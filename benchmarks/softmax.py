@@ -3,6 +3,7 @@ from perfpar.core.implementation import in_full_profile_except
 from perfpar.suites.softmax import cases, copy_case
 from perfpar.suites.softmax import implementations as bundled
 
+_JUDGED_BY = "softmax"
 BACKENDS = [
     bundled.NUMBA,
     *in_full_profile_except("main|unfinished", bundled.NUMPY),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from perfpar.asv.scaffold import asv_config
+from perfpar.project.scaffold import asv_config
 
 ROOT = Path(__file__).parents[1]
 _IDENTITY = {

@@ -1,18 +1,24 @@
-"""The manual's examples are run, and its links and flags are checked."""
+"""The manual's examples are run, and all that any page names is looked up."""
 
+import ast
+import inspect
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
 import sys
 import urllib.request
+from functools import cache
 from pathlib import Path
 
 import pytest
 import typer
 
+from perfpar import suites
 from perfpar.cli.main import build_app
 from perfpar.history import load
+from perfpar.runner.registry import find_suite
 from perfpar.system.process import kill_tree
 from tests.scratch import ROOT, commit
 
@@ -100,36 +106,128 @@ def test_the_wrong_kernel_of_a_page_fails_as_it_says(page, says, tmp_path, capfd
     assert says in " ".join(capfd.readouterr().out.split())
 
 
-def unknown_words(text):
-    """The commands and flags that a page shows, and that perfpar does not have."""
+FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
+FLAGS_OF_OTHER_PROGRAMS = set()
+
+
+@cache
+def flags_by_command():
     commands = typer.main.get_command(build_app()).commands
-    fenced = "".join(re.findall(r"(?ms)^```\w*\n(.*?)^```", text))
-    shown = re.findall(r"(?m)^(?:\$ )?perfpar ([a-z][\w-]*)([^\n#]*)", fenced)
-    shown += re.findall(r"`perfpar ([a-z][\w-]*)([^`]*)`", text)
-    unknown = []
-    for name, rest in shown:
-        if name not in commands:
-            unknown.append(name)
-            continue
-        known = {flag for p in commands[name].params for flag in p.opts + p.secondary_opts}
-        used = re.findall(r"(?<![\w-])--[a-z][\w-]*", re.sub(r'"[^"]*"', "", rest))
-        unknown += [f"{name} {flag}" for flag in used if flag not in {*known, "--help"}]
-    return unknown
+    return {
+        name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
+        for name, command in commands.items()
+    }
+
+
+def code_in(text):
+    """Each line of a block, and each span in backticks."""
+    fence = r"(?ms)^```\w*\n(.*?)^```"
+    fenced = "".join(re.findall(fence, text)).replace("\\\n", "")
+    spans = re.findall(r"`([^`]+)`", re.sub(fence, "", text))
+    return [*(line.removeprefix("$ ") for line in fenced.splitlines()), *spans]
+
+
+def unknown_commands_and_flags(text):
+    known = flags_by_command()
+    for code in code_in(text):
+        plain = re.sub(r'"[^"]*"| #.*', "", code)
+        if command := re.match(r"perfpar ([a-z][\w-]*)", plain):
+            if command[1] in known:
+                yield from set(FLAG.findall(plain)) - known[command[1]]
+            else:
+                yield command[1]
+        elif plain.startswith("--"):
+            yield from set(FLAG.findall(plain)).difference(FLAGS_OF_OTHER_PROGRAMS, *known.values())
+        elif target := re.match(r"make ([a-z]+)", plain):
+            if f"\n{target[1]}:" not in (ROOT / "Makefile").read_text():
+                yield target[1]
+
+
+def unknown_options(text):
+    for code in code_in(text):
+        named = re.match(r"perfpar (?:check|bench) (\w+) ", code)
+        names = [named[1]] if named and named[1] in suites.NAMES else suites.NAMES
+        for key in re.findall(r"--option [\"']?([a-z_]+)=", code):
+            if not any(key in find_suite(name).options for name in names):
+                yield key
+
+
+def unknown_import_paths(text):
+    paths = re.findall(r"(?<![\w/])perfpar(?:\.[A-Za-z_]\w*)+(?::\w+)?", text)
+    for module, names in re.findall(r"from (perfpar[\w.]*) import ([\w, ]+)", text):
+        paths += [f"{module}:{name}" for name in names.replace(",", " ").split()]
+    for path in paths:
+        try:
+            path.endswith((".h", ".yml", ".git")) or pkgutil.resolve_name(path)
+        except (ImportError, AttributeError):
+            yield path
+
+
+def unknown_arguments(text):
+    for block in re.findall(r"(?ms)^```python\n(.*?)^```", text):
+        for call in ast.walk(ast.parse(block)):
+            if isinstance(call, ast.Call) and re.fullmatch(
+                r"perfpar\.[\w.]+", name := ast.unparse(call.func)
+            ):
+                taken = inspect.signature(pkgutil.resolve_name(name)).parameters
+                if not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+                    yield from {keyword.arg for keyword in call.keywords} - {*taken, None}
+
+
+def unknown_files(text):
+    """Of this repo, named from its root or from the package's."""
+    roots = ROOT, ROOT / "src/perfpar"
+    ours = {path.name for path in roots[1].iterdir()} | {"scripts", "examples", "src", "docs"}
+    for path in re.findall(r"(?<![\w/.-])(\w+/[\w./-]+\.(?:py|toml|c|h))\b", text):
+        if path.partition("/")[0] in ours and not any((root / path).exists() for root in roots):
+            yield path
+
+
+def unknown_names(text):
+    finders = (
+        unknown_commands_and_flags,
+        unknown_options,
+        unknown_import_paths,
+        unknown_arguments,
+        unknown_files,
+    )
+    return sorted({name for find in finders for name in find(text)})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_commands_and_flags_exist(page):
-    text = page.read_text()
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    assert unknown_words(text) == []
+def test_all_that_a_page_names_exists(page):
+    assert unknown_names(page.read_text()) == []
 
 
-@pytest.mark.parametrize("form", ["Run `{}`.", "```sh\n{}\n```", "```console\n$ {}\n```"])
-def test_a_made_up_command_or_flag_is_noticed(form):
-    def unknown(line):
-        return unknown_words("perfpar judges kernels.\n" + form.format(line))
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
-    assert unknown("perfpar run --last 2") == []
-    assert unknown("perfpar measure --last 2") == ["measure"]
-    assert unknown("perfpar run --first 2") == ["run --first"]
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "name"),
+    [
+        ("`perfpar run --last 2`", "`perfpar measure --last 2`", "measure"),
+        ("```sh\nperfpar run \\\n --last 2\n```", "```sh\nperfpar run \\\n --of 2\n```", "--of"),
+        ("```console\n$ perfpar run --last 2\n```", "```console\n$ perfpar run --of\n```", "--of"),
+        ("`--last N`", "`--first N`", "--first"),
+        ("`make test`", "`make tea`", "tea"),
+        ("`--option epsilon=0`", "`perfpar check sampler --option epsilon=0`", "epsilon"),
+        ("perfpar.peers.decoder:load", "perfpar.peers.decoder:open", "perfpar.peers.decoder:open"),
+        (".perfpar.asv.plugin", ".perfpar.measure.plugin", "perfpar.measure.plugin"),
+        ("from perfpar import bind", "from perfpar import bind, tie", "perfpar:tie"),
+        (
+            "```python\nperfpar.Command(timeout=1)\n```",
+            "```python\nperfpar.Command(limit=1)\n```",
+            "limit",
+        ),
+        ("`core/precision.py`", "`core/precisions.py`", "core/precisions.py"),
+    ],
+)
+def test_a_made_up_name_is_noticed(right, wrong, name):
+    assert (unknown_names(right), unknown_names(wrong)) == ([], [name])

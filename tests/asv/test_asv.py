@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from perfpar.asv.companion import Companion
-from perfpar.asv.scaffold import asv_config
 from perfpar.errors import Cause
+from perfpar.project.scaffold import asv_config
 from tests.scratch import ROOT, commit, git, is_gone, perfpar, perfpar_json, run_module
 
 pytestmark = pytest.mark.slow

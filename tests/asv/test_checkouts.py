@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from perfpar.asv.scaffold import WORKFLOW
 from perfpar.cli.init import command as init
+from perfpar.project.scaffold import WORKFLOW
 from perfpar.system.checkouts import check_out
 from tests.compare.plain_project import PlainProject
 from tests.scratch import commit, git, perfpar_json

@@ -7,17 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from perfpar.asv.digests import judge_digests
-from perfpar.asv.scaffold import asv_config
+from perfpar.project.scaffold import asv_config
 from tests.scratch import ROOT
 
-USERS_MODULES = {
-    "own": "perfpar.bind(globals(), perfpar.define_case(...), mine)",
-    "port": "perfpar.bind(globals(), 'tokenizer', mine)",
-    "indirect": "from .chosen import CASES",
-    "chosen": "from perfpar.suites.softmax import cases as CASES",
-    "unnamed": "perfpar.bind(globals(), os.environ['SUITE'], mine)",
-}
-MODULES = {"softmax", "sampler", "tokenizer", "onnx_models", *USERS_MODULES} - {"chosen"}
+SUITES = {"softmax", "sampler", "tokenizer", "onnx", "problem.py", None}
+UNNAMED = {"problem.py", None}
 
 
 @pytest.fixture(scope="module")
@@ -25,15 +19,13 @@ def repo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("digests")
     for name in ("src", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name, source in USERS_MODULES.items():
-        (folder / f"benchmarks/{name}.py").write_text(source)
     return folder
 
 
 def digests(repo, **changed):
     folders = {"benchmark_dir": repo / "benchmarks", "env_dir": repo / "benchmarks/env"}
     digest_for = judge_digests(SimpleNamespace(**asv_config("scratch") | folders | changed))
-    return {module: digest_for(module) for module in MODULES}
+    return {suite: digest_for(suite) for suite in SUITES}
 
 
 def made_stale(repo, file, added="# edited\n"):
@@ -41,17 +33,17 @@ def made_stale(repo, file, added="# edited\n"):
     (repo / file).parent.mkdir(exist_ok=True)
     with (repo / file).open("a") as opened:
         opened.write(added)
-    return {module for module, digest in digests(repo).items() if digest != before[module]}
+    return {suite for suite, digest in digests(repo).items() if digest != before[suite]}
 
 
 @pytest.mark.parametrize(
     ("file", "stale"),
     [
-        ("src/perfpar/suites/tokenizer/__init__.py", {"tokenizer", "port", "unnamed"}),
-        ("src/perfpar/suites/onnx/answers.json", {"onnx_models", "unnamed"}),
-        ("src/perfpar/core/case.py", MODULES),
-        ("src/perfpar/system/tensor_files.py", MODULES),
-        ("benchmarks/answers.npy", MODULES),
+        ("src/perfpar/suites/tokenizer/__init__.py", {"tokenizer", *UNNAMED}),
+        ("src/perfpar/suites/onnx/answers.json", {"onnx", *UNNAMED}),
+        ("src/perfpar/core/case.py", SUITES),
+        ("src/perfpar/system/tensor_files.py", SUITES),
+        ("benchmarks/answers.npy", SUITES),
         ("benchmarks/__pycache__/own.pyc", set()),
         ("benchmarks/env/log", set()),
         ("src/perfpar/engine/__init__.py", set()),
@@ -65,14 +57,13 @@ def test_an_edit_makes_stale_what_rests_on_it(repo, file, stale):
 def test_a_reference_in_a_linked_folder_counts(repo):
     (repo / "references").mkdir()
     (repo / "benchmarks/references").symlink_to("../references")
-    assert made_stale(repo, "references/norm.py") == MODULES
+    assert made_stale(repo, "references/norm.py") == SUITES
 
 
-def test_a_suite_rests_on_the_suites_that_it_imports(repo):
-    made_stale(repo, "src/perfpar/suites/sampler/more.py", "from perfpar.suites.softmax import x")
-    stale = made_stale(repo, "src/perfpar/suites/softmax/__init__.py")
-    assert stale >= {"softmax", "sampler", "indirect", "unnamed"}
-    assert not stale & {"tokenizer", "own"}
+@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/[!_]*.py")), ids=lambda f: f.stem)
+def test_our_benchmarks_declare_the_one_suite_that_they_import(file):
+    imported = set(re.findall(r"perfpar\.suites\.(\w+)", file.read_text()))
+    assert imported == set(re.findall(r'_JUDGED_BY = "(\w+)"', file.read_text()))
 
 
 def test_a_new_build_command_makes_everything_stale(repo):
@@ -87,4 +78,4 @@ def test_all_that_the_suites_and_the_runner_import_is_covered(repo):
     imported = {name for path in sources for name in pattern.findall(path.read_text())}
     for name in imported - {"suites"}:
         file = f"{name}/__init__.py" if (package / name).is_dir() else f"{name}.py"
-        assert made_stale(repo, package / file) == MODULES, name
+        assert made_stale(repo, package / file) == SUITES, name

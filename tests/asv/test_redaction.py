@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from perfpar.asv.scaffold import asv_config
+from perfpar.project.scaffold import asv_config
 from tests.scratch import commit, perfpar
 
 SECRET = "open sesame"  # which looks like no token, and is in no variable

@@ -17,9 +17,9 @@ from perfpar.asv.companion import Companion
 from perfpar.asv.machine import register_machine, this_machine
 from perfpar.asv.project import Project
 from perfpar.asv.running import run_commits
-from perfpar.asv.scaffold import asv_config
 from perfpar.cluster.task import describe
 from perfpar.core.variant import Variant
+from perfpar.project.scaffold import asv_config
 from tests.scratch import commit, perfpar
 
 BUILT_FLAG = """

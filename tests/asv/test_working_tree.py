@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from perfpar.asv.scaffold import asv_config
 from perfpar.asv.working_tree import files_unlike
 from perfpar.history import load
+from perfpar.project.scaffold import asv_config
 from tests.scratch import commit, git, perfpar, run_module
 
 

@@ -148,6 +148,7 @@ def bind(
         if variant.name.class_name in namespace:
             raise ValueError(f"{variant.name} is bound twice")
         namespace[variant.name.class_name] = _benchmark_class(variant, model)
-    coverage.declare(bound)
+    # perfpar's own benchmarks bind other cases of a suite than its name does, and say whose.
+    coverage.declare(bound, cases if isinstance(cases, str) else namespace.get("_JUDGED_BY"))
     if sys.argv[1:2] == ["run_server"]:
         _import_before_forking(bound)

@@ -2,12 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from perfpar.asv.circumstances import run_digest
+from perfpar.asv.circumstances import digest_of, run_digest
 from perfpar.asv.config_file import output_folders
 
 _UNDER_EVERY_SUITE = (
@@ -21,9 +20,7 @@ _UNDER_EVERY_SUITE = (
     "runner",
     "system",
 )
-_WORD = re.compile(rb"\w+")
 _NAME_ON_HUB = re.compile(rb"\w[\w.-]*(?:/[\w.-]+)?")
-_IMPORTED_SUITE = re.compile(rb"suites(?:\.| import )(\w+)")
 
 
 def _paths(root: Path, leave_out: Iterable[Path]) -> list[Path]:
@@ -55,49 +52,21 @@ def _digest(files: Iterable[Path]) -> bytes:
     return digest.digest()
 
 
-def _mentions(pattern: re.Pattern[bytes], files: Iterable[Path]) -> set[str]:
-    sources = (path.read_bytes() for path in files if path.suffix == ".py")
-    return {name.decode() for source in sources for name in pattern.findall(source)}
-
-
-def _reachable(start: set[str], links: Mapping[str, set[str]]) -> set[str]:
-    found = start.union(*(links[name] for name in start & links.keys()))
-    return start if found == start else _reachable(found, links)
-
-
 def words_of_benchmarks(conf: Any) -> set[str]:
     """Any of them may be the name of a hub model."""
-    return _mentions(_NAME_ON_HUB, _benchmark_files(conf))
+    sources = (path.read_bytes() for path in _benchmark_files(conf) if path.suffix == ".py")
+    return {name.decode() for source in sources for name in _NAME_ON_HUB.findall(source)}
 
 
-def judge_digests(conf: Any) -> Callable[[str], str]:
-    """Read the files now, and return the digest for each module of the benchmark folder.
+def judge_digests(conf: Any) -> Callable[[str | None], str]:
+    """Read the files now, and return the digest for the name of a bundled suite.
 
-    A module rests on every bundled suite whose name stands in it, or in a module that it names.
-    That may be more than it uses, which only costs a new measurement.
+    Cases that come under no such name may borrow from any suite, and so rest on them all.
     """
-    folder = Path(conf.benchmark_dir).resolve()
     # In perfpar's own repo the judge is the working tree's, whichever copy runs asv.
-    own = folder.parent / "src" / "perfpar"
+    own = Path(conf.benchmark_dir).resolve().parent / "src" / "perfpar"
     package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
-    benchmarks = _benchmark_files(conf)
-    shared = run_digest(conf).encode() + _digest(
-        [*benchmarks, *(path for name in _UNDER_EVERY_SUITE for path in _files(package / name))]
-    )
-    suites = {path.stem: _files(path) for path in sorted(package.glob("suites/[!_.]*"))}
-    digests = {name: _digest(files) for name, files in suites.items()}
-    imports = {name: _mentions(_IMPORTED_SUITE, files) for name, files in suites.items()}
-    words: dict[str, set[str]] = {}
-    for path in benchmarks:
-        words.setdefault(path.stem, set()).update(_mentions(_WORD, [path]))
-
-    @cache
-    def digest_for(module: str) -> str:
-        named = _reachable({"__init__", *module.split(".")}, words)
-        used = _reachable(named & suites.keys(), imports)
-        if not used and "define_case" not in named:  # its cases may come from any suite
-            used = set(suites)
-        parts = [digest for name, digest in digests.items() if name in used]
-        return hashlib.sha256(b"".join([shared, *parts])).hexdigest()[:16]
-
-    return digest_for
+    shared = [path for name in _UNDER_EVERY_SUITE for path in _files(package / name)]
+    common = run_digest(conf), _digest([*_benchmark_files(conf), *shared])
+    suites = {path.name: _digest(_files(path)) for path in sorted(package.glob("suites/[!_.]*"))}
+    return lambda suite: digest_of(common, suites.get(suite or "", suites))

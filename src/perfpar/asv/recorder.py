@@ -59,7 +59,7 @@ class Recorder:
         self.listener: Callable[[str, str], None] = lambda commit, benchmark: None
         self._repo, self._run_digest = Path(), ""
         self._words: set[str] = set()
-        self._judge_of: Callable[[str], str] = lambda suite: ""
+        self._judge_of: Callable[[str | None], str] = lambda suite: ""
         self._build_failures: dict[tuple[str, str], str] = {}  # by commit and environment
         self._pending: WeakKeyDictionary[Any, _Pending] = WeakKeyDictionary()
 
@@ -90,9 +90,12 @@ class Recorder:
                 origins[label] == today if label in origins else not util.is_na(values[index])
                 for index, label in chosen.items()
             )
-            parsed = naming.parse(name)
-            if not current or (parsed and not self._verdict_stands(companion, parsed[0])):
+            parsed, judge = naming.parse(name), self._judge(benchmarks[name])
+            if not current or (parsed and not self._verdict_stands(companion, parsed[0], judge)):
                 results.remove_result(name)
+
+    def _judge(self, benchmark: Any) -> str:
+        return self._judge_of(benchmark.get("judged_by"))
 
     def _named_models(self) -> dict[str, list[str]]:
         return {name: refs for name, refs in cached_revisions().items() if name in self._words}
@@ -104,15 +107,17 @@ class Recorder:
         # A run of one metric renews the record, which must not vouch for the other metrics.
         recorded = record and record.hardware, companion.outside_files.get(str(variant))
         # A verdict's version never changes, but its "code" names the workload and the model.
-        judge = self._judge_of(variant.suite), benchmark["code"]
+        judge = self._judge(benchmark), benchmark["code"]
         return digest_of(judge, models, driver_of(variant.device), recorded)
 
-    def _verdict_stands(self, companion: Companion, variant: naming.VariantName) -> bool:
+    def _verdict_stands(
+        self, companion: Companion, variant: naming.VariantName, judge: str
+    ) -> bool:
         record, files = companion.records.get(str(variant)), companion.outside_files
         return bool(
             record
             and record.verdict.status in (Status.PASS, Status.FAIL)
-            and record.judge == self._judge_of(variant.suite)
+            and record.judge == judge
             and hardware_of(variant.device) in (None, record.hardware)
             and stamps(own := files.get(str(variant), {})) == own
         )
@@ -172,7 +177,7 @@ class Recorder:
                 measurement = Measurement(Record(self._why_failed(results, result, about)))
                 measurement_cache.put(variant, measurement)
             record = redacted_record(about, measurement.record)
-            companion.records[str(variant)] = replace(record, judge=self._judge_of(variant.suite))
+            companion.records[str(variant)] = replace(record, judge=self._judge(benchmark))
             if cover := benchmark.get("covered_by"):
                 companion.covered_by[str(variant)] = cover
             companion.outside_files.pop(str(variant), None)

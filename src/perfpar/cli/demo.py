@@ -18,9 +18,9 @@ def command(
     dashboard: Annotated[bool, typer.Option(help="Serve the dashboard afterwards.")] = True,
 ) -> None:
     """Make a small history with a speed-up, a slowdown and two wrong commits, and measure it."""
-    from perfpar.asv.demo import HISTORY, make_repo
     from perfpar.asv.project import Project
     from perfpar.cli import run
+    from perfpar.project.demo import HISTORY, make_repo
     from perfpar.runner.peaks import find_peaks, thread_counts
 
     if dashboard:
@@ -30,7 +30,7 @@ def command(
     out.print(text(f"Measuring the {len(HISTORY)} commits of {folder}"), soft_wrap=True)
     find_peaks("cpu", thread_counts("cpu")[-1], ["float32"])  # for the norm's share of them
     project = Project.load(folder)
-    for outcome in run.measure(project, project.commits("HEAD", len(HISTORY)), profile="smoke"):
+    for outcome in run.measure(project, project.commits("HEAD", len(HISTORY))):
         run.print_totals(outcome)
     if dashboard:
         from perfpar.cli.dashboard import serve

@@ -31,8 +31,8 @@ def command(
     ] = False,
 ) -> None:
     """Set perfpar up in your repo. Files that exist are left as they are."""
-    from perfpar.asv.scaffold import InitOptions, planned_files
     from perfpar.core.suite import Request
+    from perfpar.project.scaffold import InitOptions, planned_files
     from perfpar.runner.registry import find_suite
 
     folder = folder.resolve()

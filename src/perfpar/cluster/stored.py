@@ -29,7 +29,7 @@ class Store:
     def open(cls, project: Project, request: Mapping[str, Any]) -> Self:
         conf = project.conf
         with project.active():
-            facts = judge_digests(conf)(""), own_digest(), conf.matrix, conf.pythons, request
+            facts = judge_digests(conf)(None), own_digest(), conf.matrix, conf.pythons, request
         digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
         return cls(project, project.root / str(conf.env_dir) / "cluster" / digest)
 

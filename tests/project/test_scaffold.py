@@ -6,9 +6,9 @@ import venv
 
 import pytest
 
-from perfpar.asv.scaffold import InitOptions, asv_config, planned_files
 from perfpar.cli.init import command as init
 from perfpar.errors import UsageError
+from perfpar.project.scaffold import InitOptions, asv_config, planned_files
 from tests.scratch import commit, git, perfpar, perfpar_json, run_module
 
 PYPROJECT = (

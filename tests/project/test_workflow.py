@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from perfpar.asv.companion import Companion
-from perfpar.asv.scaffold import WORKFLOW
 from perfpar.cli.init import command as init
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.history import load
+from perfpar.project.scaffold import WORKFLOW
 from tests.scratch import commit, git
 
 BASES_CASES = "Compare by the base's cases"

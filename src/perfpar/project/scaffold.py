@@ -71,7 +71,7 @@ class InitOptions:
 
 
 def _template(name: str) -> str:
-    return (resources.files(__name__) / "templates" / name).read_text(encoding="utf-8")
+    return (resources.files("perfpar.project") / "templates" / name).read_text(encoding="utf-8")
 
 
 def _is_python_package(folder: Path) -> bool:

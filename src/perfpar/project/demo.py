@@ -4,17 +4,14 @@ and a 16-bit norm then loses its tail.
 
 import json
 import os
-import shutil
 import time
+from importlib import resources
 from pathlib import Path
 
-from perfpar.asv.scaffold import asv_config
 from perfpar.errors import UsageError
+from perfpar.project.scaffold import asv_config
 from perfpar.system import git
 
-_ENGINE = Path("src/perfpar/engine")
-_KERNEL = _ENGINE / "sampling/softmax_numpy.py"
-_NORM = Path("rms_norm.py")
 _MARKER = ".git/perfpar-demo"
 
 _NARROW = "scores = logits[row][beam, :vocab_size].astype(np.float32)"
@@ -62,19 +59,18 @@ HISTORY: dict[str, dict[str, str]] = {
 }
 
 _BINDING = """\
-from dataclasses import replace
-
 import perfpar
-from perfpar.suites.softmax.implementations import KERNELS
-from perfpar.system.targets import use_engine_of_commit
-from perfpar.suites.softmax import cases
 
-use_engine_of_commit()
-perfpar.bind(
-    globals(),
-    [replace(case, profile="smoke") for case in cases() if case.name in ("main", "probs_bias")],
-    [kernel for kernel in KERNELS if kernel.name in ("numpy", "onnxruntime")],
+CASES = "^(main|probs_bias)$"
+mine = perfpar.Implementation("numpy", "softmax.py:softmax", cases=CASES)
+peer = perfpar.Implementation(
+    "onnxruntime",
+    "perfpar.engine.softmax_onnx:softmax",
+    devices=["cpu", "cuda"],
+    requires=["onnxruntime", "onnx"],
+    cases=CASES,
 )
+perfpar.bind(globals(), "softmax", [mine, peer])
 """
 _NORM_BINDING = """\
 import numpy as np
@@ -110,27 +106,26 @@ def make_repo(folder: Path) -> None:
         return
     if folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty; the demo needs a folder of its own")
-    bundled = Path(__file__).parents[1] / "engine"
-    shutil.copytree(bundled, folder / _ENGINE, ignore=shutil.ignore_patterns("__pycache__"))
-    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks").mkdir(parents=True)
     for name, content in {
         "asv.conf.json": json.dumps(asv_config("perfpar-demo"), indent=4) + "\n",
         ".gitignore": ".asv/\nresults/\n__pycache__/\n",
         "benchmarks/__init__.py": "",
         "benchmarks/softmax.py": _BINDING,
         "benchmarks/norm.py": _NORM_BINDING,
-        str(_NORM): _NORM_SOURCE,
     }.items():
         (folder / name).write_text(content, encoding="utf-8")
     _git(folder, "init", "--initial-branch=main")
 
-    sources = {name: (folder / name).read_text(encoding="utf-8") for name in (_KERNEL, _NORM)}
+    softmax = resources.files("perfpar.engine").joinpath("softmax_numpy.py").read_text("utf-8")
+    sources = {"softmax.py": softmax, "rms_norm.py": _NORM_SOURCE}
     for number, (subject, edits) in enumerate(HISTORY.items()):
         for old, new in edits.items():
             path = next((path for path, source in sources.items() if old in source), None)
             assert path, f"the demo's commit {subject!r} no longer fits the kernels"
             sources[path] = sources[path].replace(old, new)
-            (folder / path).write_text(sources[path], encoding="utf-8")
+        for path, source in sources.items():
+            (folder / path).write_text(source, encoding="utf-8")
         _git(folder, "add", "--all")
         # A minute apart, so that the results keep their order when copied away from the repo.
         _git(folder, "commit", "-m", subject, when=time.time() - 60 * (len(HISTORY) - number))

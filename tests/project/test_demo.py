@@ -1,7 +1,7 @@
 import pytest
 
-from perfpar.asv.demo import HISTORY, make_repo
 from perfpar.errors import UsageError
+from perfpar.project.demo import HISTORY, make_repo
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""What `perfpar init` and `perfpar demo` write."""
