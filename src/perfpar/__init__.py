@@ -19,7 +19,7 @@ _MODULES = {
     "assert_module_parity": "suites.module.judging",
     "assert_parity": "parity.outputs",
     "bind": "asv.bridge",
-    "checkout": "runner.targets",
+    "checkout": "system.targets",
     "define_case": "harness.cases",
     "pytest_cases": "runner.pytest_cases",
 }

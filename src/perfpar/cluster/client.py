@@ -170,7 +170,7 @@ class _Run:
         return None
 
     def _start(self, worker: str, seat: Seat, commit: str) -> None:
-        job = task.Job(
+        assigned = task.Task(
             self.name,
             None if worker in self.equipped else self.parcel,
             self.parcel.root,
@@ -182,7 +182,7 @@ class _Run:
         )
         self.waiting.remove(commit)
         try:
-            (sent,) = self.client.scatter([job], workers=[worker], hash=False, direct=False)
+            (sent,) = self.client.scatter([assigned], workers=[worker], hash=False, direct=False)
         except (OSError, KeyError) as error:
             self._try_again(commit, worker, str(error))
             return

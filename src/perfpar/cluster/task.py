@@ -44,9 +44,9 @@ class Host(NamedTuple):
     circumstances: str = ""  # a digest of its libraries, compilers, drivers, models and so on
 
 
-class Job(NamedTuple):
-    run: str  # the same for all jobs of one run
-    project: ProjectParcel | None  # with a worker's first job
+class Task(NamedTuple):
+    run: str  # the same for all tasks of one run
+    project: ProjectParcel | None  # with a worker's first task
     root: str
     packs: list[Pack]
     stored: Mapping[str, bytes]  # the files that this commit and machine have so far
@@ -58,7 +58,7 @@ class Job(NamedTuple):
 class Returned(NamedTuple):
     outcomes: list[CommitOutcome]
     files: dict[str, bytes]  # by their paths in a results folder
-    problem: str = ""  # why the job cannot be done
+    problem: str = ""  # why the task cannot be done
     printed: str = ""  # by builds and benchmarks that failed: for the terminal, never the results
 
 
@@ -98,21 +98,21 @@ def tidy_up(run: str, dask_worker: Any) -> None:
     shutil.rmtree(_home(dask_worker, run), ignore_errors=True)
 
 
-def measure(job: Job) -> Returned:
+def measure(task: Task) -> Returned:
     from distributed import get_worker
 
-    home = _home(get_worker(), job.run)
+    home = _home(get_worker(), task.run)
     with _one_at_a_time:
-        if job.project:
+        if task.project:
             shutil.rmtree(home, ignore_errors=True)
-            unpack_project(job.project, home)
-        unpack_commit(job.packs, home / "repo")
+            unpack_project(task.project, home)
+        unpack_commit(task.packs, home / "repo")
         results = home / "results"
         shutil.rmtree(results, ignore_errors=True)
-        for name, content in job.stored.items():
+        for name, content in task.stored.items():
             (results / name).parent.mkdir(parents=True, exist_ok=True)
             (results / name).write_bytes(content)
-        found, printed = _run_apart(job, home)
+        found, printed = _run_apart(task, home)
         if isinstance(found, str):
             return Returned([], {}, found, printed)
         written = (path for path in results.rglob("[!.]*") if path.is_file())
@@ -120,19 +120,19 @@ def measure(job: Job) -> Returned:
         return Returned(found, files, printed=printed)
 
 
-def _run_apart(job: Job, home: Path) -> tuple[list[CommitOutcome] | str, str]:
+def _run_apart(task: Task, home: Path) -> tuple[list[CommitOutcome] | str, str]:
     variables = {name: v for name, v in os.environ.items() if not SET_BY_DASK.fullmatch(name)}
-    if _gpus() and (job.settings["device"] != "cpu" or sys.platform != "linux"):
+    if _gpus() and (task.settings["device"] != "cpu" or sys.platform != "linux"):
         # Workers that see one GPU each need not wait for one another.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         gpu = visible if re.fullmatch(r"[\w-]+", visible) else "any"
         variables[TIMING_LOCK_VARIABLE] = f"{tempfile.gettempdir()}/perfpar-gpu-{gpu}.lock"
-    log, variables = home / "printed", variables | dict(job.variables)
+    log, variables = home / "printed", variables | dict(task.variables)
     log.write_bytes(b"")
-    run = partial(_run_commit, job.cores, job.packs[0].commit, job.settings, log)
+    run = partial(_run_commit, task.cores, task.packs[0].commit, task.settings, log)
     found: list[CommitOutcome] | str
     try:
-        with Worker(folder=home / "tree" / job.root, variables=variables) as worker:
+        with Worker(folder=home / "tree" / task.root, variables=variables) as worker:
             found = worker.run(run)
     except (ProcessError, UsageError) as error:
         said = log.read_text(errors="replace")[-_KEPT_CHARACTERS:]
