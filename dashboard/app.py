@@ -7,10 +7,10 @@ import filters
 import streamlit as st
 from page import link, show
 
-from perfpar.compare.drawing.markup import STYLE, Html, chip, notice, tag, with_code
 from perfpar.core.formatting import count
 from perfpar.errors import UsageError
 from perfpar.history.loading import History
+from perfpar.report.html.markup import STYLE, Html, chip, notice, tag, with_code
 
 _HERE = Path(__file__).parent
 _PAGES = {

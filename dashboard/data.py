@@ -10,11 +10,11 @@ import streamlit as st
 from perfpar.asv.locking import is_being_written
 from perfpar.compare.comparison import Comparison
 from perfpar.compare.paired.store import load_comparisons
-from perfpar.compare.reports.change_words import Change
-from perfpar.compare.views import change_list
 from perfpar.errors import UsageError
+from perfpar.history import alerts
+from perfpar.history.changes import Change
 from perfpar.history.loading import History, fingerprint, open_history
-from perfpar.history.sources import find_sources, still_there
+from perfpar.history.sources import find_sources, openable
 
 Result = TypeVar("Result")
 
@@ -32,7 +32,7 @@ class Folders(NamedTuple):
 
 @st.cache_resource(ttl=_SECONDS_BETWEEN_LOOKS, show_spinner=False)
 def _look(served: tuple[str, ...]) -> Folders:
-    paths, problems = still_there(served or ["."])
+    paths, problems = openable(served or ["."])
     folders = Folders(tuple(paths), problems)
     if paths:
         with suppress(UsageError):  # opening the history says why
@@ -70,7 +70,7 @@ def paired_runs() -> tuple[list[Comparison], list[str]]:
 
 def lasting_changes() -> list[Change]:
     with st.spinner("Finding the changes"):
-        return remembered(lambda: change_list.lasting(history()), "lasting changes")
+        return remembered(lambda: alerts.lasting_changes(history()), "lasting changes")
 
 
 @st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)

@@ -13,8 +13,8 @@ import data
 import streamlit as st
 from page import link, show
 
-from perfpar.compare.drawing.markup import Html, notice
-from perfpar.compare.views.scope import Scope, environments, select
+from perfpar.report.html.markup import Html, notice
+from perfpar.report.views.scope import Scope, environments, select
 
 Item = TypeVar("Item")
 

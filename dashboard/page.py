@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from perfpar.compare.drawing.markup import Html, tag
+from perfpar.report.html.markup import Html, tag
 
 
 def show(*content: str) -> None:

@@ -9,16 +9,25 @@ from filters import link_at
 from page import show
 from plots import draw, draw_parts
 
-from perfpar.compare.drawing.bench_charts import share_against_shape, time_against_shape
-from perfpar.compare.drawing.evidence import evidence_parts, verdict_lines
-from perfpar.compare.drawing.markup import muted, name, state_chip, table, tag, with_code
-from perfpar.compare.drawing.trend_chart import trend_figure
-from perfpar.compare.reports.words import reason
-from perfpar.compare.views import kernel, server
-from perfpar.compare.views.scope import Scope
-from perfpar.compare.views.trend import trend
 from perfpar.core.formatting import count, short
 from perfpar.core.naming import VariantName
+from perfpar.report.bench.charts import share_against_shape, time_against_shape
+from perfpar.report.charts.trend import trend_figure
+from perfpar.report.findings import reason
+from perfpar.report.html.evidence import evidence_parts, verdict_lines
+from perfpar.report.html.markup import (
+    caption,
+    explained,
+    heading,
+    name,
+    state_chip,
+    table,
+    tag,
+    with_code,
+)
+from perfpar.report.views import kernel, server
+from perfpar.report.views.scope import Scope
+from perfpar.report.views.trend import trend
 
 _LOW_CHART = 170
 
@@ -27,7 +36,7 @@ def show_kernel(scope: Scope, whole: VariantName, commit: str) -> None:
     rows = kernel.timed_shapes(scope, whole, commit)
     times, shares = time_against_shape(rows), share_against_shape(rows)
     if times:
-        show(tag("h2", "Against shape ", tag("small", muted(f"at {short(commit)}"))))
+        show(heading("h2", "Against shape", f"at {short(commit)}"))
         left, right = st.columns(2, gap="medium")
         with left:
             draw(times, "time against shape")
@@ -36,12 +45,11 @@ def show_kernel(scope: Scope, whole: VariantName, commit: str) -> None:
                 draw(shares, "share against shape")
             else:
                 how = "A share of the peak is stored once `perfpar devices` has run."
-                show(tag("p", muted(with_code(how)), css="small"))
+                show(caption(with_code(how)))
     judged = kernel.verdict_at(scope, whole, commit)
     if judged is not None:
         show(tag("h2", "All shapes and probes"), verdict_lines(judged))
-        if record := data.history().record(judged):
-            draw_parts(evidence_parts(record.verdict), "kernel")
+        draw_parts(evidence_parts(data.history().record(judged)), "kernel")
 
 
 def show_server(scope: Scope, row: "pd.Series[Any]", most: int | None) -> None:
@@ -49,7 +57,7 @@ def show_server(scope: Scope, row: "pd.Series[Any]", most: int | None) -> None:
     if not served:
         return
     commit = row["commit"]
-    show(tag("h2", "The server ", tag("small", muted(f"with {count(served.users, 'user')}"))))
+    show(heading("h2", "The server", f"with {count(served.users, 'user')}"))
     left, right = st.columns([6, 5], gap="medium")
     with left:
         for title, lines in served.charts.items():
@@ -59,21 +67,10 @@ def show_server(scope: Scope, row: "pd.Series[Any]", most: int | None) -> None:
             show(tag("h3", title))
             draw(trend_figure(view, at[0] if len(at) else None, _LOW_CHART), title)
     with right:
-        cells = [
-            [
-                state_chip(case["state"]),
-                tag(
-                    "div",
-                    link_at(name(case["case"]), "parity", variant=case["variant"], commit=commit),
-                    tag("div", reason(case["message"]), css="why")
-                    if pd.notna(case["message"])
-                    else "",
-                ),
-                "",
-            ]
-            for _, case in served.verdicts.iterrows()
-        ]
+        cells = []
+        for _, case in served.verdicts.iterrows():
+            to = link_at(name(case["case"]), "parity", variant=case["variant"], commit=commit)
+            why = reason(case["message"]) if pd.notna(case["message"]) else ""
+            cells.append([state_chip(case["state"]), explained(to, why), ""])
         show(tag("h3", f"Its verdicts at {short(commit)}"), table([], cells, "attention"))
-        departed = server.with_departure(scope, served)
-        if departed is not None and (record := data.history().record(departed)):
-            draw_parts(evidence_parts(record.verdict), "server")
+        draw_parts(evidence_parts(server.with_departure(scope, served)), "server")

@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 import streamlit as st
 from page import show
 
-from perfpar.compare.drawing.charts import Figure
-from perfpar.compare.drawing.markup import Html
+from perfpar.report.charts.figures import Figure
+from perfpar.report.html.markup import Html
 
 
 def draw(figure: Figure, key: str, on_click: Callable[[list[Any]], None] | None = None) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perfpar.compare.alerts import alerts, changes_since
+from perfpar.history.alerts import alerts, changes_since
 from perfpar.history.loading import open_history
 
 COMMITS, SLOWER_FROM, SLOWDOWN, NOISE = 70, 40, 1.3, 0.03

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.asv.project import Project
-from perfpar.compare.environments import environment_changes
 from perfpar.compare.paired.store import load_comparisons
 from perfpar.errors import UsageError
+from perfpar.history.environments import environment_changes
 from perfpar.history.export import export
 from perfpar.history.loading import open_history
 from perfpar.system.command_line import join_command, split_command

@@ -7,12 +7,12 @@ from filters import link_at
 from page import show
 from plots import draw
 
-from perfpar.compare.drawing.accuracy_chart import tradeoff_figure
-from perfpar.compare.drawing.markup import muted, notice, state_chip, table, tag
-from perfpar.compare.views import tradeoff
-from perfpar.compare.views.scope import Scope
-from perfpar.compare.views.tradeoff import Choice, Point
 from perfpar.core.formatting import number, quantity
+from perfpar.report.charts.accuracy import tradeoff_figure
+from perfpar.report.html.markup import muted, notice, spaced, state_chip, table, tag
+from perfpar.report.views import tradeoff
+from perfpar.report.views.scope import Scope
+from perfpar.report.views.tradeoff import Choice, Point
 
 
 def main() -> None:
@@ -68,7 +68,7 @@ def _unmeasured(scope: Scope, commit: str, case: str, points: list[Point], measu
     if others:
         words += ["What quantising loses is in:"]
         words += [link_at(other, "accuracy", case=other, commit=commit) for other in others]
-    show(notice(tag("span", *(tag("span", part) for part in words), css="spaced")))
+    show(notice(spaced(*(tag("span", part) for part in words))))
 
 
 def _limit(typed: str) -> float | None:

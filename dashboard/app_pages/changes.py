@@ -5,14 +5,10 @@ import filters
 import streamlit as st
 from page import link, show
 
-from perfpar.compare.changes import sections, shortness_notes
-from perfpar.compare.drawing.change_rows import change_cells
-from perfpar.compare.drawing.markup import Html, muted, notice, table, tag
-from perfpar.compare.reports import change_words
-from perfpar.compare.reports.change_words import Change
-from perfpar.compare.steps import SMALLEST_STEP
-from perfpar.compare.views import change_list
-from perfpar.history.lines import ordering_notes
+from perfpar.history.changes import Change, as_records, find_changes
+from perfpar.history.steps import SMALLEST_STEP
+from perfpar.report import changes as words
+from perfpar.report.html.markup import Html, muted, notice, table, tag
 
 _LISTS = {"lasting": "Still so", "all": "Also the past"}
 _MOST_RESULTS_FOR_THE_PAST = 100_000  # beyond that, fitting retired series is worth asking for
@@ -21,22 +17,23 @@ _MOST_RESULTS_FOR_THE_PAST = 100_000  # beyond that, fitting retired series is w
 def main() -> None:
     history = data.history()
     changes = data.lasting_changes()
-    headline, tone = change_list.headline(change_list.counts(changes))
+    headline, tone = words.headline(changes)
     about = f"Breaks, and changes of {SMALLEST_STEP:.0%} or more, that are still so."
-    notes = ordering_notes(history) + shortness_notes(history)
-    show(tag("h1", headline, css=tone), tag("p", muted(about)), *map(notice, notes))
+    show(
+        tag("h1", headline, css=tone), tag("p", muted(about)), *map(notice, words.notes_on(history))
+    )
     with st.container(horizontal=True):
         is_long = len(history.table) > _MOST_RESULTS_FOR_THE_PAST
         listed = filters.one("list", "List", _LISTS, default=None if is_long else "all", width=175)
         if listed == "all":
             with st.spinner("Finding the past changes"):
-                past = data.remembered(lambda: change_list.past(history), "past changes")
-            changes = [*changes, *past]
+                found = data.remembered(lambda: as_records(find_changes(history)), "all changes")
+            changes = [*changes, *words.sections(found).get(words.PAST, [])]
         search = filters.search("Words of a name, a commit or an outcome")
-        shown = filters.page_of(change_list.matching(changes, search))
-    places = change_words.places(changes)
-    for heading, section in sections(shown).items():
-        rows = [change_cells(history, c, places, _to_chart, _to_commits) for c in section]
+        shown = filters.page_of([change for change in changes if words.matches(change, search)])
+    places = words.places(changes)
+    for heading, section in words.sections(shown).items():
+        rows = [words.html_cells(history, c, places, _to_chart, _to_commits) for c in section]
         show(tag("h2", heading), table([], rows, "changes"))
     if search and not shown:
         show(muted("No change matches."))

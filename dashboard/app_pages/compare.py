@@ -9,14 +9,15 @@ import streamlit as st
 from page import show
 
 from perfpar.compare.comparison import Comparison, Side
-from perfpar.compare.drawing.markup import muted, notice, tag
 from perfpar.compare.known import around, compare
 from perfpar.compare.paired.evidence import runs_of
-from perfpar.compare.reports import words
-from perfpar.compare.reports.markdown import to_markdown
-from perfpar.compare.views import sides, summary
-from perfpar.compare.views.summary import Finding
 from perfpar.core.formatting import short
+from perfpar.report import findings as words
+from perfpar.report.findings import Finding
+from perfpar.report.html import comparison as html
+from perfpar.report.html.markup import caption, heading, muted, notice, tag
+from perfpar.report.markdown import to_markdown
+from perfpar.report.views import sides
 
 _ACROSS = {
     "commit": "Commits",
@@ -111,9 +112,9 @@ def _side(side: Side, other: Side) -> str:
 
 def _show(comparison: Comparison) -> None:
     base, head = comparison.base, comparison.head
-    found = summary.findings(comparison)
+    found = words.findings(comparison)
     sides_named = (_side(head, base), muted("against ", _side(base, head)))
-    show(findings.banner(comparison, found, "compare", *sides_named), *findings.remarks(comparison))
+    show(findings.banner(comparison, found, "compare", *sides_named), *html.notices(comparison))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
             "Download the Markdown report",
@@ -124,32 +125,26 @@ def _show(comparison: Comparison) -> None:
         )
         show(tag("span", muted(words.method_text(comparison)), css="small"))
 
-    notable = summary.findings(replace(comparison, rows=words.notable_rows(comparison)))
+    notable = [finding for finding in found if finding.is_notable]
     rest = len(notable) - _MOST_PARITY_CHANGES
-    parity = words.both_right(comparison) or words.parity_summary(comparison)
     show(
-        tag("h2", "Parity ", tag("small", muted(parity))),
+        heading("h2", "Parity", words.parity_summary(comparison)),
         findings.attention(notable[:_MOST_PARITY_CHANGES], head.commit),
-        tag("p", muted(f"{rest} more in the table below"), css="small") if rest > 0 else "",
-        tag("h2", "Speed ", tag("small", muted(words.speed_summary(comparison))), id="rows"),
+        caption(f"{rest} more in the table below") if rest > 0 else "",
+        heading("h2", "Speed", words.speed_summary(comparison), id="rows"),
     )
-    reach = findings.reach(comparison.rows)
+    reach = html.reach(comparison.rows)
 
     def cells(finding: Finding) -> list[str]:
-        before, after, ratio, interval, *_ = words.speed_cells(finding.row)
-        note = finding.row.note if finding.row.note != finding.verdict else ""
-        return [
-            findings.with_reason(finding, head.commit),
-            before,
-            after,
-            findings.interval(finding, reach),
-            tag("span", ratio, " ", muted(f"({interval})" if interval else note)),
-            findings.verdict_chip(finding),
-        ]
+        name, levels = findings.with_reason(finding, head.commit), finding.cells[:2]
+        ratio = html.interval(finding, reach), html.ratio_cell(finding)
+        return [name, *levels, *ratio, html.verdict_chip(finding)]
 
-    names = comparison.side_names or ("Base", "Head")
-    header = ["Benchmark", *names, findings.axis(reach), "Ratio (interval)", "Verdict"]
-    findings.searchable(summary.compared_first(found), header, cells, "results")
+    names = words.speed_columns(comparison.side_names)[:3]
+    header = [*names, html.axis(reach), "Ratio (interval)", "Verdict"]
+    # After what needs attention come the rows that have a ratio.
+    found.sort(key=lambda finding: finding.tone == "plain" and finding.row.ratio is None)
+    findings.searchable(found, header, cells)
 
 
 main()

@@ -8,24 +8,27 @@ from filters import link_at
 from page import link, show
 
 from perfpar.compare.comparison import Comparison
-from perfpar.compare.drawing.markup import (
+from perfpar.core.formatting import count, quantity, short
+from perfpar.report.findings import TONES, Finding, headline
+from perfpar.report.html.comparison import notices, verdict_chip
+from perfpar.report.html.markup import (
     Html,
+    caption,
     chip,
     commit_name,
     muted,
     notice,
+    spaced,
     state_chip,
     state_chips,
     table,
     tag,
 )
-from perfpar.compare.views import summary
-from perfpar.compare.views.overview import Cell, CommitLine, Overview, overview
-from perfpar.compare.views.parity_map import failing_commits
-from perfpar.compare.views.scope import Scope
-from perfpar.compare.views.states import FAILING
-from perfpar.compare.views.summary import TONES, Finding
-from perfpar.core.formatting import count, quantity, short
+from perfpar.report.html.sparkline import sparkline
+from perfpar.report.states import FAILING
+from perfpar.report.views.overview import Cell, CommitLine, Overview, overview
+from perfpar.report.views.parity_map import failing_commits
+from perfpar.report.views.scope import Scope
 
 _MOST_NEEDING_ATTENTION = 5
 
@@ -49,7 +52,7 @@ def main() -> None:
         findings.banner(view.comparison, view.findings, "overview", *_sides(view, scope)),
         findings.elsewhere(scope, commit, "overview"),
         *map(_other_run, view.other_runs),
-        *findings.remarks(view.comparison),
+        *notices(view.comparison),
     )
 
     left, right = st.columns([6, 5], gap="large")
@@ -64,14 +67,14 @@ def main() -> None:
         return [
             findings.with_reason(finding, commit),
             quantity(row.head, row.unit),
-            findings.verdict_chip(finding),
+            verdict_chip(finding),
             state_chip(state) if state else "",
-            findings.sparkline(view.sparks.get(row.benchmark)),
+            sparkline(view.sparks.get(row.benchmark)),
         ]
 
     show(tag("h2", "All benchmarks", id="rows"))
     header = ["Benchmark", "Result", "Verdict", "Parity", "Recent results"]
-    findings.searchable(view.findings, header, cells, "results")
+    findings.searchable(view.findings, header, cells)
 
 
 def _sides(view: Overview, scope: Scope) -> list[str]:
@@ -85,14 +88,14 @@ def _sides(view: Overview, scope: Scope) -> list[str]:
 
 
 def _other_run(run: Comparison) -> Html:
-    words, tone = summary.headline(summary.findings(run), bool(run.bench))
+    words, tone = headline(run)
     to = link("See the run", "compare", across="paired", run=run.measured_at)
     about = f"Measured in pairs against {short(run.base.commit)}: {words}."
-    return notice(tag("span", about, to, css="spaced"), tone)
+    return notice(spaced(about, to), tone)
 
 
 def _attention(view: Overview, commit: str) -> list[str]:
-    found = summary.needing_attention(view.findings)
+    found = [finding for finding in view.findings if finding.tone != "plain"]
     parts: list[str] = [findings.attention(found[:_MOST_NEEDING_ATTENTION], commit)]
     if not found:
         parts = [tag("p", muted("Nothing failed here, and no change was shown to be real."))]
@@ -131,7 +134,7 @@ def _cell(cell: Cell | None, device: str = "") -> str:
     moved = [chip(f"{amount} {word}", TONES[word]) for word, amount in cell.moved.items()]
     seconds = quantity(cell.seconds, "seconds")
     parts = [tag("span", device, css="device")] if device else []
-    return tag("span", *parts, state_chips(cell.states), seconds, *moved, css="spaced")
+    return spaced(*parts, state_chips(cell.states), seconds, *moved)
 
 
 def _grid(view: Overview, commit: str) -> None:
@@ -147,13 +150,11 @@ def _grid(view: Overview, commit: str) -> None:
         ]
         how = "Times are geometric means of the passing cases."
         header = ["Suite", "Implementation", *devices]
-        show(tag("h2", "Suites"), table(header, rows, "grid"), tag("p", muted(how), css="small"))
+        show(tag("h2", "Suites"), table(header, rows, "grid"), caption(how))
     if view.groups:
         cards = [tag("div", tag("div", name), _cell(cell)) for name, cell in view.groups.items()]
         how = "Times are geometric means."
-        show(
-            tag("h2", "Groups"), tag("div", *cards, css="cards"), tag("p", muted(how), css="small")
-        )
+        show(tag("h2", "Groups"), tag("div", *cards, css="cards"), caption(how))
 
 
 main()

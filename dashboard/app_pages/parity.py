@@ -6,15 +6,24 @@ import findings
 import streamlit as st
 from filters import link_at
 from page import address, show
-from result_card import commit_lines, show_commands, show_details, show_evidence
+from result_card import commit_lines, show_evidence
 
-from perfpar.compare.drawing.markup import Html, muted, name, notice, state_chip, state_mark, tag
-from perfpar.compare.views import kernel
-from perfpar.compare.views import parity_map as view
-from perfpar.compare.views.parity_map import ParityMap
-from perfpar.compare.views.scope import Scope
-from perfpar.compare.views.states import NOT_CHECKED, STATES
 from perfpar.core.formatting import count, short
+from perfpar.report.html.markup import (
+    Html,
+    muted,
+    name,
+    notice,
+    spaced,
+    state_chip,
+    state_mark,
+    tag,
+)
+from perfpar.report.states import NOT_CHECKED, STATES
+from perfpar.report.views import kernel
+from perfpar.report.views import parity_map as view
+from perfpar.report.views.parity_map import ParityMap
+from perfpar.report.views.scope import Scope
 
 _ALL = "all"
 
@@ -64,16 +73,14 @@ def main() -> None:
             commit_lines(row),
         )
         show_evidence(scope, row)
-        show_commands(scope, row)
-        show_details(row)
 
 
 def _last_failure(scope: Scope, variant: str, commit: str) -> None:
-    wrong = scope.unmended(commit)
+    wrong = scope.failures(commit)
     for failed in wrong.loc[(wrong["variant"] == variant) & (wrong["commit"] != commit), "commit"]:
         to = link_at(f"See it at {short(failed)}", "parity", variant=variant, commit=failed)
         words = f"{variant} failed when it was last judged."
-        show(notice(tag("span", words, to, css="spaced"), "bad"))
+        show(notice(spaced(words, to), "bad"))
 
 
 def _map(cases: ParityMap, scope: Scope, suite: str, variant: str, commit: str) -> Html:

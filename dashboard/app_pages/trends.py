@@ -12,14 +12,15 @@ from page import show
 from plots import draw
 from result_card import commit_lines, show_commands
 
-from perfpar.compare.drawing.evidence import verdict_lines
-from perfpar.compare.drawing.markup import chip, muted, name, notice, state_chip, tag
-from perfpar.compare.drawing.trend_chart import trend_figure
-from perfpar.compare.reports.change_words import Change
-from perfpar.compare.views import change_list, kernel
-from perfpar.compare.views import trend as view
-from perfpar.compare.views.scope import Scope
-from perfpar.compare.views.trend import Line, Trend
+from perfpar.history.changes import Change
+from perfpar.report.changes import largest
+from perfpar.report.charts.trend import trend_figure
+from perfpar.report.html.evidence import verdict_lines
+from perfpar.report.html.markup import caption, chip, name, notice, state_chip, tag
+from perfpar.report.views import kernel
+from perfpar.report.views import trend as view
+from perfpar.report.views.scope import Scope
+from perfpar.report.views.trend import Line, Trend
 
 _RANGES = {"50": "Last 50", "200": "Last 200", "all": "All"}
 _MARK_KEY = {
@@ -80,7 +81,7 @@ def main() -> None:
         figure = trend_figure(trend, row["x"])
         figure["layout"]["meta"] = repr((focus, others, drawn[0], drawn[-1]))  # see charts.js
         draw(figure, "trend", clicked)
-        show(tag("p", muted(_caption(trend)), css="small"))
+        show(caption(_caption(trend)))
     with card, st.container(border=True):
         _card(scope, trend, row)
     if whole := kernel.whole_of(scope, row):
@@ -93,7 +94,7 @@ def _largest_change() -> Change | None:
     if "benchmark" in st.query_params:
         return None
     place = {key: st.query_params[key] for key in ("machine", "env") if key in st.query_params}
-    return change_list.largest([c for c in data.lasting_changes() if place.items() <= c.items()])
+    return largest([c for c in data.lasting_changes() if place.items() <= c.items()])
 
 
 def _range_for(scope: Scope, wanted: str) -> str:

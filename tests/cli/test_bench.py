@@ -154,7 +154,7 @@ def test_a_suites_own_implementations_join_in(folder):
         (["bench", "cases.py:one_unjudged", "--impl=a.py:f"], "could not be judged"),
         (given("absent"), "cannot find absent in a.py"),
         (given("c.py:f"), "cannot find c.py"),
-        ([*given("f"), "--output", "page.png"], "must end in .html"),
+        ([*given("f"), "--output", "page.png"], "ends in .html"),
         (given(), "give --impl"),
     ],
 )

@@ -6,12 +6,14 @@ import sys
 import pytest
 
 from perfpar.cli.main import build_app
-from perfpar.cli.verdicts import print_remarks
+from perfpar.cli.options import checked_options
+from perfpar.cli.output import show
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import UsageError
+from perfpar.report.terminal.verdicts import remarks
 from perfpar.runner.checking import CheckSelection
 from tests.scratch import perfpar
 
@@ -185,9 +187,16 @@ def test_bad_usage_exits_2(folder):
     assert (done.returncode, done.stderr) == (2, "error: cannot find absent.py\n")
 
 
+@pytest.mark.parametrize(("pairs", "named"), [(["k=1", "k=2"], {}), (["k=2"], {"k": 1})])
+def test_an_option_with_two_values_is_refused(pairs, named):
+    with pytest.raises(UsageError, match="the option k is given twice, as '1' and '2'"):
+        checked_options(pairs, **named)
+    assert checked_options(["k=a=b", "k=a=b"], j=1) == {"k": "a=b", "j": "1"}
+
+
 def test_a_pass_with_a_caveat_shows_it(capsys):
     name = VariantName("own", "norm", "c", "float32", "cpu")
-    print_remarks([(name, Record(Verdict(Status.PASS, caveat))) for caveat in ("", "loose")])
+    show(*remarks([(name, Record(Verdict(Status.PASS, caveat))) for caveat in ("", "loose")]))
     assert capsys.readouterr().out.split() == ["PASS", str(name), "loose"]
 
 

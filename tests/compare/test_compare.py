@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from perfpar.compare.comparison import Outcome, Parity, Side, parity_change
+from perfpar.compare.comparison import Parity, Side, SideResult, parity_change
 from perfpar.compare.known import compare
 from perfpar.compare.paired.store import load_comparisons, save_comparison
-from perfpar.compare.reports.words import headline
 from perfpar.errors import UsageError
 from perfpar.history.loading import open_history
+from perfpar.report.findings import headline
 from tests.history.folders import write_result
 from tests.history.made_up_results import commit, noisy, table_of, variant, write
 
@@ -61,7 +61,8 @@ def test_with_little_history_only_a_large_change_counts(tmp_path):
     comparison = between(tmp_path, 1, 2)
     assert [(row.speed, row.ratio) for row in comparison.rows] == [("unsure", pytest.approx(1.3))]
     assert f"`perfpar compare {commit(1)[:8]} {commit(2)[:8]} --run`" in comparison.notes[0]
-    assert headline(comparison) == "No regression found, 1 unsure (one took 1.30× as long)"
+    said = "No regression found, 1 unsure (one took 1.30× as long)"
+    assert headline(comparison).text == f"{said}. Not enough history to judge speed"
     assert between(tmp_path, 0, 3).exit_code() == 1
 
 
@@ -128,7 +129,7 @@ def test_parity_comes_first_and_wrong_code_is_never_faster(tmp_path):
 
 
 def test_a_known_failure_excuses_a_wrong_answer_only():
-    known = Outcome(1.0, "FAIL", known_failure="rounds badly")
+    known = SideResult(1.0, "FAIL", known_failure="rounds badly")
     assert parity_change(known, known) is Parity.KNOWN_FAILURE
     assert parity_change(known, replace(known, status="ERROR")) is Parity.NEWLY_FAILING
     assert parity_change(known, replace(known, status="PASS")) is Parity.FIXED

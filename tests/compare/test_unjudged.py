@@ -9,13 +9,13 @@ import pytest
 
 from perfpar.compare.comparison import Parity, Side, Speed
 from perfpar.compare.known import compare
-from perfpar.compare.reports.junit import to_junit
-from perfpar.compare.views import summary
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.history import load
 from perfpar.history.loading import open_history
+from perfpar.report.findings import headline
+from perfpar.report.junit import to_junit
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
 from tests.history.folders import commit_hash, write_judged
 from tests.scratch import commit, perfpar, project_files
@@ -42,7 +42,7 @@ def test_a_case_that_is_skipped_on_both_sides(tmp_path, cause, code):
         write_judged(tmp_path, number, {PEER: (1.0, "PASS"), PLAIN: skipped})
     found = between(tmp_path, 10, 11)
     assert (found.exit_code(), found.exit_code(strict=False)) == (code, 0)
-    assert (summary.headline(summary.findings(found))[1] == "good") == (code == 0)
+    assert (headline(found).tone == "good") == (code == 0)
     junit = ElementTree.fromstring(to_junit(found))
     assert len(junit.findall(".//failure") + junit.findall(".//error")) == bool(code)
     # A commit of the past may lack a function that today's benchmarks name.
@@ -84,6 +84,14 @@ def test_declaring_a_new_failure_does_not_make_its_speed_up_count(tmp_path, was_
     found = between(tmp_path)
     assert [row.speed for row in found.rows if row.kind == "time"] == [speed]
     assert found.exit_code() == 0
+
+
+def test_a_timed_shape_is_not_fixed_while_its_case_is_declared_to_fail(tmp_path):
+    fails, passes = (Record(Verdict(status), "tiles") for status in (Status.FAIL, Status.PASS))
+    for number, whole in enumerate([fails, fails, passes]):
+        write_judged(tmp_path, number, {KERNEL: (..., whole), timed_shape(512): (1.0, passes)})
+    assert [row.parity for row in between(tmp_path).rows] == ["known failure", "pass"]
+    assert [row.parity for row in between(tmp_path, 1, 2).rows] == ["fixed", "fixed"]
 
 
 @pytest.mark.parametrize(("threshold", "speed"), [(0.02, Speed.SLOWER), (0.1, Speed.SAME)])

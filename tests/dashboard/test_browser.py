@@ -100,9 +100,11 @@ def test_two_clicks_lead_to_the_first_mismatch_of_the_demo(page, demo_project):
         failing = page.locator("table.commits tr", has_text="4 FAIL")
         expect(failing).to_contain_text(wrong[:8])
         failing.get_by_role("link").click()
-        expect(page.locator("h1")).to_contain_text("4 broke")
+        expect(page.locator("h1")).to_contain_text("4 newly failing")
         # The table of the commit before stays a moment longer than its headline.
-        broken = page.locator("table.attention tr", has_text="broke").filter(has_text="softmax.")
+        broken = page.locator("table.attention tr", has_text="newly failing").filter(
+            has_text="softmax."
+        )
         broken.get_by_role("link", name="Evidence").first.click()
 
         mismatch = page.locator("h3:text('First mismatch') + table")
@@ -110,7 +112,7 @@ def test_two_clicks_lead_to_the_first_mismatch_of_the_demo(page, demo_project):
         seen, address = mismatch.inner_text(), page.url
         assert wrong in address
         page.go_back()
-        expect(page.locator("h1")).to_contain_text("4 broke")
+        expect(page.locator("h1")).to_contain_text("4 newly failing")
 
         page.goto(address)
         expect(mismatch).to_have_text(seen, use_inner_text=True)

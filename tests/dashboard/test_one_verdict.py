@@ -55,7 +55,7 @@ def wrong_at_one_size(folder, _):
         return {KERNEL: (..., "FAIL" if is_wrong else "PASS"), **timed}
 
     store(folder, variants_at)
-    return BASE, HEAD, timed_shape(512), "faster but wrong", "1 broke"
+    return BASE, HEAD, timed_shape(512), "faster but wrong", "1 newly failing"
 
 
 def narrow_run_of_a_wrong_kernel(folder, _):
@@ -75,7 +75,7 @@ def narrow_run_that_is_faster(folder, _):
         return {PLAIN: (noise, "PASS"), PEER: (noise, "PASS")}
 
     store(folder, variants_at)
-    return BASE, HEAD, PLAIN, "faster", "1 missing"
+    return BASE, HEAD, PLAIN, "faster", "1 no longer run"
 
 
 def narrow_paired_run(folder, _):
@@ -87,7 +87,7 @@ def narrow_paired_run(folder, _):
     row = replace(row, base_status="PASS", head_status="PASS", machine="box", env="py3", pairs=6)
     run = Comparison(Side(BASE), Side(HEAD), "paired", 0.02, [row], [], [], "2030-01-01T00:00:00")
     save_comparison(folder, replace(run, bench=["torch"]))
-    return BASE, HEAD, PLAIN, "faster", "1 broke"
+    return BASE, HEAD, PLAIN, "faster", "1 newly failing"
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def real_paired_run(folder, request):
     shutil.copytree(results, folder)
     printed = perfpar("compare", base, head, "--results", folder, "--json").stdout
     assert json.loads(printed)["rows"] == [row for row in rows if row["kind"] != "rate"]
-    return base, head, TIMED, "faster but wrong", "1 broke"
+    return base, head, TIMED, "faster but wrong", "1 newly failing"
 
 
 @pytest.mark.parametrize(
@@ -147,12 +147,14 @@ def test_all_six_outputs_agree_in_verdict_and_ratio(history, tmp_path, request, 
         assert f"{row['low']:.3f} to {row['high']:.3f}" in shown
 
     assert terminal.exit_code == json.loads(document)["exit_code"] == 1
-    assert "Failed: " in terminal.stdout and markdown.startswith("## Failed: ")
     assert ElementTree.fromstring(junit).find(".//failure") is not None
     tone, opening = re.search('<h1 class="(.*?)">(.*?)</h1>', report).groups()
     assert tone in ("bad", "warn")
-    assert headline in opening or (headline, opening) == ("1 still failing", "1 broke")
-    assert all(re.search(f"[✕▲] (Faster but wrong: )?{headline}", page) for page in pages)
+    # The report opens on its history, in which a case that fails broke at some commit.
+    assert headline in opening or ("failing" in headline and opening.startswith("1 broke"))
+    said = terminal.stdout.splitlines()[-1]
+    assert said.startswith(f"Failed: {headline}") and markdown.startswith(f"## {said}\n")
+    assert all(re.search(f"[✕▲] {re.escape(said)}", page) for page in pages)
 
 
 def test_a_filter_keeps_the_verdict_that_covers_a_time(tmp_path):

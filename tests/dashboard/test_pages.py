@@ -65,7 +65,11 @@ def test_one_commit_is_enough(visit, tmp_path):
 @pytest.mark.parametrize(
     ("page", "filters", "expected"),
     [
-        ("overview", {}, ["1 broke, 1 still failing", f"{made.SUBJECT} 23", "2PASS", "– 1 SKIP"]),
+        (
+            "overview",
+            {},
+            ["1 newly failing, 1 still failing", f"{made.SUBJECT} 23", "2PASS", "– 1 SKIP"],
+        ),
         ("overview", {"q": "skipped"}, ["no CUDA device"]),
         ("changes", {}, ["2 broke, 1 slower", "Still broken or slower", "20.0 ms → 30.0 ms"]),
         ("changes", {"q": "zebra"}, ["No change matches"]),
@@ -83,7 +87,7 @@ def test_one_commit_is_enough(visit, tmp_path):
         ),
         ("compare", {"across": "backend", "commit": commit_hash(5)}, ["Both are right"]),
         ("compare", {"across": "dtype", "commit": commit_hash(5)}, ["Quantising to int4", "0.27"]),
-        ("compare", {"across": "device"}, ["missing", "no CUDA device"]),
+        ("compare", {"across": "device"}, ["no longer run", "no CUDA device"]),
         ("compare", {"across": "machine"}, ["No commit has been measured on two machines"]),
         ("parity", {}, ["[2, 7]", "first past tolerance: layer <1>", "first past tolerance: 2"]),
         ("parity", {"variant": made.TOKENIZER}, ["✕ 31' <i>'", "the end"]),
@@ -141,7 +145,7 @@ def test_a_narrow_paired_run_hides_no_stored_failure(visit, tmp_path):
     write_judged(tmp_path, 1, {made.PLAIN: (0.5, "FAIL")}, name="more.json")
     for across in ("commit", "paired"):
         shown = visit(tmp_path, "compare", across=across)
-        assert "✕ 1 broke" in shown
+        assert "✕ Failed: 1 newly failing" in shown
         assert "Measured in pairs: 1 of 2 benchmarks" in shown
 
 
@@ -155,7 +159,7 @@ def test_compare_prefers_a_paired_run(visit, tmp_path):
 def test_a_folder_that_is_gone_is_named_and_the_others_stay(visit, results, tmp_path):
     shown = visit([results, tmp_path / "gone"], "overview")
     assert "gone does not exist. Its results come back when it does" in shown
-    assert "1 broke" in shown
+    assert "1 newly failing" in shown
     assert "gone does not exist" in visit(tmp_path / "gone", "overview")
 
 

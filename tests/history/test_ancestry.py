@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.asv.companion import Companion
-from perfpar.compare.changes import as_records, find_changes
-from perfpar.compare.views import summary
-from perfpar.compare.views.overview import overview
-from perfpar.compare.views.scope import select
-from perfpar.compare.views.trend import Line, trend
 from perfpar.history.ancestry import trace
+from perfpar.history.changes import as_records, find_changes
 from perfpar.history.lines import ordering_notes
 from perfpar.history.loading import open_history
+from perfpar.report import findings as words
+from perfpar.report.views.overview import overview
+from perfpar.report.views.scope import select
+from perfpar.report.views.trend import Line, trend
 from perfpar.system.git import recent_parents
 from tests.history.folders import write_judged
 from tests.scratch import commit, git
@@ -52,7 +52,7 @@ class Repo:
 
     def headline(self, at):
         scope = select(open_history(self.folder), "box", "py3")
-        return summary.headline(overview(scope, at).findings)[0]
+        return words.headline(overview(scope, at).comparison).text
 
 
 def flips(folder, **options):
@@ -137,9 +137,9 @@ def test_a_partial_run_hides_no_failure_and_shifts_no_blame(repo):
     repo.commit("PASS", "PASS")
     repo.commit("PASS", "FAIL")
     partial, full = repo.commit("PASS"), repo.commit("PASS", "FAIL")
-    assert repo.headline(partial) == repo.headline(full) == "1 still failing"
+    assert repo.headline(partial) == repo.headline(full) == "Failed: 1 still failing"
     view = overview(select(open_history(repo.folder), "box", "py3"), full)
-    assert "new" not in summary.counts(view.findings)
+    assert "new" not in {finding.word for finding in view.findings}
 
 
 def test_the_range_of_a_change_names_what_has_no_result(repo):

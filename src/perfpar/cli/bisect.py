@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from perfpar.cli import comparison_options as shared
-from perfpar.cli.comparison_text import print_comparison, print_parity, print_speed
-from perfpar.cli.options import AsJson, Config, Profile, checked_device, checked_pattern
-from perfpar.cli.output import err, out, print_json, progress, text
-from perfpar.compare.comparison import Settings, Side, Speed
-from perfpar.compare.reports.words import why_undone
+from perfpar.cli.options import AsJson, Config, Profile, checked_bench, checked_device
+from perfpar.cli.output import err, finish, out, print_json, progress, show
+from perfpar.compare.comparison import CompareOptions, Side
+from perfpar.report.findings import why_undone
+from perfpar.report.terminal.comparison import comparison_parts, culprit_parts
 
 if TYPE_CHECKING:
-    from perfpar.compare.bisection import Bisection, Finding
+    from perfpar.compare.bisection import Bisection
 
 _SOUGHT = {
     None: "newly wrong, or clearly slower than GOOD or the commits tried in between",
@@ -24,37 +24,20 @@ _SOUGHT = {
 
 
 def _tell(commit: Side, verdict: str) -> None:
-    err.print(text(f"{commit.label} {commit.subject}: {verdict}"), soft_wrap=True)
-
-
-def _print(finding: "Finding") -> None:
-    word = "wrong" if finding.fault == "parity" else "slower"
-    if finding.untested:
-        out.print(text(f"The first {word} commit is one of these:", "bold red"))
-        for commit in finding.untested:
-            line = f"  {commit.commit} {commit.subject} (could not be judged)"
-            out.print(text(line), soft_wrap=True)
-    else:
-        out.print(text(f"The first {word} commit:", "bold red"))
-    out.print(text(f"  {finding.commit.commit} {finding.commit.subject}\n", "bold"), soft_wrap=True)
-    names = {row: row.benchmark for row in finding.rows}
-    (print_parity if finding.fault == "parity" else print_speed)(finding.rows, names)
-    if finding.fault == "speed" and all(row.speed is not Speed.SLOWER for row in finding.rows):
-        out.print("Its own step is not clearly slower: the time may have crept up over several.")
-    out.print()
+    show(f"{commit.label} {commit.subject}: {verdict}", console=err)
 
 
 def _as_json(bisection: "Bisection") -> dict[str, Any]:
     findings = [
         {
-            "commit": finding.commit.commit,
-            "subject": finding.commit.subject,
-            "kind": finding.fault,
-            "last_good": finding.last_good.commit,
-            "untested": [commit.commit for commit in finding.untested],
-            "rows": [asdict(row) for row in finding.rows],
+            "commit": culprit.commit.commit,
+            "subject": culprit.commit.subject,
+            "kind": culprit.fault,
+            "last_good": culprit.last_good.commit,
+            "untested": [commit.commit for commit in culprit.untested],
+            "rows": [asdict(row) for row in culprit.rows],
         }
-        for finding in bisection.findings
+        for culprit in bisection.culprits
     ]
     first = findings[0]["commit"] if findings else None
     return {"commit": first, "findings": findings, "ends": bisection.ends.to_json()}
@@ -73,7 +56,7 @@ def command(
     profile: Profile = "default",
     device: Annotated[str | None, typer.Option(help="Only this device.")] = None,
     env: Annotated[str | None, typer.Option(help="The asv environment; else the first.")] = None,
-    most_pairs: shared.MostPairs = Settings.most_pairs,
+    most_pairs: shared.MostPairs = CompareOptions.most_pairs,
     strict: shared.Strict = True,
     config: Config = Path(),
     as_json: AsJson = False,
@@ -82,20 +65,20 @@ def command(
     from perfpar.asv.project import Project
     from perfpar.compare.bisection import bisect
 
-    patterns, device = list(map(checked_pattern, bench)), device and checked_device(device)
-    settings = Settings(patterns, shared.as_fraction(threshold), profile, most_pairs, device, env)
+    patterns, device = checked_bench(bench), device and checked_device(device)
+    settings = CompareOptions(
+        patterns, shared.as_fraction(threshold), profile, most_pairs, device, env
+    )
     project = Project.load(config)
     with progress("preparing") as update:
         bisection = bisect(project, good, bad, settings, only, update, _tell)
     if as_json:
         print_json(_as_json(bisection))
-    elif bisection.findings:
-        for finding in bisection.findings:
-            _print(finding)
+    elif bisection.culprits:
+        for culprit in bisection.culprits:
+            show(*culprit_parts(culprit, bisection.ends, out.width))
     else:
-        print_comparison(bisection.ends, strict=strict, everything=False)
-        out.print(f"No commit was found that is {_SOUGHT[only]}.")
-    code = 1 if bisection.findings else bisection.ends.exit_code(strict)
-    if code == 2:
-        err.print(text(f"error: {why_undone(bisection.ends)}"), soft_wrap=True)
-    raise typer.Exit(code)
+        show(*comparison_parts(bisection.ends, out.width, strict, everything=False))
+        show(f"No commit was found that is {_SOUGHT[only]}.")
+    code = 1 if bisection.culprits else bisection.ends.exit_code(strict)
+    finish(code, why_undone(bisection.ends) if code == 2 else "")

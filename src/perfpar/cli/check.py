@@ -13,6 +13,7 @@ from perfpar.cli.options import (
     Cases,
     Options,
     Shapes,
+    Timeout,
     checked_device,
     checked_implementation,
     checked_options,
@@ -52,14 +53,6 @@ def _refuse_what_is_absent(impl: str | None, cmd: str | None) -> None:
     source = (impl or "").rpartition(":")[0]
     if source.endswith(".py") and not Path(source).expanduser().is_file():
         raise UsageError(f"{source} does not exist")
-
-
-def _url_options(url: str | None, timeout: float | None, has_code: bool) -> dict[str, str]:
-    if url is not None and has_code:
-        raise UsageError("give --url or --cmd, not both")
-    return (
-        {} if url is None else checked_options([], url=url, reply_seconds=timeout and ceil(timeout))
-    )
 
 
 def command(
@@ -104,9 +97,7 @@ def command(
     write_goldens: Annotated[
         Path | None, typer.Option(help="Short for --option write_goldens=PATH.")
     ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(min=0.1, help="Seconds that a case may go without progress.")
-    ] = None,
+    timeout: Timeout = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=64, help="Processes that judge cases at once.")
     ] = None,
@@ -123,10 +114,18 @@ def command(
     if len(impls or ()) > 1 or len(cmds or ()) > 1:
         raise UsageError("check takes one --impl or --cmd; `perfpar bench` judges several")
     impl, cmd = impls[0] if impls else None, cmds[0] if cmds else None
+    url = _only("--url", urls)
+    if url is not None and (impl or cmd):
+        raise UsageError("give --url or --cmd, not both")
     options = checked_options(
-        option, epsilon=epsilon, goldens=_only("--goldens", goldens), write_goldens=write_goldens
+        option,
+        epsilon=epsilon,
+        goldens=_only("--goldens", goldens),
+        write_goldens=write_goldens,
+        url=url,
     )
-    options |= _url_options(_only("--url", urls), timeout, bool(impl or cmd))
+    if url is not None and timeout:
+        options["reply_seconds"] = str(ceil(timeout))
     model, dtype = _only("--model", models), _only("--dtype", dtypes)
     dtype = dtype and canonical_name(dtype)
     device = checked_device(_only("--device", devices) or "cpu")

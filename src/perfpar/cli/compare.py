@@ -8,20 +8,28 @@ from typing import Annotated, Literal
 import typer
 
 from perfpar.cli import comparison_options as shared
-from perfpar.cli.comparison_text import print_comparison
-from perfpar.cli.options import AsJson, Bench, Config, Profile, checked_device, checked_pattern
-from perfpar.cli.output import err, progress, text
-from perfpar.compare.comparison import Comparison, Settings, Side
-from perfpar.compare.reports.junit import to_junit
-from perfpar.compare.reports.markdown import to_markdown
-from perfpar.compare.reports.words import why_undone
+from perfpar.cli.options import (
+    AsJson,
+    Bench,
+    Config,
+    Profile,
+    checked_bench,
+    checked_device,
+    checked_output,
+)
+from perfpar.cli.output import finish, out, progress, show
+from perfpar.compare.comparison import CompareOptions, Comparison, Side
 from perfpar.compare.revisions import merge_base, with_note_on_parting
 from perfpar.errors import UsageError
+from perfpar.report.findings import why_undone
+from perfpar.report.junit import to_junit
+from perfpar.report.markdown import to_markdown
+from perfpar.report.terminal.comparison import comparison_parts
 
 Format = Literal["terminal", "json", "markdown", "junit"]
 Selection = dict[str, list[str]]  # such as {"backend": ["numpy", "torch"]}
 
-_FORMAT_OF_SUFFIX: dict[str, Format] = {".json": "json", ".md": "markdown", ".xml": "junit"}
+_FORMAT_OF_SUFFIX: dict[str, Format] = {".md": "markdown", ".xml": "junit", ".json": "json"}
 _PARTED = "..."
 _TWICE = "Only this {0}; given twice, the first {0} against the second."
 
@@ -39,7 +47,7 @@ def _stored(
     base: str,
     head: str | None,
     selection: Selection,
-    settings: Settings,
+    settings: CompareOptions,
     paired: bool,
 ) -> Comparison:
     from perfpar.compare.known import compare
@@ -68,7 +76,7 @@ def _stored(
 
 
 def _paired(
-    config: Path, base: str, head: str | None, selection: Selection, settings: Settings
+    config: Path, base: str, head: str | None, selection: Selection, settings: CompareOptions
 ) -> Comparison:
     from perfpar.asv.project import Project
     from perfpar.compare.paired.run import compare_by_running
@@ -102,12 +110,6 @@ def _document(comparison: Comparison, form: Format, strict: bool) -> str:
     return (to_junit if form == "junit" else to_markdown)(comparison, strict)
 
 
-def _check_outputs(paths: list[Path]) -> None:
-    for path in paths:
-        if path.suffix.lower() not in _FORMAT_OF_SUFFIX or path.is_dir():
-            raise UsageError(f"--output takes a file that ends in .md, .xml or .json, not {path}")
-
-
 def command(
     base: Annotated[
         str,
@@ -131,7 +133,7 @@ def command(
         list[Path] | None, typer.Option(help="Read this results folder, not the project's.")
     ] = None,
     profile: Profile = "default",
-    most_pairs: shared.MostPairs = Settings.most_pairs,
+    most_pairs: shared.MostPairs = CompareOptions.most_pairs,
     strict: shared.Strict = True,
     paired: Annotated[
         bool, typer.Option(help="Without --run: also use stored paired runs.")
@@ -159,9 +161,11 @@ def command(
         raise UsageError("--run stores its outcome in the project's folder: leave --results out")
     if ".." in base and (head is not None or _PARTED not in base):
         raise UsageError(f"give BASE and HEAD as two arguments or as BASE...HEAD, not {base!r}")
-    _check_outputs(output or [])
-    patterns = [checked_pattern(pattern) for pattern in bench or []]
-    settings = Settings(patterns, shared.as_fraction(threshold), profile, most_pairs)
+    for path in output or []:
+        checked_output(path, *_FORMAT_OF_SUFFIX)
+    settings = CompareOptions(
+        checked_bench(bench), shared.as_fraction(threshold), profile, most_pairs
+    )
     if run:
         comparison = _paired(config, base, head, selection, settings)
     else:
@@ -171,10 +175,9 @@ def command(
     if as_json or form != "terminal":
         print(_document(comparison, "json" if as_json else form, strict), end="")
     else:
-        print_comparison(comparison, strict=strict, everything=everything)
+        show(*comparison_parts(comparison, out.width, strict, everything))
     for path in output or []:
         document = _document(comparison, _FORMAT_OF_SUFFIX[path.suffix.lower()], strict)
         write_atomically(path, document.encode())
-    if (code := comparison.exit_code(strict)) == 2:
-        err.print(text(f"error: {why_undone(comparison)}"), soft_wrap=True)
-    raise typer.Exit(code)
+    code = comparison.exit_code(strict)
+    finish(code, why_undone(comparison) if code == 2 else "")

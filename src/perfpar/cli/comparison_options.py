@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perfpar.cli.options import checked_pattern
-from perfpar.cli.output import progress, warn
+from perfpar.cli.options import checked_bench
+from perfpar.cli.output import progress, tell
 from perfpar.compare.comparison import MOST_PAIRS_ALLOWED, Comparison
 from perfpar.errors import UsageError
 
@@ -67,13 +67,13 @@ def read_history(
     from perfpar.history.loading import open_history
     from perfpar.history.selection import narrowed, project_or_folder
 
-    patterns = [checked_pattern(pattern) for pattern in bench or []]
+    patterns = checked_bench(bench)
     step, paths = "Reading results", paths or [project_or_folder(Path())]
     with progress(step) as update:
         history = open_history(
             *paths, progress=lambda done, total: update(step, done / total), branches=branches or ()
         )
-    warn(history.warnings)
+    tell("warning", *history.warnings)
     history = narrowed(history, patterns)
     if history.table.empty and not may_be_empty:
         raise _no_results(history)
@@ -88,7 +88,7 @@ def read_with_paired_runs(
 
     history = read_history(paths, may_be_empty=True, bench=bench, branches=branches)
     runs, problems = load_comparisons(history.results_folders)
-    warn(problems)
+    tell("warning", *problems)
     if bench:
         runs = [run for run in runs if any(is_selected(row.benchmark, bench) for row in run.rows)]
     if history.table.empty and not runs:

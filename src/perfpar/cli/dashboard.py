@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from perfpar.cli.comparison_options import Results, read_history
-from perfpar.cli.output import err, out, text
+from perfpar.cli.output import show, tell
 from perfpar.errors import UsageError, require
 
 LOOPBACK = "127.0.0.1"
@@ -44,7 +44,7 @@ def serve(paths: Iterable[Path], *, port: int | None = None, host: str = LOOPBAC
     options = [f"--server.address={host}", f"--server.port={port}", "--logger.hideWelcomeMessage=1"]
     if host not in (LOOPBACK, "localhost", "::1"):
         options.append("--server.allowedHosts=*")  # its name on the network is not known here
-        err.print(text(f"warning: anyone who can reach {host} can read these results"))
+        tell("warning", f"anyone who can reach {host} can read these results")
 
     from streamlit.web import cli
 
@@ -91,7 +91,7 @@ def _announce(host: str, port: int) -> None:
             break
         time.sleep(0.1)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    out.print(text(f"Dashboard: {url}  (Ctrl-C stops it)"), soft_wrap=True)
+    show(f"Dashboard: {url}  (Ctrl-C stops it)")
     if _has_screen():
         webbrowser.open(url)
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from perfpar.cli.output import out, text
+from perfpar.cli.output import out
 from perfpar.errors import require
+from perfpar.report.terminal.cells import text
 
 
 def command(

@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Column, Table
+from rich.table import Table
 
 from perfpar import devices
 from perfpar.cli.options import AsJson
-from perfpar.cli.output import out, print_json, progress, text
+from perfpar.cli.output import print_json, progress, show
 from perfpar.core.formatting import count, quantity, rate
 from perfpar.errors import missing_extra
+from perfpar.report.terminal.cells import table_of, text
 
 if TYPE_CHECKING:
     from perfpar.devices.peaks import Peaks
@@ -61,11 +62,9 @@ def _print_peaks(found: list[dict[str, Any]]) -> None:
         for row in found
         for peaks in row["peaks"]
     }
-    headings = (Column(heading, justify="right") for heading in columns)
-    table = Table("measured peak", *headings, box=None, pad_edge=False)
-    for trial in dict.fromkeys(trial for column in columns.values() for trial in column):
-        table.add_row(trial, *(column.get(trial, "") for column in columns.values()))
-    out.print("", table)
+    trials = list(dict.fromkeys(trial for column in columns.values() for trial in column))
+    rates = {name: [column.get(trial, "") for trial in trials] for name, column in columns.items()}
+    show("", table_of({"measured peak": trials}, rates))
 
 
 def command(
@@ -89,8 +88,8 @@ def command(
         free = quantity(row["free_memory"], "bytes")
         hardware = text(row["hardware"]) if row["available"] else text(row["reason"], "yellow")
         table.add_row(row["device"], hardware, free, ", ".join(row["runtimes"]))
-    out.print(table)
+    show(table)
     _print_peaks(found)
     notes = dict.fromkeys(why for row in found for why in row["unusable_runtimes"].values())
     if notes:
-        out.print(text("\n" + "\n".join(notes)), soft_wrap=True)
+        show("", *notes)

@@ -1,7 +1,6 @@
 """perfpar diff"""
 
 import re
-from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from perfpar.cli.options import AsJson
-from perfpar.cli.output import out, print_json, progress, text, warn
-from perfpar.cli.verdicts import print_records
-from perfpar.core.record import Record
-from perfpar.core.verdict import Status, Verdict
+from perfpar.cli.output import out, print_json, progress, show, tell
+from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
+from perfpar.report.terminal.verdicts import diff_parts
 
 if TYPE_CHECKING:
     from perfpar.system.tensor_files import RawLayout
@@ -34,19 +32,6 @@ def _layout(dtype: str | None, shape: str | None) -> "RawLayout":
         return RawLayout(dtype_named(dtype) if dtype else None, lengths)
     except ValueError as error:
         raise UsageError(str(error)) from error
-
-
-def _print(verdicts: dict[str, Verdict], unjudged: list[str], got: Path) -> None:
-    records = [Record(verdict) for verdict in verdicts.values()]
-    print_records(records, [{"tensor": name or got.name} for name in verdicts])
-    for name, verdict in verdicts.items():
-        if not verdict.passed:
-            out.print(text(f"\n{name or got.name}: {verdict.message}"), soft_wrap=True)
-    if unjudged:
-        out.print(text(f"\nonly in {got}, so not judged: {', '.join(unjudged)}"), soft_wrap=True)
-    if len(verdicts) > 1:
-        counts = Counter(verdict.status for verdict in verdicts.values())
-        out.print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
 
 
 def command(
@@ -101,11 +86,11 @@ def command(
         at_depth = partial(diff, wanted, found, plain, kind, precision, update, top_k)
         depth = depth or usual_depth(kind)
         judged = at_depth(depth) if plain else naming_a_depth(at_depth, depth)
-    warn(judged.warnings)
+    tell("warning", *judged.warnings)
     if as_json:
         results = [{"name": name, **verdict.to_json()} for name, verdict in judged.verdicts.items()]
         print_json({"status": judged.status, "results": results, "not_judged": judged.unjudged})
     else:
-        _print(judged.verdicts, judged.unjudged, got)
+        show(*diff_parts(out, judged, got))
     # No code runs here, so an ERROR means that the files gave nothing to judge by.
     raise typer.Exit({Status.PASS: 0, Status.FAIL: 1, Status.ERROR: 2}[judged.status])

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from perfpar.cli.comparison_options import Results, read_history
-from perfpar.cli.output import out, text
+from perfpar.cli.options import checked_output
+from perfpar.cli.output import show
 
 
 def command(
@@ -16,10 +17,10 @@ def command(
     results: Results = None,
 ) -> None:
     """Write a history as CSV or Parquet, one row a measurement."""
-    from perfpar.history.export import check_destination, export
+    from perfpar.history.export import export
 
     output = output.expanduser()  # a shell leaves --output=~/x.csv as it is
-    check_destination(output)
+    checked_output(output, ".csv", ".parquet")
     history = read_history(results)
     export(history.table, output)
-    out.print(text(f"Wrote {len(history.table):,} measurements to {output}"), soft_wrap=True)
+    show(f"Wrote {len(history.table):,} measurements to {output}")

@@ -7,8 +7,9 @@ import typer
 
 import perfpar
 from perfpar.cli.options import Impl, checked_implementation
-from perfpar.cli.output import out, text
+from perfpar.cli.output import out
 from perfpar.errors import UsageError
+from perfpar.report.terminal.cells import text
 from perfpar.suites import NAMES
 from perfpar.system import git
 from perfpar.system.files import write_atomically

@@ -11,8 +11,9 @@ from typing import Annotated, cast
 
 import typer
 
-from perfpar.cli.output import err, text
+from perfpar.cli.output import err
 from perfpar.errors import Skip, UsageError, missing_extra
+from perfpar.report.terminal.cells import text
 
 COMMANDS = (
     "run",

@@ -31,6 +31,9 @@ Backends = Annotated[
         "--backend", metavar="RE", help="Only these bundled implementations; may be repeated."
     ),
 ]
+Timeout = Annotated[
+    float | None, typer.Option(min=0.1, help="Seconds that a case may go without progress.")
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=VALUE", help="Hold a kernel's axis at one size."),
@@ -38,11 +41,15 @@ Shapes = Annotated[
 
 
 def checked_options(pairs: list[str] | None, **named: object) -> dict[str, str]:
+    """`named` are the flags that are short for an option. Of two values, neither may be lost."""
+    options = {key: str(value) for key, value in named.items() if value is not None}
     for pair in pairs or ():
-        if "=" not in pair:
+        key, equals, value = pair.partition("=")
+        if not equals:
             raise UsageError(f"--option takes KEY=VALUE, not {pair!r}")
-    given = {key: str(value) for key, value in named.items() if value is not None}
-    return {key: value for key, _, value in (pair.partition("=") for pair in pairs or ())} | given
+        if options.setdefault(key, value) != value:
+            raise UsageError(f"the option {key} is given twice, as {options[key]!r} and {value!r}")
+    return options
 
 
 def checked_shape(pairs: list[str] | None) -> dict[str, int]:
@@ -65,9 +72,18 @@ def checked_pattern(pattern: str) -> str:
     return pattern
 
 
+def checked_bench(given: list[str] | None) -> list[str]:
+    return [checked_pattern(pattern) for pattern in given or ()]
+
+
 def checked_patterns(given: list[str] | None) -> list[str]:
     """None selects everything."""
-    return [checked_pattern(pattern) for pattern in given or [""]]
+    return checked_bench(given) or [""]
+
+
+def checked_output(path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UsageError(f"--output takes a file that ends in {' or '.join(suffixes)}, not {path}")
 
 
 def checked_device(device: str) -> str:

@@ -3,16 +3,18 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
-from rich.console import Console
+import typer
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column
 from rich.text import Text
 
-from perfpar.core.formatting import printable
+from perfpar.errors import UsageError
+from perfpar.report.terminal.cells import text
 
 _WIDTH_OF_A_FILE = 200
 _SECONDS_BETWEEN_LINES = 10.0
@@ -28,14 +30,23 @@ out = _console(stderr=False)
 err = _console(stderr=True)
 
 
-def text(value: object, style: str = "") -> Text:
-    """Someone else's text, with the characters that steer a terminal spelled out."""
-    return Text(printable(str(value)), style)
+def show(*parts: RenderableType, console: Console = out) -> None:
+    """Each on lines of its own. Text is not folded, so that a name or a path can be copied."""
+    for part in (text(part) if isinstance(part, str) else part for part in parts):
+        console.print(part, soft_wrap=isinstance(part, Text))
 
 
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        err.print(text(f"warning: {warning}"), soft_wrap=True)
+def tell(kind: str, *messages: str) -> None:
+    """On standard error, as a "note", a "warning" or an "error"."""
+    show(*(f"{kind}: {message}" for message in messages), console=err)
+
+
+def finish(code: int, reason: str = "") -> NoReturn:
+    if code == 2:
+        raise UsageError(reason)
+    if reason:
+        show(text(reason, "red"), console=err)
+    raise typer.Exit(code)
 
 
 def print_json(document: Any) -> None:
@@ -70,6 +81,6 @@ def progress(first_step: str) -> Iterator[Callable[[str, float], None]]:
             bar.update(task, description=text(step).plain, completed=share)
             if bar.disable and time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                err.print(text(f"[{share:4.0%}] {step}"))
+                show(f"[{share:4.0%}] {step}", console=err)
 
         yield update

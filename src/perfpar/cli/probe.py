@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from perfpar.cli.options import AsJson, checked_device, checked_implementation
-from perfpar.cli.output import err, out, print_json, progress, text
+from perfpar.cli.output import err, out, print_json, progress
 from perfpar.errors import UsageError, require
+from perfpar.report.terminal.cells import text
 
 if TYPE_CHECKING:
     from perfpar.core.implementation import Implementation

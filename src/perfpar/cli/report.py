@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from perfpar.cli import comparison_options as shared
-from perfpar.cli.options import Bench
-from perfpar.cli.output import out, progress, text
-from perfpar.errors import UsageError, require
+from perfpar.cli.options import Bench, checked_output
+from perfpar.cli.output import progress, show
+from perfpar.errors import require
 
 
 def command(
@@ -22,15 +22,14 @@ def command(
     branch: shared.Branch = None,
 ) -> None:
     """Write what broke, slowed down and sped up as one page that opens offline."""
-    from perfpar.compare.drawing.report import report_page
+    from perfpar.report.html.history_page import report_page
     from perfpar.system.files import write_atomically
 
     require("plotly")
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise UsageError(f"--output takes a file that ends in .html, not {output}")
+    checked_output(output, ".html", ".htm")
     smallest = shared.as_fraction(threshold)
     history, paired = shared.read_with_paired_runs(results, bench, branch)
     with progress("drawing") as update:
         page = report_page(history, paired, since, smallest, update)
     write_atomically(output, page.encode())
-    out.print(text(f"wrote {output}"), soft_wrap=True)
+    show(f"wrote {output}")

@@ -1,1 +1,1 @@
-"""Every comparison of two things: stored, paired, bisection, steps and reports."""
+"""Two sides in, one Comparison out: stored, paired, bisected, ranked, or saved outputs."""

@@ -19,7 +19,7 @@ _NORMAL_QUANTILE = 1.96  # for 95% intervals
 _BEATEN = 1.1  # a share of the peak that noise does not explain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Interval:
     value: float
     low: float
@@ -59,7 +59,7 @@ def times_and_ratios(samples: Sequence[Sequence[float]]) -> list[tuple[Interval,
 
 
 @dataclass(frozen=True)
-class Row:
+class RankedTiming:
     """One implementation at one shape. Only a right one has a time."""
 
     name: VariantName
@@ -69,6 +69,7 @@ class Row:
     work: Work = Work()  # noqa: RUF009
     timer: str | None = None
     host_seconds: float | None = None
+    threads: int | None = None  # of the CPU, that it used
     peaks: Peaks | None = None
     ratio: Interval | None = None  # of its time to that of the fastest; None for that one
 
@@ -105,47 +106,37 @@ class Row:
         }
 
 
-def _race(timings: list[Timing]) -> list[tuple[Timing, Row]]:
+def _race(timings: list[Timing]) -> list[RankedTiming]:
     """At one shape: the fastest first, and those without a time last."""
     timed = [each for each in timings if each.samples]
-    found = (
-        zip(timed, times_and_ratios([each.samples for each in timed]), strict=True) if timed else ()
-    )
-    rows: list[tuple[Timing, Row]] = []
-    for timing, (seconds, ratio) in sorted(found, key=lambda pair: pair[1][0].value):
+    found = times_and_ratios([each.samples for each in timed]) if timed else []
+    rows: list[RankedTiming] = []
+    for timing, (seconds, ratio) in sorted(zip(timed, found, strict=True), key=lambda p: p[1][0]):
         outcome = timing.outcome
-        facts = outcome.work, outcome.timer, outcome.host_seconds
-        row = Row(timing.name, timing.shape, outcome.record, seconds, *facts)
-        rows.append((timing, replace(row, ratio=ratio) if rows else row))
-    return rows + [(t, Row(t.name, t.shape, t.outcome.record)) for t in timings if t not in timed]
+        threads = None if timing.name.device != "cpu" else cpu.threads() if outcome.threaded else 1
+        facts = outcome.work, outcome.timer, outcome.host_seconds, threads
+        row = RankedTiming(timing.name, timing.shape, outcome.record, seconds, *facts)
+        rows.append(replace(row, ratio=ratio) if rows else row)
+    return rows + [
+        RankedTiming(t.name, t.shape, t.outcome.record) for t in timings if not t.samples
+    ]
 
 
-def _with_peaks(rows: dict[int, Row], threads: int | None) -> dict[int, Row]:
-    device = next(iter(rows.values())).name.device
-    dtypes = [each for r in rows.values() if r.work.flops for each in matmuls_for(r.name.dtype)]
-    peaks = find_peaks(device, threads, dtypes)
-    shares = (replace(row, peaks=peaks).share for row in rows.values())
-    if any(share and share.value > _BEATEN for share in shares):
-        peaks = try_to_raise(peaks, dtypes)
-    return {place: replace(row, peaks=peaks) for place, row in rows.items()}
+def _peaks_of(rows: list[RankedTiming]) -> Peaks:
+    dtypes = [each for row in rows if row.work.flops for each in matmuls_for(row.name.dtype)]
+    peaks = find_peaks(rows[0].name.device, rows[0].threads, dtypes)
+    shares = (replace(row, peaks=peaks).share for row in rows)
+    is_beaten = any(share and share.value > _BEATEN for share in shares)
+    return try_to_raise(peaks, dtypes) if is_beaten else peaks
 
 
-def rank(timings: Sequence[Timing]) -> list[Row]:
+def rank(timings: Sequence[Timing]) -> list[RankedTiming]:
     """This measures the peaks that it needs, unless they are in the cache."""
     races = groupby(timings, lambda each: (each.name.case, each.name.dtype, each.shape))
-    ranked = [pair for _, race in races for pair in _race(list(race))]
-    rows = {place: row for place, (_, row) in enumerate(ranked)}
-    by_threads: dict[int | None, dict[int, Row]] = {}
-    for place, row in rows.items():
-        if row.work.bytes_moved or row.work.flops:
-            on_cpu = cpu.threads() if ranked[place][0].outcome.threaded else 1
-            by_threads.setdefault(on_cpu if row.name.device == "cpu" else None, {})[place] = row
-    for threads, some in by_threads.items():
-        rows |= _with_peaks(some, threads)
-    return list(rows.values())
-
-
-def by_case(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """Under a heading for each case and precision."""
-    groups = groupby(rows, lambda row: f"{row.name.case}, {row.name.dtype}")
-    return {heading: list(group) for heading, group in groups}
+    rows = [row for _, race in races for row in _race(list(race))]
+    counted = [row for row in rows if row.work.bytes_moved or row.work.flops]
+    peaks = {
+        threads: _peaks_of([row for row in counted if row.threads == threads])
+        for threads in dict.fromkeys(row.threads for row in counted)
+    }
+    return [replace(row, peaks=peaks[row.threads]) if row in counted else row for row in rows]

@@ -7,7 +7,15 @@ from typing import Literal
 
 from perfpar.asv.builds import Builder, BuildFailed
 from perfpar.asv.project import Project
-from perfpar.compare.comparison import Comparison, Parity, Row, Settings, Side, Speed, worst_first
+from perfpar.compare.comparison import (
+    CompareOptions,
+    Comparison,
+    Parity,
+    Row,
+    Side,
+    Speed,
+    worst_first,
+)
 from perfpar.compare.paired.run import IMPORT_ROW, Progress, measure, open_builder, side_of
 from perfpar.errors import UsageError
 
@@ -19,7 +27,7 @@ Listener = Callable[[Side, str], None]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Culprit:
     fault: Fault
     commit: Side  # the first that is known to have the fault
     untested: list[Side]  # commits before it that may be the real first
@@ -30,14 +38,14 @@ class Finding:
 @dataclass(frozen=True)
 class Bisection:
     ends: Comparison  # of the good and the bad end
-    findings: list[Finding]  # oldest first
+    culprits: list[Culprit]  # oldest first
 
 
 def bisect(
     project: Project,
     good: str,
     bad: str,
-    settings: Settings,
+    settings: CompareOptions,
     only: Fault | None,
     progress: Progress,
     listener: Listener,
@@ -48,24 +56,24 @@ def bisect(
             raise UsageError(f"the good commit, {good[:8]}, must be an ancestor of {bad[:8]}")
         search = _Search(builder, good, settings, progress, listener)
         ends = search.measure(good, bad, parity_only=only == "parity")
-        findings = []
+        culprits = []
         broken = [r for r in ends.with_parity(Parity.NEWLY_FAILING) if r.benchmark != IMPORT_ROW]
         slower, timed = ends.with_speed(Speed.SLOWER), ends.rows
         if broken and not (only == "speed" and slower):
             wrong = search.find("parity", bad, broken)
             if only != "speed":
-                findings.append(wrong)
+                culprits.append(wrong)
             if not slower and only != "parity" and wrong.last_good.commit != good:
                 # Wrong code has no speed, so look for a slowdown in what came before it.
                 bad = wrong.last_good.commit
                 timed = search.measure(good, bad, {row.benchmark for row in broken}).rows
         if only != "parity":
             for start, rows in search.slowdowns(bad, timed).items():
-                findings.append(replace(search, good=start).find("speed", bad, rows))
-        findings.sort(
+                culprits.append(replace(search, good=start).find("speed", bad, rows))
+        culprits.sort(
             key=lambda found: int(project.git("rev-list", "--count", found.commit.commit))
         )
-        return Bisection(ends, findings)
+        return Bisection(ends, culprits)
 
 
 def is_broken(row: Row, at_bad_end: Row) -> bool | None:
@@ -102,7 +110,7 @@ def _stepped_over(failure: BuildFailed) -> str:
 class _Search:
     builder: Builder
     good: str
-    settings: Settings
+    settings: CompareOptions
     progress: Progress
     listener: Listener
 
@@ -139,7 +147,7 @@ class _Search:
                 found.setdefault(commit, []).append(row)
         return found
 
-    def find(self, fault: Fault, bad: str, at_bad_end: list[Row]) -> Finding:
+    def find(self, fault: Fault, bad: str, at_bad_end: list[Row]) -> Culprit:
         project = self.builder.project
         goods, skipped = [self.good], set()
         # Speed is held against the start, or the bar would sink with each step.
@@ -166,7 +174,7 @@ class _Search:
             names = {row.benchmark for row in at_bad_end}
             rows = self.measure(last_good, bad, names).rows
             at_bad_end = [row for row in rows if row.benchmark in names]
-        return Finding(
+        return Culprit(
             fault,
             side_of(project, bad),
             [side_of(project, c) for c in reversed(ancestors) if c in candidates and c != bad],

@@ -6,15 +6,18 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
-from perfpar.compare.environments import EnvironmentChange
 from perfpar.errors import UNJUDGED, Cause
+from perfpar.history.environments import EnvironmentChange
 
 DEFAULT_THRESHOLD = 0.02
 MOST_PAIRS_ALLOWED = 2000
 SELECTORS = ("backend", "dtype", "device", "machine", "env")  # what may set two sides apart
 BASE_IS_WRONG, HEAD_IS_WRONG = "base is wrong", "head is wrong"
 WRONG_ELSEWHERE = "faster, but the same code fails another case"
+NEW, TOO_LITTLE_HISTORY = "new", "too little history"
+DECLARED_BUT_PASSES = "passes, though declared to fail: "
 
+_SURELY_FASTER = 0.98
 _LARGEST_LOG_RATIO = 700.0  # exp() overflows soon after
 
 
@@ -43,7 +46,7 @@ FAILING = (Parity.NEWLY_FAILING, Parity.STILL_FAILING)
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompareOptions:
     """What to compare, and how closely. After the first two, they are for paired runs."""
 
     bench: list[str] = field(default_factory=list)
@@ -89,7 +92,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SideResult:
     """What one side did on one benchmark."""
 
     value: float | None = None
@@ -169,8 +172,20 @@ class Row:
     wrong_in: str | None = None  # the variant of another such row, which fails on head
 
     @property
+    def variant(self) -> str:
+        """Of a benchmark of perfpar's: its name without the metric."""
+        return self.benchmark.rpartition(".")[0]
+
+    @property
     def fails_gate(self) -> bool:
         return self.speed is Speed.SLOWER or (self.parity in FAILING and not self.failed_at)
+
+    @property
+    def is_faster_but_wrong(self) -> bool:
+        """Only where the speed-up is beyond its noise."""
+        broke = self.parity is Parity.NEWLY_FAILING and self.head_status == "FAIL"
+        is_faster = self.kind == "time" and self.high is not None and self.high < _SURELY_FASTER
+        return self.note == WRONG_ELSEWHERE or (broke and is_faster)
 
     @property
     def is_dropped(self) -> bool:
@@ -189,8 +204,8 @@ class Row:
 
 
 def finite_outcomes(
-    base: Outcome, head: Outcome, higher_is_better: bool
-) -> tuple[Outcome, Outcome]:
+    base: SideResult, head: SideResult, higher_is_better: bool
+) -> tuple[SideResult, SideResult]:
     """Infinity has no ratio. A finite figure that becomes infinitely bad counts as a failure."""
     old, new = (
         replace(side, value=None, is_infinite=True) if math.isinf(side.value or 0.0) else side
@@ -202,7 +217,9 @@ def finite_outcomes(
     return old, new
 
 
-def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, **about: Any) -> Row:
+def make_row(
+    benchmark: str, base: SideResult, head: SideResult, estimate: Estimate, **about: Any
+) -> Row:
     """The time of wrong code is neither an improvement nor a standard to be held to."""
     parity = parity_change(base, head)
     row = Row(
@@ -219,7 +236,7 @@ def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, *
         **about,
     )
     if parity is Parity.FIXED and head.known_failure:
-        row = replace(row, message=f"passes, though declared to fail: {head.known_failure}")
+        row = replace(row, message=DECLARED_BUT_PASSES + head.known_failure)
     if parity is Parity.NO_LONGER_RUN and not row.message:
         row = replace(row, message="Not measured at this commit.")
     if parity is Parity.NO_LONGER_RUN and base.wrong and not base.known_failure:
@@ -227,11 +244,11 @@ def make_row(benchmark: str, base: Outcome, head: Outcome, estimate: Estimate, *
     if row.ratio is not None and (head.wrong or base.wrong):
         return replace(row, speed=None, note=HEAD_IS_WRONG if head.wrong else BASE_IS_WRONG)
     if head.value is not None and not base.ran:
-        return replace(row, note="new")
+        return replace(row, note=NEW)
     return row
 
 
-def parity_change(base: Outcome, head: Outcome) -> Parity | None:
+def parity_change(base: SideResult, head: SideResult) -> Parity | None:
     """None for a benchmark that ran, with nothing to check its answer."""
     if head.status == "FAIL" and head.known_failure:
         return Parity.KNOWN_FAILURE

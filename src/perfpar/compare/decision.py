@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from perfpar.compare.comparison import (
     BASE_IS_WRONG,
+    DECLARED_BUT_PASSES,
     FAILING,
     HEAD_IS_WRONG,
     WRONG_ELSEWHERE,
@@ -21,7 +22,7 @@ _Cover = tuple[str | None, str, str]
 def decided(found: Comparison, head_is_past: bool) -> Comparison:
     """A commit of the past may lack a function that today's benchmarks name."""
     rows = found.rows if head_is_past else [_with_lost_function(row) for row in found.rows]
-    found = replace(found, rows=worst_first(_with_covering_verdicts(rows)))
+    found = replace(found, rows=worst_first(_with_covering_verdicts(_with_declared_cases(rows))))
     return _only_shared(found) if found.base.across(found.head) else found
 
 
@@ -35,16 +36,29 @@ def _cover(row: Row) -> _Cover:
     return row.covered_by, row.machine, row.env
 
 
+def _with_declared_cases(rows: list[Row]) -> list[Row]:
+    """A timed shape shares its case's declared failure. Its pass is no fix while the case fails."""
+    cases = (row for row in rows if row.variant == row.covered_by)
+    declared = {_cover(row) for row in cases if row.parity is Parity.KNOWN_FAILURE}
+
+    def undeclared(row: Row) -> Row:
+        shares = row.message.startswith(DECLARED_BUT_PASSES) and _cover(row) in declared
+        was_wrong = row.base_status in ("FAIL", "ERROR")
+        return replace(row, parity=Parity.PASS, message="") if shares and not was_wrong else row
+
+    return [undeclared(row) for row in rows]
+
+
 def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
     """Code that is wrong in any case is not called faster in another, nor its fix slower."""
     wrong: dict[_Cover, str] = {}
-    mended = set()
+    fixed = set()
     for row in worst_first(row for row in rows if row.covered_by):
         is_newly_declared = row.parity is Parity.KNOWN_FAILURE and row.base_status == "PASS"
         if row.parity in FAILING or is_newly_declared:
-            wrong.setdefault(_cover(row), row.benchmark.rpartition(".")[0])
+            wrong.setdefault(_cover(row), row.variant)
         elif row.parity is Parity.FIXED and row.base_status != "PASS":
-            mended.add(_cover(row))
+            fixed.add(_cover(row))
 
     def covered(row: Row) -> Row:
         if (variant := wrong.get(_cover(row))) and row.head_status == "PASS":
@@ -52,7 +66,7 @@ def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
             if row.speed is Speed.FASTER:
                 note = WRONG_ELSEWHERE if row.kind == "time" else HEAD_IS_WRONG
                 return replace(row, speed=None, note=note)
-        elif _cover(row) in mended and row.speed is Speed.SLOWER:
+        elif _cover(row) in fixed and row.speed is Speed.SLOWER:
             return replace(row, speed=None, note=BASE_IS_WRONG)
         return row
 

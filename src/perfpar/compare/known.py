@@ -10,7 +10,6 @@ from perfpar.compare.comparison import (
     DEFAULT_THRESHOLD,
     SELECTORS,
     Comparison,
-    Row,
     Side,
     worst_first,
 )
@@ -48,9 +47,10 @@ def compare_with_past(
 ) -> Comparison:
     """A commit against its nearest ancestor that was measured in the same place, if it has one."""
     line = _line(history, head)
-    if not (base := _measured_before(head, line)):
+    if not (base := past.measured_before(head, line)):
         return _compare(history, head, head, line.iloc[:0], line, [], threshold)
-    found = compare(history, base, head, runs, threshold)
+    own = runs_of(runs, base, head, history.bench)
+    found = _compare(history, base, head, _line(history, base), line, own, threshold)
     notes = []
     if skipped := gaps(history, base.commit, head.commit, line.iloc[-1:]):
         notes.append(f"A change may also come from {named_gaps(skipped)}.")
@@ -59,23 +59,12 @@ def compare_with_past(
     return replace(found, notes=notes + found.notes)
 
 
-def dropped(history: History, first: Side, last: Side) -> list[Row]:
-    """What `last` has no verdict on, though it failed earlier or ran at the start of this range."""
-    base = _measured_before(first, _line(history, first)) or first
-    return [row for row in compare(history, base, last).rows if row.lost_its_verdict]
-
-
 def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Comparison:
     """One paired run, with whatever else is known of its sides."""
     base, head = run.base, run.head
     own = runs_of([run, *runs], base, head, history.bench)
     old, new = (past.line_of(history, side) for side in (base, head))
     return _compare(history, base, head, old, new, own, run.threshold)
-
-
-def _measured_before(side: Side, line: pd.DataFrame) -> Side | None:
-    earlier = line["commit"][line["commit"] != side.commit]
-    return replace(side, commit=earlier.iloc[-1]) if len(earlier) else None
 
 
 def _line(history: History, side: Side) -> pd.DataFrame:

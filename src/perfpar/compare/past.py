@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from perfpar.compare.changes import BAD_KINDS, changes_at
 from perfpar.compare.comparison import BASE_IS_WRONG, Comparison, Parity, Row, Side, Speed
-from perfpar.compare.shifts import SHIFT_CONFIDENCE
-from perfpar.compare.steps import LONG_SERIES
 from perfpar.compare.stored import Result, as_results, compare_results, rows_of_side
 from perfpar.core.formatting import quantity
-from perfpar.history.lines import end_of_line, on_line, unmended
+from perfpar.history.changes import BAD_KINDS, changes_at
+from perfpar.history.lines import end_of_line, on_line, unresolved_failures
 from perfpar.history.loading import History
 from perfpar.history.series import trusted
+from perfpar.history.shifts import SHIFT_CONFIDENCE
+from perfpar.history.steps import LONG_SERIES
 
 _PLACE = ["machine", "env"]
 
@@ -29,6 +29,11 @@ def line_of(history: History, side: Side) -> pd.DataFrame:
     return rows[here]
 
 
+def measured_before(side: Side, line: pd.DataFrame) -> Side | None:
+    earlier = line["commit"][line["commit"] != side.commit]
+    return replace(side, commit=earlier.iloc[-1]) if len(earlier) else None
+
+
 def _key(result: Result) -> tuple[str, ...]:
     return result["variant"] or result["benchmark"], result["machine"], result["env"]
 
@@ -42,7 +47,7 @@ def results_at(history: History, line: pd.DataFrame, commit: str) -> list[Result
     own = as_results(line[line["commit"] == commit])
     skipped = {_key(result): result for result in own if result["outcome"] == "skipped"}
     judged = {_key(result) for result in own if result["status"] not in (None, "SKIP")}
-    wrong = unmended(history, line)
+    wrong = unresolved_failures(history, line)
     carried = {}
     for result in as_results(wrong[wrong["commit"] != commit]):
         key, failed_at = _key(result), result["commit"]

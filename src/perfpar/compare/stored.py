@@ -11,12 +11,13 @@ import pandas as pd
 
 from perfpar.compare.comparison import (
     SELECTORS,
+    TOO_LITTLE_HISTORY,
     Comparison,
     Estimate,
-    Outcome,
     Parity,
     Row,
     Side,
+    SideResult,
     Speed,
     finite_outcomes,
     make_row,
@@ -25,8 +26,12 @@ from perfpar.compare.comparison import (
     speed_of,
     worst_first,
 )
-from perfpar.compare.environments import environment_changes
-from perfpar.compare.noise import (
+from perfpar.compare.quantising import quantising_notes
+from perfpar.errors import UsageError
+from perfpar.history.environments import environment_changes
+from perfpar.history.lines import on_line
+from perfpar.history.loading import History
+from perfpar.history.noise import (
     COMMITS_OF_HISTORY,
     FALSE_ALARM_RATE,
     FEWEST_DIFFERENCES,
@@ -35,16 +40,10 @@ from perfpar.compare.noise import (
     noise_of,
     t_quantile,
 )
-from perfpar.compare.quantising import quantising_notes
-from perfpar.errors import UsageError
-from perfpar.history.lines import on_line
-from perfpar.history.loading import History
 from perfpar.history.series import numbered_series, trusted, verdict_rows
 
 # One row of the table, with None for what is missing.
 Result = dict[str, Any]
-
-TOO_LITTLE_HISTORY = "too little history"
 
 # A benchmark that often moves by more than this is never called the same: too much would hide.
 _WIDEST_USUAL_NOISE = 0.1
@@ -208,10 +207,10 @@ def _partner_places(
     return partners
 
 
-def outcome_of(result: Result) -> Outcome:
+def outcome_of(result: Result) -> SideResult:
     if not result:
-        return Outcome()
-    return Outcome(
+        return SideResult()
+    return SideResult(
         result["value"],
         result["status"],
         result["outcome"] == "failed" and result["status"] != "SKIP",

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _SCALES = {
     "seconds": (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)),
@@ -9,7 +10,6 @@ _SCALES = {
 }
 _PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0))
 _ROUNDS_TO_ONE = 0.9995
-_WORDS_FOR_CHANGE = {"time": ("slower", "faster"), "rate": ("faster", "slower")}
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -55,14 +55,15 @@ def factor(ratio: float) -> str:
     return f"{size:.2f}×" if size < 9.995 else f"{number(size)}×"
 
 
-def change(before: float, after: float, kind: str) -> str:
-    """Such as "1.23× slower"."""
-    if before == after:
-        return "equal"
-    up, down = _WORDS_FOR_CHANGE.get(kind, ("higher", "lower"))
-    word = up if after > before else down
-    has_ratio = min(before, after) > 0 and 0 < after / before < math.inf
-    return f"{factor(after / before)} {word}" if has_ratio else word
+def change(ratio: float | None, word: str) -> str:
+    """Such as "1.23× slower"; the word alone where there is no ratio."""
+    return f"{factor(ratio)} {word}" if ratio and ratio < math.inf else word
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def count(amount: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""asv results in, pandas tables out."""
+"""asv results in; tables, steps, drifts and alerts out."""
 
 from os import PathLike
 from typing import TYPE_CHECKING

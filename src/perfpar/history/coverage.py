@@ -15,7 +15,7 @@ from perfpar.history.series import failing
 COMMITS_UNTIL_RETIRED = 10
 
 _TIMED_SHAPE = re.compile(r"_\w+\d")  # what it adds to its case's name
-_TIMED_CASE_OF_A_SERVER = re.compile(r"(first_token|tokens)_x\d+")
+TIMED_CASE_OF_A_SERVER = re.compile(r"(first_token|tokens)_x\d+")
 
 
 def covers_by_name(benchmarks: Iterable[str]) -> dict[str, str]:
@@ -27,7 +27,7 @@ def covers_by_name(benchmarks: Iterable[str]) -> dict[str, str]:
         cases.setdefault(name._replace(case=""), []).append(name.case)
     covers = {}
     for rest, own in cases.items():
-        is_server = any(map(_TIMED_CASE_OF_A_SERVER.fullmatch, own))
+        is_server = any(map(TIMED_CASE_OF_A_SERVER.fullmatch, own))
         untimed = [case for case in own if rest._replace(case=case) not in timed]
         for case in own:
             wholes = [w for w in untimed if case.startswith(w) and case not in untimed]

@@ -16,14 +16,8 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")
 
 
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UsageError(f"{path} must end in .csv or .parquet")
-
-
 def export(table: pd.DataFrame, path: Path) -> None:
     """Write CSV or Parquet, as the name says. A file already there stays whole on failure."""
-    check_destination(path)
     as_csv = path.suffix.lower() == ".csv"
     arrow = pa.Table.from_pandas(table, preserve_index=False)
     sink = pa.BufferOutputStream()

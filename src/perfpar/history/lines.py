@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from perfpar.core.formatting import some_of
 from perfpar.history.coverage import COMMITS_UNTIL_RETIRED
 from perfpar.history.loading import History
 from perfpar.history.series import SERIES_COLUMNS, failing
@@ -68,7 +69,7 @@ def retired_series(history: History, rows: pd.DataFrame) -> set[tuple[str, ...]]
     """
     last = rows[rows["outcome"] != "skipped"].drop_duplicates(list(SERIES_COLUMNS), keep="last")
     runs = rows.drop_duplicates("file")
-    in_place = runs.groupby(["machine", "env"], observed=True)["order"].max().to_dict()
+    newest = runs.groupby(["machine", "env"], observed=True)["order"].max().to_dict()
     recent = {
         machine: np.unique(orders)[-COMMITS_UNTIL_RETIRED:][0]
         for machine, orders in runs.groupby("machine", observed=True)["order"]
@@ -81,11 +82,11 @@ def retired_series(history: History, rows: pd.DataFrame) -> set[tuple[str, ...]]
     for key, name, variant, order, date, outcome in zip(_keys(last), *facts, strict=True):
         _, machine, env, version = key
         # A smaller profile lists fewer of perfpar's variants, so they are given longer.
-        missed = order < (recent[machine] if isinstance(variant, str) else in_place[machine, env])
+        missed = order < (recent[machine] if isinstance(variant, str) else newest[machine, env])
         if (
             (outcome == "ok" and versions[key[:3]] != version)
             or (missed and history.listed and name not in history.listed)
-            or in_place[machine, env] < recent[machine]
+            or newest[machine, env] < recent[machine]
             or date < too_old
         ):
             retired.add(key)
@@ -99,8 +100,8 @@ def current_rows(history: History, rows: pd.DataFrame) -> pd.DataFrame:
     return last[[key not in retired for key in _keys(last)]]
 
 
-def unmended(history: History, rows: pd.DataFrame) -> pd.DataFrame:
-    """Of one line: each last result that is a failure. A skip since then mends nothing."""
+def unresolved_failures(history: History, rows: pd.DataFrame) -> pd.DataFrame:
+    """Of one line: each last result that is a failure. A skip since then resolves none."""
     is_plain = rows["status"].isna()
     wrong = failing(rows) | (is_plain & (rows["outcome"] == "failed"))
     if not wrong.any():
@@ -118,9 +119,8 @@ def _keys(rows: pd.DataFrame) -> Iterator[tuple[str, ...]]:
 
 
 def named_gaps(found: Sequence[Gap]) -> str:
-    notable = sorted(found, key=lambda gap: gap.why == _NOT_MEASURED)[:_GAPS_NAMED]
-    more = f" and {len(found) - len(notable):,} more" if len(found) > len(notable) else ""
-    return ", ".join(f"{gap.commit[:8]} ({gap.why})" for gap in notable) + more
+    notable_first = sorted(found, key=lambda gap: gap.why == _NOT_MEASURED)
+    return some_of([f"{gap.commit[:8]} ({gap.why})" for gap in notable_first], _GAPS_NAMED)
 
 
 def gaps(history: History, earlier: str, later: str, own: pd.DataFrame) -> list[Gap]:

@@ -18,7 +18,12 @@ from perfpar.history.commits import branch_heads, git_parents, git_subjects, rem
 from perfpar.history.coverage import with_coverage
 from perfpar.history.folder_cache import FileEntry, Parsed, Progress, join_rows, parse_folder
 from perfpar.history.result_file import commit_of_damaged, read_json
-from perfpar.history.sources import COMPARISONS_FOLDER, Source, find_sources, list_result_files
+from perfpar.history.sources import (
+    COMPARISONS_FOLDER,
+    ResultsFolder,
+    find_sources,
+    list_result_files,
+)
 from perfpar.history.table import build_table
 
 
@@ -111,7 +116,7 @@ def open_history(
 
 
 def _heads(
-    sources: list[Source], repo: Path | None, asked: Sequence[str], warnings: list[str]
+    sources: list[ResultsFolder], repo: Path | None, asked: Sequence[str], warnings: list[str]
 ) -> dict[str, str]:
     names = asked or [name for source in sources for name in source.branches]
     heads = branch_heads(repo, names) if repo else {}
@@ -158,7 +163,7 @@ def fingerprint(*paths: str | os.PathLike[str]) -> int:
     return hash(tuple(seen))
 
 
-def _parse(sources: list[Source], progress: Progress | None) -> Parsed:
+def _parse(sources: list[ResultsFolder], progress: Progress | None) -> Parsed:
     files: list[FileEntry] = []
     tables = []
     seen: set[str] = set()
@@ -188,7 +193,7 @@ def _namesakes(files: list[FileEntry]) -> list[str]:
     ]
 
 
-def _units(source: Source, warnings: list[str]) -> dict[str, str]:
+def _units(source: ResultsFolder, warnings: list[str]) -> dict[str, str]:
     one_machine = (source.results / "machine.json").exists()
     path = (source.results.parent if one_machine else source.results) / "benchmarks.json"
     try:

@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 SERIES_COLUMNS = ("benchmark", "machine", "env", "version")
 
 
+def in_place(table: pd.DataFrame, machine: str, env: str) -> pd.DataFrame:
+    return table[(table["machine"] == machine) & (table["env"] == env)]
+
+
 def numbered_series(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], NDArray[np.intp]]]:
     """Each series' key and the positions of its rows: oldest first, a commit's last run only."""
     if table.empty:
@@ -40,7 +44,7 @@ def failing(table: pd.DataFrame) -> "pd.Series[bool]":
 def counted(is_covered_wrong: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Of one series' trusted results, by whether another verdict showed their code to be wrong.
 
-    Once that is mended they drop out, so that the fix is held to the last right level. Until then
+    Once that is fixed they drop out, so that the fix is held to the last right level. Until then
     they stay, or one standing failure would hide every slowdown.
     """
     return ~is_covered_wrong | is_covered_wrong[-1:].any()

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfpar.asv.companion import SUFFIX
-from perfpar.asv.config_file import read_config
+from perfpar.asv.config_file import CONFIG_NAMES, read_config
 from perfpar.errors import UsageError
 
 COMPARISONS_FOLDER = "comparisons"  # in a results folder; it holds the paired runs
-_CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _CONFIG_HOMES = (".", "benchmarks", "asv_bench")
 _RESULTS_HOMES = ("results", ".asv/results")
-_NOT_RESULTS = {"benchmarks.json", "machine.json", *_CONFIG_NAMES}
+_NOT_RESULTS = {"benchmarks.json", "machine.json", *CONFIG_NAMES}
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultsFolder:
     """One results folder, with what its project says about it."""
 
     results: Path
@@ -39,15 +38,15 @@ class Stamp(NamedTuple):
     companion_size: int
 
 
-def find_sources(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    found: dict[Path, Source] = {}
+def find_sources(paths: Iterable[str | os.PathLike[str]]) -> list[ResultsFolder]:
+    found: dict[Path, ResultsFolder] = {}
     for path in [Path(path).expanduser().resolve() for path in paths] or [Path.cwd()]:
         for source in _sources_at(path):
             found.setdefault(source.results, source)
     return list(found.values())
 
 
-def still_there(paths: Iterable[str]) -> tuple[list[str], list[str]]:
+def openable(paths: Iterable[str]) -> tuple[list[str], list[str]]:
     """The paths that can be opened, and why each of the others cannot."""
     found, problems = [], []
     for path in paths:
@@ -59,11 +58,11 @@ def still_there(paths: Iterable[str]) -> tuple[list[str], list[str]]:
     return found, problems
 
 
-def _sources_at(path: Path) -> list[Source]:
+def _sources_at(path: Path) -> list[ResultsFolder]:
     if not path.exists():
         raise UsageError(f"{path} does not exist")
     if path.is_file():
-        if not path.name.endswith(_CONFIG_NAMES):
+        if not path.name.endswith(CONFIG_NAMES):
             raise UsageError(f"{path} is a file: give an asv project or a results folder")
         return [_from_config(path)]
     if config := _config_in(path):
@@ -83,21 +82,21 @@ def _sources_at(path: Path) -> list[Source]:
 
 
 def _config_in(folder: Path) -> Path | None:
-    candidates = (folder / home / name for home in _CONFIG_HOMES for name in _CONFIG_NAMES)
+    candidates = (folder / home / name for home in _CONFIG_HOMES for name in CONFIG_NAMES)
     return next((path for path in candidates if path.is_file()), None)
 
 
-def _from_results(folder: Path, is_results_folder: bool = True) -> Source:
+def _from_results(folder: Path, is_results_folder: bool = True) -> ResultsFolder:
     """The project's settings apply however its results folder is named."""
     for parent in folder.parents[:3]:
         if config := _config_in(parent):
             project = _from_config(config)
             if folder.is_relative_to(project.results):
                 return replace(project, results=folder)
-    return Source(folder, is_results_folder=is_results_folder)
+    return ResultsFolder(folder, is_results_folder=is_results_folder)
 
 
-def _from_config(path: Path) -> Source:
+def _from_config(path: Path) -> ResultsFolder:
     try:
         config = read_config(path)
         patterns = config.get("perfpar", {}).get("higher_is_better", [])
@@ -107,7 +106,7 @@ def _from_config(path: Path) -> Source:
             re.compile(pattern)
         # asv keeps its mirror of a remote repo in a folder named after the project.
         places = [path.parent / str(config[key]) for key in ("repo", "project") if key in config]
-        return Source(
+        return ResultsFolder(
             (path.parent / config.get("results_dir", "results")).resolve(),
             next((place.resolve() for place in places if _is_repo(place)), None),
             str(config.get("show_commit_url") or "") or None,
@@ -122,7 +121,7 @@ def _is_repo(place: Path) -> bool:
     return (place / ".git").exists() or ((place / "HEAD").is_file() and (place / "refs").is_dir())
 
 
-def list_result_files(source: Source) -> dict[str, Stamp]:
+def list_result_files(source: ResultsFolder) -> dict[str, Stamp]:
     """Every file that should hold results, by its path."""
     stamps: dict[str, Stamp] = {}
     if source.results.is_dir():

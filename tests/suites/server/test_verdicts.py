@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from perfpar.cli.verdicts import exit_code
+from perfpar.compare.gates import exit_code
 from perfpar.core.implementation import Implementation
 from perfpar.core.record import Record
 from perfpar.core.suite import Request

@@ -50,7 +50,7 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
     sources: list[list[Row]] = []
     ran_later: set[tuple[str, ...]] = set()
     for run in runs:
-        # What failed an earlier run, such as a library or the reference, may have been mended.
+        # What failed an earlier run, such as a library or the reference, may have been fixed.
         own = [r for r in run.rows if _key(r) not in ran_later or not _shows_failure(r)]
         sources.append(
             [r if run.threshold == threshold else _at_threshold(r, threshold) for r in own]
@@ -71,7 +71,7 @@ def _shows_failure(row: Row) -> bool:
 
 
 def _variant(row: Row) -> tuple[str, ...]:
-    return row.benchmark.rpartition(".")[0], row.machine, row.env
+    return row.variant, row.machine, row.env
 
 
 def _at_threshold(row: Row, threshold: float) -> Row:

@@ -15,26 +15,26 @@ from perfpar.asv.locking import results_lock
 from perfpar.asv.project import Project
 from perfpar.compare.comparison import (
     MOST_PAIRS_ALLOWED,
+    CompareOptions,
     Comparison,
     Estimate,
-    Outcome,
     Parity,
     Row,
-    Settings,
     Side,
+    SideResult,
     Speed,
     make_row,
     notes_on_unlike_sides,
     worst_first,
 )
 from perfpar.compare.decision import decided
-from perfpar.compare.environments import environment_changes
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
 from perfpar.compare.paired.sequential import StoppingRule
 from perfpar.compare.paired.store import save_comparison
 from perfpar.core import naming
 from perfpar.errors import UsageError
+from perfpar.history.environments import environment_changes
 from perfpar.history.sources import find_sources
 from perfpar.history.units import is_higher_better
 from perfpar.history.verdict_columns import RATE
@@ -51,7 +51,7 @@ _REMOTE_NOTE = (
 
 
 @contextmanager
-def open_builder(project: Project, settings: Settings) -> Iterator[Builder]:
+def open_builder(project: Project, settings: CompareOptions) -> Iterator[Builder]:
     """Holds the results lock, which also guards the two environments and keeps the CPU quiet."""
     variables = {PROFILE_VARIABLE: settings.profile}
     if settings.device:
@@ -65,7 +65,7 @@ def side_of(project: Project, commit: str) -> Side:
 
 
 def compare_by_running(
-    project: Project, base: str, head: str | None, settings: Settings, progress: Progress
+    project: Project, base: str, head: str | None, settings: CompareOptions, progress: Progress
 ) -> Comparison:
     """Measure two revisions in every environment, and store the outcome. None: the working tree."""
     remote = not (project.root / str(project.conf.repo)).is_dir()
@@ -101,7 +101,7 @@ def compare_by_running(
 
 
 def _notes(
-    remote: bool, same_commit: bool, parts: list[Comparison], settings: Settings
+    remote: bool, same_commit: bool, parts: list[Comparison], settings: CompareOptions
 ) -> list[str]:
     notes = [_REMOTE_NOTE] if remote else []
     if same_commit and not remote and not settings.across:
@@ -119,7 +119,7 @@ def _notes(
     return notes + _advice([row for row in rows if row.speed is Speed.UNSURE], settings)
 
 
-def _advice(unsure: list[Row], settings: Settings) -> list[str]:
+def _advice(unsure: list[Row], settings: CompareOptions) -> list[str]:
     """What would settle the rows that are unsure. An interval narrows as the root of the pairs."""
     limit, pairs, reach = math.log1p(settings.threshold), 2.0 * settings.most_pairs, 0.0
     for row in unsure:
@@ -140,7 +140,7 @@ def measure(
     env: str,
     base_commit: str,
     head_commit: str,
-    settings: Settings,
+    settings: CompareOptions,
     progress: Progress,
     *,
     only: Collection[str] | None = None,
@@ -177,7 +177,7 @@ def measure(
     machine = settings.machine or builder.project.machine
     rows = [row for paired in selected for row in paired.rows(machine, env)]
     if head.import_problem:  # a module that imports on neither side would go unnoticed
-        old = _import_failure(base) if base.import_problem else Outcome()
+        old = _import_failure(base) if base.import_problem else SideResult()
         new = _import_failure(head)
         rows.append(make_row(IMPORT_ROW, old, new, Estimate(), machine=machine, env=env))
     elif base.import_problem:
@@ -214,7 +214,7 @@ def _refuse_working_tree_code(builder: Builder, base: str, head: str, side: Buil
             )
 
 
-def _no_match(settings: Settings) -> str:
+def _no_match(settings: CompareOptions) -> str:
     chosen = f"matches {' or '.join(map(repr, settings.bench))}" if settings.bench else "was found"
     chosen += "".join(
         f" for {part} {' and '.join(dict.fromkeys(values))}"
@@ -223,8 +223,8 @@ def _no_match(settings: Settings) -> str:
     return f"no benchmark {chosen} on the {settings.profile} profile"
 
 
-def _import_failure(side: BuiltCommit) -> Outcome:
-    return Outcome(status="ERROR", crashed=True, message=side.import_problem or "")
+def _import_failure(side: BuiltCommit) -> SideResult:
+    return SideResult(status="ERROR", crashed=True, message=side.import_problem or "")
 
 
 def _labels(benchmark: Benchmark) -> set[str]:
@@ -232,7 +232,7 @@ def _labels(benchmark: Benchmark) -> set[str]:
     return {*benchmark.aliases, *[benchmark.label_of(RATE)] * benchmark.is_variant}
 
 
-def _by_likeness(side: BuiltCommit, settings: Settings, at: int) -> dict[object, Benchmark]:
+def _by_likeness(side: BuiltCommit, settings: CompareOptions, at: int) -> dict[object, Benchmark]:
     """One side's benchmarks, by what each has in common with its partner on the other."""
     if not settings.parts:
         return dict(side.benchmarks.items())
@@ -262,7 +262,7 @@ def _with_verdicts(
 
 
 def _offered(
-    project: Project, base: BuiltCommit, head: BuiltCommit, settings: Settings
+    project: Project, base: BuiltCommit, head: BuiltCommit, settings: CompareOptions
 ) -> list[PairedBenchmark]:
     higher = [p for source in find_sources([project.root]) for p in source.higher_is_better]
     olds, news = _by_likeness(base, settings, 0), _by_likeness(head, settings, 1)

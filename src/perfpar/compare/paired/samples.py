@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from perfpar.compare.comparison import (
     Estimate,
-    Outcome,
     Row,
+    SideResult,
     Speed,
     finite_outcomes,
     make_row,
@@ -32,7 +32,7 @@ _TEMPTING_RATIO = 0.9
 class SideSamples:
     built: BuiltCommit
     benchmark: Benchmark | None  # None where this side does not have it
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: SideResult = field(default_factory=SideResult)
     values: list[float] = field(default_factory=list)
     environment: str | None = None  # as JSON
 
@@ -40,7 +40,7 @@ class SideSamples:
         # A later pair may be judged too, and a pass there must not clear a failure.
         if (record := run.record) and not self.outcome.wrong:
             verdict = record.verdict
-            self.outcome = Outcome(
+            self.outcome = SideResult(
                 status=verdict.status.value,
                 known_failure=record.known_failure,
                 message=verdict.message,
@@ -49,7 +49,7 @@ class SideSamples:
             if record.environment:
                 self.environment = json.dumps({**record.environment, "hardware": record.hardware})
         if run.error:
-            self.outcome = Outcome(None, Status.ERROR.value, True, None, run.error)
+            self.outcome = SideResult(None, Status.ERROR.value, True, None, run.error)
         if run.value is None:
             self.outcome = replace(self.outcome, value=None)
         elif math.isinf(run.value):

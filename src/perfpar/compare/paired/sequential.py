@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfpar.compare.comparison import Estimate, Settings, Speed, speed_of
-from perfpar.compare.noise import t_quantile
+from perfpar.compare.comparison import CompareOptions, Estimate, Speed, speed_of
+from perfpar.history.noise import t_quantile
 
 # With fewer, processes that fall into two speeds would too often all favour one side by chance.
 FEWEST_PAIRS = 6
@@ -33,7 +33,7 @@ _MANY_PAIRS, _TRIMMED_SHARE_OF_MANY = 40, 0.25
 class StoppingRule:
     benchmarks: int  # or rather tests: a time has two, and each other figure one
     threshold: float
-    most_pairs: int = Settings.most_pairs
+    most_pairs: int = CompareOptions.most_pairs
 
     @property
     def looks(self) -> list[int]:

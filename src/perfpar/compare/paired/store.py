@@ -32,7 +32,7 @@ def save_comparison(results_folder: Path, comparison: Comparison) -> Path:
 def _with_covers(found: Comparison) -> Comparison:
     """Version 1 does not say which verdicts cover a time."""
     covers = covers_by_name(row.benchmark for row in found.rows)
-    rows = [replace(r, covered_by=covers.get(r.benchmark.rpartition(".")[0])) for r in found.rows]
+    rows = [replace(r, covered_by=covers.get(r.variant)) for r in found.rows]
     return replace(found, rows=rows)
 
 

@@ -1,0 +1,161 @@
+"""Lasting changes of level in a noisy series.
+
+The series is fitted by a piecewise-constant function, with a penalty for each step. The loss is
+capped below that penalty, so a spike costs less than the steps that would follow it. A long
+series is fitted twice: real noise is skewed and often has two modes, and the second fit takes its
+loss from the residuals of the first.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from perfpar.history.noise import Floats, additive, deviation
+
+# Twice the negative log likelihood of residuals, which are in standard deviations.
+Loss = Callable[[Floats], Floats]
+
+SMALLEST_STEP = 0.02
+
+LONG_SERIES = 30
+_LEAST_SHORT_PENALTY = 10.0
+_LEAST_LONG_PENALTY = 15.0
+_PENALTY_PER_LOG_LENGTH = 3.0
+# One result is never a step, two can be at an end of the series, and three anywhere.
+_LOSS_CAP = 0.7
+# The first of two fits passes over bursts, so that the second learns how common they are.
+_FIRST_LOSS_CAP = 0.3
+_FARTHEST_BURST = 25.0
+_NEARNESS = 6.0
+_NEWEST = 3
+_RESIDUAL_GRID = np.linspace(-60, 60, 1201)
+_KERNEL = (1 + np.linspace(-6, 6, 121) ** 2) ** -2.5
+_NEARBY = np.array([0.8, 0.9, 1.0, 0.9, 0.8])
+_LEVELS_PER_DEVIATION = 3
+_BLOCK = 96
+
+
+def find_steps(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[int]:
+    """The index of the first value after each step. Values that are not finite are passed over.
+
+    `smallest` is the least relative change worth reporting.
+    """
+    given = np.asarray(values, dtype=np.float64)
+    positions = np.flatnonzero(np.isfinite(given))
+    if len(positions) < 4:
+        return []
+    series = additive(given[positions])
+    series /= deviation(series)
+    if len(series) < LONG_SERIES:
+        penalty = min(max(_LEAST_SHORT_PENALTY, len(series)), _LEAST_LONG_PENALTY)
+        loss = _student_loss(_LOSS_CAP * penalty)
+    else:
+        penalty = max(_LEAST_LONG_PENALTY, _PENALTY_PER_LOG_LENGTH * np.log(len(series)))
+        first_steps = _fit(series, _first_loss(penalty), penalty)
+        # The newest results may be the start of a step: they must not pass for usual noise.
+        residuals = (series - levels(series, first_steps))[:-_NEWEST]
+        loss = _learnt_loss(residuals, _LOSS_CAP * penalty)
+    steps = _centred(series, _fit(series, loss, penalty), loss)
+    return [int(positions[step]) for step in _without_small(given[positions], steps, smallest)]
+
+
+def levels(values: ArrayLike, steps: list[int]) -> Floats:
+    """For each value, the median of the stretch between steps that it lies in."""
+    series = np.asarray(values, dtype=np.float64)
+    fitted = np.full(len(series), np.nan)
+    for start, end in pairwise([0, *steps, len(series)]):
+        stretch = series[start:end]
+        if np.isfinite(stretch).any():
+            fitted[start:end] = np.median(stretch[np.isfinite(stretch)])
+    return fitted
+
+
+def _student_loss(cap: float) -> Loss:
+    return lambda residuals: np.minimum(5 * np.log1p(residuals**2 / 4), cap)
+
+
+def _first_loss(penalty: float) -> Loss:
+    near = _student_loss(_FIRST_LOSS_CAP * penalty)
+    return lambda residuals: np.where(
+        np.abs(residuals) < _FARTHEST_BURST, near(residuals), _LOSS_CAP * penalty
+    )
+
+
+def _learnt_loss(residuals: Floats, cap: float) -> Loss:
+    grid = _RESIDUAL_GRID
+    counts = np.bincount(_nearest_on_grid(residuals), minlength=len(grid))
+    density = np.convolve(counts, _KERNEL, mode="same")
+    table = -2 * np.log(density / density.max() + np.exp(-cap / 2))
+    return lambda residuals: table[_nearest_on_grid(residuals)]
+
+
+def _nearest_on_grid(residuals: Floats) -> np.ndarray:
+    low, second, high = _RESIDUAL_GRID[[0, 1, -1]]
+    places: Floats = np.rint((np.clip(residuals, low, high) - low) / (second - low))
+    return places.astype(np.intp)
+
+
+def _fit(series: Floats, loss_of: Loss, penalty: float) -> list[int]:
+    """The steps of the best fit whose levels lie on a fine grid.
+
+    This is the Viterbi recursion. Within a block it is solved for all points at once, and again
+    until another step no longer helps, which is far quicker than a Python loop over points.
+    """
+    grid = np.unique(np.round(series * _LEVELS_PER_DEVIATION)) / _LEVELS_PER_DEVIATION
+    cost = np.zeros(len(grid))  # of the best fit so far that ends at each level
+    start = np.zeros(len(grid), dtype=np.intp)  # of that fit's last stretch
+    last_start = np.empty(len(series), dtype=np.intp)  # of the best fit up to each point
+    for first in range(0, len(series), _BLOCK):
+        block = series[first : first + _BLOCK]
+        points = np.arange(len(block))
+        loss = loss_of(block[:, None] - grid)  # [point, level]
+        total = np.cumsum(loss, axis=0)
+        best = (cost + total).min(axis=1)
+        while True:
+            entering = (np.append(cost.min(), best[:-1]) + penalty)[:, None] - (total - loss)
+            entered = np.minimum(np.minimum.accumulate(entering, axis=0), cost)
+            ending = entered + total
+            previous, best = best, ending.min(axis=1)
+            if (previous - best).max() < 1e-6:
+                break
+        enters_here = (entering == entered) & (entering < cost)
+        starts = np.maximum.accumulate(np.where(enters_here, first + points[:, None], start))
+        last_start[first + points] = starts[points, ending.argmin(axis=1)]
+        cost, start = ending[-1], starts[-1]
+    steps = [len(series)]
+    while steps[-1] > 0:
+        steps.append(int(last_start[steps[-1] - 1]))
+    return steps[-2:0:-1]
+
+
+def _centred(series: Floats, steps: list[int], loss: Loss) -> list[int]:
+    """Where a step's place is in doubt, choose the one that is likeliest to be near the truth."""
+    edges = [0, *steps, len(series)]
+    for i in range(1, len(edges) - 1):
+        start, step, end = edges[i - 1 : i + 2]
+        before, after = _level(series[start:step], loss), _level(series[step:end], loss)
+        both = series[start:end]
+        gain = loss(both - before) - loss(both - after)
+        if (size := abs(after - before)) > _FARTHEST_BURST:
+            # The loss is capped, so it cannot tell which level a stray result is far nearer to.
+            gain += _NEARNESS * (np.abs(both - before) - np.abs(both - after)) / size
+        cost = np.cumsum(gain)[:-1]
+        chance = np.exp((cost.min() - cost) / 2)
+        edges[i] = start + 1 + int(np.convolve(chance, _NEARBY)[2:-2].argmax())
+    return edges[1:-1]
+
+
+def _level(stretch: Floats, loss: Loss) -> float:
+    candidates = np.quantile(stretch, 0.5, method="lower") + np.linspace(-2, 2, 21)
+    return float(candidates[loss(stretch[:, None] - candidates).sum(axis=0).argmin()])
+
+
+def _without_small(series: Floats, steps: list[int], smallest: float) -> list[int]:
+    medians = [np.median(stretch) for stretch in np.split(series, steps)]
+    return [
+        step
+        for step, (before, after) in zip(steps, pairwise(medians), strict=True)
+        if abs(after - before) > smallest * min(abs(before), abs(after))
+    ]

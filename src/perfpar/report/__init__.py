@@ -1,0 +1,1 @@
+"""Words, tables and charts for every output. It decides nothing."""

@@ -1,0 +1,1 @@
+"""Ranked implementations: their table, their charts, and the page of `bench --output`."""

@@ -1,0 +1,172 @@
+"""The ranked changes of a history, as the command, the report and the dashboard list them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import pandas as pd
+
+from perfpar.core import formatting
+from perfpar.core.formatting import count, factor, quantity, short
+from perfpar.history.alerts import changes_since
+from perfpar.history.changes import BAD_KINDS, Change
+from perfpar.history.lines import Gap, named_gaps, ordering_notes
+from perfpar.history.loading import History
+from perfpar.history.selection import stored_commit
+from perfpar.history.steps import LONG_SERIES
+from perfpar.report.findings import TONES, Headline, has_words, headline_of, reason, selection_notes
+from perfpar.report.html import markup
+from perfpar.report.html.markup import Html, chip, commit_link, explained, muted, spaced, tag
+from perfpar.report.states import title
+from perfpar.report.terminal.cells import Parts, entry, left_out, text
+
+Linker = Callable[[Change, Html], Html]
+
+PAST = "Undone since, declared, or no longer measured"
+
+_MOST_PRINTED = 15
+_SHAPES = {
+    "drift": "a drift: no one commit did it",
+    "newest": "too brief to be called a step: confirm it with `perfpar compare BASE HEAD --run`",
+}
+
+
+def notes_on(history: History) -> list[str]:
+    """What a reader should know about the results in which changes were sought."""
+    notes = ordering_notes(history)
+    if 4 <= len(history.ancestry.order) < LONG_SERIES:  # fewer results make no step
+        notes.append(
+            f"With fewer than {LONG_SERIES} commits, a machine's slow spell can pass for a small "
+            "step. `perfpar compare BASE HEAD --run` settles it."
+        )
+    return notes + selection_notes(history.bench)
+
+
+def survey(history: History, since: str | None, smallest: float) -> tuple[pd.DataFrame, list[str]]:
+    """The ranked changes, all or those after the revision `since`, and notes on what was read."""
+    commit, notes = since and stored_commit(history, since), notes_on(history)
+    changes = changes_since(history, commit, smallest)
+    if commit and history.ancestry.up_to(commit).issuperset(history.branches.values()):
+        notes.append(f"Nothing has been measured after {commit[:8]}.")
+    return changes, notes
+
+
+def section_of(change: Change) -> str:
+    if change["known_failure"] or not (change["still_so"] or change["retired"]):
+        return PAST
+    if change["retired"]:
+        return "Failed, and no longer measured"
+    return "Still broken or slower" if change["kind"] in BAD_KINDS else "Still better"
+
+
+def sections(changes: Iterable[Change]) -> dict[str, list[Change]]:
+    """Ranked changes under their headings."""
+    found: dict[str, list[Change]] = {}
+    for change in changes:
+        found.setdefault(section_of(change), []).append(change)
+    return found
+
+
+def headline(changes: Iterable[Change], failing: int = 0, is_narrowed: bool = False) -> Headline:
+    """Of those that still count. `failing` cases fail now, whether or not their break is listed."""
+    lasting = (change for change in changes if section_of(change) != PAST)
+    amounts = Counter("missing" if change["retired"] else change["kind"] for change in lasting)
+    amounts["still failing"] = max(0, failing - amounts["broke"])
+    return headline_of(amounts, "" if amounts.total() else "No lasting change found", is_narrowed)
+
+
+def largest(changes: Iterable[Change]) -> Change | None:
+    """Of ranked changes: the first that has a size, with what got worse ahead of the rest."""
+    sized = [change for change in changes if change["ratio"]]
+    return min(sized, key=lambda change: change["kind"] not in BAD_KINDS, default=None)
+
+
+def matches(change: Change, search: str) -> bool:
+    texts = (change[key] for key in ("benchmark", "machine", "env", "shape", "subject", "commit"))
+    return has_words(search, TONES[change["kind"]], _verdict(change), *texts)
+
+
+def places(changes: Sequence[Change]) -> list[str]:
+    """The keys that tell these changes apart, besides the benchmark."""
+    keys = ("machine", "env", "branch")
+    return [key for key in keys if len({change[key] for change in changes}) > 1]
+
+
+def _verdict(change: Change) -> str:
+    return formatting.change(change["ratio"], change["kind"])
+
+
+def _tone(change: Change) -> str:
+    return TONES[change["kind"]] if change["still_so"] else "plain"
+
+
+def _detail(change: Change) -> str:
+    if change["shape"] == "flip":
+        return reason(f"{change['status'] or 'Its run fails.'} {change['message'] or ''}")
+    return " → ".join(quantity(change[level], change["unit"]) for level in ("before", "after"))
+
+
+def _commit_range(change: Change) -> str:
+    first, last = change["previous_commit"], short(change["commit"])
+    return f"{short(first)}..{last}" if first else f"from its first result, at {last}"
+
+
+def _remarks(change: Change) -> list[str]:
+    """What qualifies the change, or the blame."""
+    found = [_SHAPES[change["shape"]]] if change["shape"] in _SHAPES else []
+    if change["retired"]:
+        found.append("it failed when it was last measured")
+    elif change.get("unconfirmed") and change["still_so"]:
+        found.append("no alert yet: the results so far may be noise")
+    if change["known_failure"]:
+        found.append(f"declared to fail: {change['known_failure']}")
+    ratio, left = change["ratio"], change["ratio_left"]
+    if left and factor(left) != factor(ratio) and abs(math.log(left)) < abs(math.log(ratio)):
+        found.append(f"partly undone since: {factor(left)} of it has held")
+    if gaps := change["gaps"]:
+        found.append(f"the range also holds {named_gaps([Gap(**gap) for gap in gaps])}")
+    if change["environment_change"]:
+        found.append(f"the environment changed too: {change['environment_change']}")
+    return found
+
+
+def totals(changes: Sequence[Change]) -> str:
+    if not changes:
+        return "No changes found."
+    kinds = Counter(change["kind"] for change in changes)
+    listed = ", ".join(f"{amount:,} {kind}" for kind, amount in kinds.most_common())
+    still = sum(change["still_so"] for change in changes)
+    retired = sum(change["retired"] for change in changes)
+    dropped = f", and {retired:,} no longer measured" if retired else ""
+    return f"{count(len(changes), 'change')}: {listed}; {still:,} still so{dropped}."
+
+
+def terminal_parts(changes: Sequence[Change], everything: bool) -> Parts:
+    keys = places(changes)
+    for heading, section in sections(changes).items():
+        yield text(f"{heading}:", "bold")
+        for change in (listed := section if everything else section[:_MOST_PRINTED]):
+            name = change["benchmark"] + "".join(f" [{change[key]}]" for key in keys)
+            where = f"{_commit_range(change)} {change['date'][:10]} {change['subject'] or ''}"
+            lines = f"{name}  {_detail(change)}", where, *_remarks(change)
+            yield from entry(_verdict(change), _tone(change), *lines)
+        yield from [*left_out(len(section) - len(listed)), ""]
+
+
+def html_cells(
+    history: History,
+    change: Change,
+    keys: list[str],
+    to_chart: Linker,
+    to_commits: Linker = lambda _, commits: commits,
+) -> list[str]:
+    """`keys` are the `places` of the whole list."""
+    name = to_chart(change, markup.name(title(change["benchmark"], change["variant"])))
+    where = muted(" ".join(f" · {change[key]}" for key in keys))
+    commits = to_commits(change, tag("code", _commit_range(change)))
+    links = spaced(commits, commit_link(history.commit_url, change["commit"], "↗"))
+    return [
+        chip(_verdict(change), _tone(change)),
+        explained(tag("span", name, where), _detail(change), *_remarks(change)),
+        tag("div", links, tag("div", change["subject"] or change["date"][:10], css="why")),
+    ]

@@ -1,0 +1,1 @@
+"""HTML, which the dashboard and the files that open offline both show."""

@@ -1,0 +1,68 @@
+"""A comparison as HTML, for the report and the dashboard."""
+
+import math
+from collections.abc import Sequence
+
+from perfpar.compare.comparison import Comparison, Row
+from perfpar.compare.quantising import LOSS_NOTE
+from perfpar.core.formatting import number
+from perfpar.report.findings import Finding, headline, selection_notes
+from perfpar.report.html.markup import Html, chip, explained, muted, name, notice, tag
+
+_SHAPES = {"bad": "✕ ", "warn": "▲ ", "good": "✓ ", "known": "◆ ", "plain": ""}
+
+
+def verdict_heading(comparison: Comparison, level: str = "h1", prefix: str = "") -> Html:
+    text, tone = headline(comparison)
+    return tag(level, prefix, _SHAPES[tone], text, css=tone)
+
+
+def notices(comparison: Comparison) -> list[Html]:
+    notes = [*comparison.notes, *selection_notes(comparison.bench)]
+    found = [notice(note, "warn" if note.startswith(LOSS_NOTE) else "plain") for note in notes]
+    if changes := "; ".join(map(str, comparison.environment_changes)):
+        found.insert(0, notice(f"The environment differs. {changes}", "warn"))
+    return found
+
+
+def verdict_chip(finding: Finding) -> Html:
+    return chip(_SHAPES[finding.tone] + finding.verdict, finding.tone)
+
+
+def finding_cells(finding: Finding) -> list[str]:
+    return [verdict_chip(finding), explained(name(finding.title), finding.detail)]
+
+
+def ratio_cell(finding: Finding) -> Html:
+    """With its interval, or else with why it has none."""
+    cells, note = finding.cells, finding.row.note
+    aside = f"({cells.interval})" if cells.interval else note if note != finding.verdict else ""
+    return tag("span", cells.ratio, " ", muted(aside))
+
+
+def reach(rows: Sequence[Row]) -> float:
+    """The log ratio at the ends of an axis that holds every ratio and most intervals."""
+    ends = sorted(abs(math.log(end)) for row in rows for end in (row.low, row.high) if end)
+    ratios = [abs(math.log(row.ratio)) for row in rows if row.ratio]
+    return min(1.1 * max([0.05, *ratios, *ends[len(ends) * 9 // 10 :][:1]]), math.log(1000))
+
+
+def interval(finding: Finding, reach: float) -> str:
+    """The ratio and its interval on a log axis with no change in the middle."""
+    row = finding.row
+    if not row.ratio:
+        return ""
+
+    def percent(ratio: float) -> float:
+        return min(max(50 + 50 * math.log(ratio) / reach, 0), 100)
+
+    parts = [tag("i", css="dot", style=f"left:{percent(row.ratio):.1f}%")]
+    if row.low and row.high:
+        low, high = percent(row.low), percent(row.high)
+        parts.append(tag("i", css="range", style=f"left:{low:.1f}%;width:{high - low:.1f}%"))
+    return tag("div", *parts, css=f"interval {finding.tone if row.speed else 'plain'}")
+
+
+def axis(reach: float) -> Html:
+    ends = (number(math.exp(end)) for end in (-reach, 0, reach))
+    return tag("div", *(tag("span", end) for end in ends), css="axis")

@@ -1,0 +1,107 @@
+"""The part of a history that one page looks at: one machine and one environment."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import pandas as pd
+
+from perfpar.core.formatting import short
+from perfpar.history.changes import changes_at
+from perfpar.history.lines import unresolved_failures
+from perfpar.history.loading import History
+from perfpar.history.series import in_place, verdict_rows
+from perfpar.report.states import FAILING, NOT_CHECKED, states
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    machine: str
+    env: str
+    rows: pd.DataFrame  # oldest first, one for each benchmark and commit, with a column "state"
+    commits: dict[str, str]  # hash to label, newest first
+    history: History
+    _failures: dict[str, pd.DataFrame] = field(default_factory=dict)  # by commit
+
+    def at(self, commit: str) -> pd.DataFrame:
+        return self.rows[self.rows["commit"] == commit]
+
+    def line(self, commit: str) -> list[str]:
+        """This commit and its ancestors that were measured here, oldest first."""
+        return [one for one in self.history.ancestry.line(commit) if one in self.commits]
+
+    def before(self, commit: str) -> str | None:
+        return next(iter(self.line(commit)[-2:-1]), None)
+
+    def around(self, commit: str, most: int) -> list[str]:
+        """The newest commits or, if `commit` is not among them, its neighbours. Newest first."""
+        hashes = list(self.commits)
+        place = hashes.index(commit)
+        start = 0 if place < most else place - most // 2
+        return hashes[start : start + most]
+
+    def changes(self, commit: str, benchmark: str | None = None) -> pd.DataFrame:
+        """Those that this commit made, as the list of all changes has them."""
+        history = self.history
+        if benchmark:
+            history = replace(history, table=self.rows[self.rows["benchmark"] == benchmark])
+        return changes_at(history, self.machine, self.env, commit)
+
+    def up_to(self, commit: str, most: int | None = None) -> pd.DataFrame:
+        """The rows of this commit and of its ancestors."""
+        return self.rows[self.rows["commit"].isin(self.line(commit)[-(most or 0) :])]
+
+    def failures(self, commit: str) -> pd.DataFrame:
+        """A row for each variant that fails at this commit, or did when it was last judged."""
+        if not self._ever_failed:  # spares a long history the walk to each commit
+            return self.rows.iloc[:0]
+        if commit not in self._failures:
+            rows = verdict_rows(unresolved_failures(self.history, self.up_to(commit)))
+            self._failures[commit] = rows.drop_duplicates("variant", keep="last")
+        return self._failures[commit]
+
+    @cached_property
+    def _ever_failed(self) -> bool:
+        return bool(self.rows["state"].isin(FAILING).any())
+
+
+def environments(table: pd.DataFrame) -> dict[str, list[str]]:
+    """Each machine's environments. Those with the newest, then the most, results come first."""
+    groups = table.groupby(["machine", "env"], observed=True)["order"].agg(["max", "size"])
+    found: dict[str, list[str]] = {}
+    for machine, env in groups.sort_values(["max", "size"], ascending=False, kind="stable").index:
+        found.setdefault(machine, []).append(env)
+    return found
+
+
+def select(history: History, machine: str, env: str) -> Scope:
+    rows = in_place(history.table, machine, env)
+    rows = rows.drop_duplicates(["benchmark", "commit"], keep="last")
+    return Scope(machine, env, rows.assign(state=states(rows)), commit_labels(rows), history)
+
+
+def commit_labels(rows: pd.DataFrame) -> dict[str, str]:
+    """Newest first."""
+    firsts = rows.drop_duplicates("commit").iloc[::-1]
+    days = firsts["date"].dt.strftime("%Y-%m-%d")
+    return {
+        commit: f"{short(commit)} {subject or day}"
+        for commit, subject, day in zip(firsts["commit"], firsts["subject"], days, strict=True)
+    }
+
+
+def crashed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Runs that failed, though no verdict says so."""
+    return rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["outcome"] == "failed")
+
+
+def failures_elsewhere(scope: Scope, commit: str) -> dict[tuple[str, str], int]:
+    """How much fails at this commit, for each other machine and environment where anything does."""
+    table = scope.history.table
+    here = table[table["commit"] == commit]
+    places = set(zip(here["machine"], here["env"], strict=True)) - {(scope.machine, scope.env)}
+    others = {place: select(scope.history, *place) for place in sorted(places)}
+    counts = {
+        place: len(other.failures(commit)) + int(crashed(other.at(commit)).sum())
+        for place, other in others.items()
+    }
+    return {place: amount for place, amount in counts.items() if amount}
