@@ -1,6 +1,5 @@
+import gc
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,27 @@ from hypothesis import settings
 # The tests' products are small, and idle threads that spin would take the other workers' cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Container images often set this, and each of a thousand processes would compile perfpar again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports millions of objects that stay, which need not be searched for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """The first worker gets all that need the demo, so that no other waits while it is measured."""
+    items.sort(key=lambda item: "demo_project" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +44,14 @@ def outside_data():
 @pytest.fixture(scope="session")
 def demo_project(tmp_path_factory):
     """The measured demo, made once for all xdist workers. Copy it before you change it."""
+    from tests.scratch import perfpar  # only now, since it notes the variables set above
+
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo"
     measured = folder.with_suffix(".measured")
     with FileLock(folder.with_suffix(".lock")):
         if not measured.exists():
-            command = [sys.executable, "-m", "perfpar", "demo", folder, "--no-dashboard"]
-            subprocess.run(command, check=True)
+            done = perfpar(base, "demo", folder, "--no-dashboard")
+            assert done.returncode == 0, done.stderr
             measured.touch()
     return folder

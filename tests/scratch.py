@@ -3,12 +3,12 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 
 from perfpar.project.scaffold import asv_config
+from tests.warm import run_module
 
 ROOT = Path(__file__).parents[1]
 _IDENTITY = {
@@ -49,17 +49,6 @@ def project_files(binding, kernel):
         "benchmarks/own.py": binding,
         "kernel.py": kernel,
     }
-
-
-def run_module(module, folder, *arguments, **variables):
-    return subprocess.run(
-        [sys.executable, "-m", module, *map(str, arguments)],
-        cwd=folder,
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-    )
 
 
 def perfpar(folder, *arguments, **variables):

@@ -107,7 +107,7 @@ def test_the_wrong_kernel_of_a_page_fails_as_it_says(page, says, tmp_path, capfd
 
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
-FLAGS_OF_OTHER_PROGRAMS = set()
+FLAGS_OF_OTHER_PROGRAMS = {"--pdb", "--set-commit-hash"}  # of pytest and of asv
 
 
 @cache
@@ -117,6 +117,11 @@ def flags_by_command():
         name: {"--help", *(flag for p in command.params for flag in p.opts + p.secondary_opts)}
         for name, command in commands.items()
     }
+
+
+@cache
+def flags_in(sources):
+    return {flag for path in ROOT.glob(sources) for flag in FLAG.findall(path.read_text())}
 
 
 def code_in(text):
@@ -136,11 +141,13 @@ def unknown_commands_and_flags(text):
                 yield from set(FLAG.findall(plain)) - known[command[1]]
             else:
                 yield command[1]
+        elif script := re.match(r"python (scripts/\w+\.py)", plain):
+            yield from set(FLAG.findall(plain)) - flags_in(script[1])
         elif plain.startswith("--"):
-            yield from set(FLAG.findall(plain)).difference(FLAGS_OF_OTHER_PROGRAMS, *known.values())
+            others = FLAGS_OF_OTHER_PROGRAMS, flags_in("scripts/*.py"), flags_in("examples/*/*.c*")
+            yield from set(FLAG.findall(plain)).difference(*others, *known.values())
         elif target := re.match(r"make ([a-z]+)", plain):
-            if f"\n{target[1]}:" not in (ROOT / "Makefile").read_text():
-                yield target[1]
+            yield from {target[1]} - set(re.findall(r"(?m)^\w+", (ROOT / "Makefile").read_text()))
 
 
 def unknown_options(text):

@@ -113,7 +113,7 @@ def test_a_servers_time_selects_the_cases_that_judge_its_text():
     bound = variants("own", cases, [perfpar.Implementation("mine", abs)])
 
     def discover():
-        coverage.declare(bound)
+        coverage.declare(bound, "server")
         names = [each.name.benchmark(metric) for each in bound for metric in ("time", "parity")]
         listed = [{"name": name, "params": []} for name in names]
         return Benchmarks(SimpleNamespace(benchmark_dir=""), listed, "tokens_x1.*track_time")
