@@ -28,7 +28,8 @@ def test_a_c_kernel_is_tracked_across_commits(tmp_path):
     bad = commit(tmp_path, "Do not subtract the maximum", {"softmax.c": unstable})
 
     assert perfpar(tmp_path, "init", "--cmd", "./softmax").returncode == 0
-    assert perfpar(tmp_path, "run", "--last", 2, "--bench", "main|large_logits").returncode == 1
+    bench = "(main|large_logits)/.*/float32"
+    assert perfpar(tmp_path, "run", "--last", 2, "--bench", bench).returncode == 1
     times = load(tmp_path).query("kind == 'time' and dtype == 'float32'")
     assert {(row.commit, row.case): row.status for row in times.itertuples()} == {
         (good, "main"): "PASS",

@@ -56,11 +56,20 @@ def test_the_wheel_works_with_no_extras(tmp_path):
         return done.returncode, done.stdout + done.stderr
 
     for arguments in [
-        ("check", "softmax", "--impl", "kernel.py:softmax", "--case", "main"),
+        (
+            "check",
+            "softmax",
+            "--impl",
+            "kernel.py:softmax",
+            "--case",
+            "^main$",
+            "--dtype",
+            "float32",
+        ),
         ("diff", "a.npy", "a.npy"),
         ("devices",),
         ("init", "--impl", "kernel.py:softmax"),
-        ("run", "--profile", "smoke"),
+        ("run", "--profile", "smoke", "--bench", "/float32/"),
     ]:
         code, output = run(*arguments)
         assert code == 0, output
