@@ -10,7 +10,7 @@ import pytest
 
 from perfpar.errors import Skip
 from perfpar.history import load
-from perfpar.suites.decoder.small import small_model
+from perfpar.originals.small import small_model
 from perfpar.system.hub import model_file
 from tests.scratch import ROOT, commit, perfpar, perfpar_json
 

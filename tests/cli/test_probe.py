@@ -61,7 +61,7 @@ def test_a_nan_is_traced_to_its_layer(tmp_path, backend, dtype):
     result = probe(model, "--backend", backend, "--dtype", dtype)
     assert result.exit_code == 1
     assert "272 NaN" in result.stdout
-    assert "The first to produce it is layer 7." in result.stdout
+    assert "first layer to diverge: layer 7:" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_an_infinity_outside_the_layers(tmp_path, weight, row, position, layer):
 def test_an_overflow_in_a_users_decoder():
     result = probe("small-growing", "--impl", f"{faults.__file__}:Float16Stream")
     assert result.exit_code == 1
-    assert "is layer 4." in result.stdout
+    assert "first layer to diverge: layer 4:" in result.stdout
     assert probe("small-growing", "--dtype", "float16").exit_code == 0
 
 

@@ -12,7 +12,7 @@ from perfpar.engine import llama_onnx, llama_torch
 from perfpar.engine.llama import int4_weights as llama_int4
 from perfpar.engine.llama.checkpoint import Checkpoint
 from perfpar.engine.llama.graph import LlamaWriter
-from perfpar.suites.decoder.small import small_model
+from perfpar.originals.small import small_model
 from tests.suites.decoder.checking import altered_small_model
 from tests.suites.decoder.decoders import Float64Decoder
 

@@ -9,9 +9,10 @@ import torch
 
 import perfpar
 from perfpar.core.suite import Request
+from perfpar.harness.catalogue import inputs, references
 from perfpar.harness.suite import requested
 from perfpar.runner.judging import judge_all
-from perfpar.suites.kernels import inputs, peers, references
+from perfpar.suites.kernels import peers
 
 F32, BF16 = np.float32, ml_dtypes.bfloat16
 DTYPES = ["float32", "float16", "bfloat16"]

@@ -1,17 +1,25 @@
-from importlib import import_module
+import pickle
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
-from perfpar.suites import separately
+from perfpar.errors import Cause, Stopped, UsageError
+from perfpar.system import worker
+
+
+def _run_here(job):
+    try:
+        return pickle.loads(pickle.dumps(job))(None)
+    except Stopped:
+        raise
+    except Exception as error:
+        raise UsageError(repr(error), Cause.RAISED) from error
 
 
 @pytest.fixture(autouse=True)
 def references_in_this_process(monkeypatch):
-    """Each new process would spend seconds on importing transformers. Gives the real function."""
-
-    def run_here(module, *arguments, search=()):
-        import_module(module).main(*arguments)
-
-    real = separately.run_main
-    monkeypatch.setattr(separately, "run_main", run_here)
+    """Each new process would spend seconds on importing transformers. Gives the real class."""
+    real = worker.Worker
+    monkeypatch.setattr(worker, "Worker", lambda **_: nullcontext(SimpleNamespace(run=_run_here)))
     return real

@@ -13,7 +13,7 @@ from perfpar.report.terminal.cells import text
 
 if TYPE_CHECKING:
     from perfpar.core.implementation import Implementation
-    from perfpar.suites.decoder.models import Ids, Model
+    from perfpar.originals.model import Ids, Model
     from perfpar.suites.decoder.probing import Health
 
 
@@ -32,7 +32,7 @@ def _candidates(backend: str | None, impl: str | None, dtype: str) -> list["Impl
         if backend in (None, candidate.name) and dtype in (candidate.dtypes or ())
     ]
     if not chosen:
-        raise UsageError(f"{backend} does not run in {dtype}")
+        raise UsageError(f"{backend or 'a bundled decoder'} does not run in {dtype}")
     return chosen
 
 
@@ -81,16 +81,16 @@ def command(
     """Show a forward pass token by token, and the layer where it stops being finite."""
     require("torch", "tokenizers", "safetensors", "huggingface_hub")
     from perfpar.core.variant import Variant
+    from perfpar.originals.model import Model
     from perfpar.runner.probing import probe_first
-    from perfpar.suites.decoder.models import Model
-    from perfpar.suites.decoder.probing import Probe
-    from perfpar.suites.decoder.reference import checked_dtype
+    from perfpar.suites.decoder.cases import checked_dtype
+    from perfpar.suites.decoder.probing import HealthCheck
 
     dtype, device = checked_dtype(dtype), checked_device(device)
     candidates = _candidates(backend, impl, dtype)
     with progress(f"loading {model}") as update:
         found = Model.find(model)
-        probe = Probe(found, _prompt_ids(found, prompt))
+        probe = HealthCheck(found, _prompt_ids(found, prompt))
         variants = [Variant("decoder", probe.case(dtype), c, dtype, device) for c in candidates]
         name, findings = probe_first(
             probe, variants, lambda done, total: update("feeding the prompt", done / total)

@@ -1,15 +1,28 @@
 """The precisions that code may declare, and how finely each rounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
+from perfpar.errors import UsageError
 
-INT8_BLOCK = 32  # the inputs that share one scale, where a precision has `int8_inputs`
+BLOCK = 32  # the quantised weights, or inputs, that share one scale
+
+PLAIN = ("float32", "float16", "bfloat16")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+INT8 = ("int8", "int8_bf16")
+INT4 = ("int4", "int4_bf16", "int4_int8")
+GGUF = (
+    *(f"q{bits}_{kind}" for bits in (4, 5) for kind in ("0", "1", "k", "k_s", "k_m", "k_l")),
+    *("q6_k", "q6_k_l", "q8_0"),
+)
+
+_limits = cache(ml_dtypes.finfo)  # not kept in a `Precision`, since it cannot be unpickled
 
 
 @dataclass(frozen=True)
@@ -18,7 +31,8 @@ class Precision:
     storage: str  # the floating-point type that holds its activations
     aliases: tuple[str, ...] = ()
     weight_bits: int | None = None  # of quantised weights
-    int8_inputs: bool = False  # what they multiply is rounded to int8, in blocks with a scale each
+    int8_inputs: bool = False  # what they multiply is rounded to int8
+    in_blocks: bool = True  # or else each row of weights has one scale, and so has a whole input
     product_bits: int | None = None  # of the mantissa that products keep, if fewer than are stored
 
     @classmethod
@@ -33,9 +47,9 @@ class Precision:
         names = [array.dtype.name for array in arrays if is_floating(array)] or ["float64"]
         return max(map(cls.named, names), key=lambda precision: precision.rounding)
 
-    @cached_property
+    @property
     def limits(self) -> Any:
-        return ml_dtypes.finfo(np.dtype(self.storage))  # type: ignore[no-untyped-call]
+        return _limits(self.storage)
 
     @property
     def rounding(self) -> float:
@@ -75,11 +89,16 @@ PRECISIONS = {
         Precision("bfloat16", "bfloat16", ("bf16",)),
         Precision("float8_e4m3fn", "float8_e4m3fn", ("f8_e4m3", "float8_e4m3", "e4m3")),
         Precision("float8_e5m2", "float8_e5m2", ("f8_e5m2", "e5m2")),
+        # As torch's own quantisers compute.
+        Precision("int8", "float32", weight_bits=8, int8_inputs=True, in_blocks=False),
+        Precision("int8_bf16", "bfloat16", weight_bits=8, int8_inputs=True, in_blocks=False),
         Precision("int4", "float32", weight_bits=4),
         Precision("int4_bf16", "bfloat16", weight_bits=4),
         Precision("int4_int8", "float32", weight_bits=4, int8_inputs=True),
+        *(Precision(name, "float32", weight_bits=int(name[1]), int8_inputs=True) for name in GGUF),
     )
 }
+FLOATS = {name: each for name, each in PRECISIONS.items() if not each.weight_bits}
 _BY_ALIAS = {alias: each.name for each in PRECISIONS.values() for alias in each.aliases}
 
 
@@ -88,3 +107,10 @@ def canonical_name(spelling: Any) -> str:
     name = np.dtype(spelling).name if isinstance(spelling, type) else str(spelling)
     name = name.lower().removeprefix("torch.")
     return _BY_ALIAS.get(name, name)
+
+
+def checked_precision(spelling: Any, known: Sequence[str], what: str) -> Precision:
+    """What a user has declared, where only some precisions have a baseline. None is float32."""
+    if (name := canonical_name(spelling or "float32")) not in known:
+        raise UsageError(f"{what} is one of {', '.join(known)}, not {name!r}")
+    return PRECISIONS[name]

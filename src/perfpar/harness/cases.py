@@ -13,7 +13,7 @@ from perfpar.core.precision import PRECISIONS, canonical_name
 from perfpar.core.profile import Profile
 from perfpar.errors import Cause, Skip
 from perfpar.harness.draws import Call, Draw
-from perfpar.harness.kernel import DOMAINS, INT8, PROBES, USUAL_PROBES, Domain, Kernel, PassedOver
+from perfpar.harness.kernel import DOMAINS, PROBES, USUAL_PROBES, Domain, Kernel, PassedOver
 from perfpar.harness.operands import listed
 from perfpar.harness.probes import require_memory
 from perfpar.harness.served import ServedKernel
@@ -156,7 +156,7 @@ def _checked_domains(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
 
 def precisions(argument: str, spellings: Sequence[Any]) -> list[str]:
     names = [canonical_name(spelling) for spelling in spellings]
-    known = [*PRECISIONS, INT8]
+    known = [*PRECISIONS]
     if not names or not all(name in known for name in names):
         raise ValueError(f"{argument} takes any of {', '.join(known)}, not {spellings!r}")
     return names

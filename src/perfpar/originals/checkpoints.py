@@ -36,18 +36,17 @@ def _dropped(network: Any, unused: Iterable[str]) -> Iterator[tuple[str, bool]]:
                 yield key, is_in_a_layer
 
 
-def dropped_from_layers(network: Any, unused: Iterable[str]) -> str | None:
-    """For a model of any kind, whose checkpoint may hold much else that only training needed."""
-    return next((key for key, is_in_a_layer in _dropped(network, unused) if is_in_a_layer), None)
+def left_out(network: Any, loading: dict[str, Any], is_causal: bool = True) -> str | None:
+    """Why a network is not its checkpoint's. `loading` is what `from_pretrained` tells.
 
-
-def left_out_of_decoder(network: Any, loading: dict[str, Any]) -> str | None:
-    """Why a causal model is not its checkpoint's. `loading` is what `from_pretrained` tells."""
+    Beside the layers of any but a causal model may lie much that only training needed.
+    """
     if loading["missing_keys"]:  # transformers would fill them with random numbers
         return f"the files lack the weight {min(loading['missing_keys'])}"
     for name, _ in network.named_modules():
-        if name.endswith(_CROSS_ATTENTION):
+        if is_causal and name.endswith(_CROSS_ATTENTION):
             return f"{name} attends to an encoder, and would be left out"
-    for key, _ in _dropped(network, loading["unexpected_keys"]):
+    unused = _dropped(network, loading["unexpected_keys"])
+    if key := next((key for key, is_in_a_layer in unused if is_causal or is_in_a_layer), None):
         return f"transformers would leave out the weight {key}: does config.json fit the weights?"
     return None

@@ -1,34 +1,72 @@
 """Saying at which layer a network goes wrong, from a second run that exposes its layers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from perfpar.core.evidence import Evidence
+from perfpar.core.evidence import Evidence, LayerError
 from perfpar.core.verdict import Status, Verdict
 
-LayerVerdicts = Sequence[tuple[str, Verdict]]  # by the layer's name, in running order
+Blame = tuple[str, Evidence]  # a note for the verdict's message, and what it rests on
+
+WENT_AWAY = (
+    "went away in a second run with the layers exposed: suspect fusion, a race or stale state"
+)
+_MOST_NAMED = 4
 
 
-def first_failure(layers: LayerVerdicts) -> tuple[str, Verdict] | None:
-    return next((layer for layer in layers if layer[1].status is Status.FAIL), None)
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    verdict: Verdict
+    # If `verdict` is on the reference's inputs: the one that includes what the layer inherits.
+    inherited: Verdict | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.verdict.status is Status.FAIL
+
+    @property
+    def error(self) -> LayerError:
+        own = self.verdict.error_ratio
+        if self.inherited is None:
+            return LayerError(layer=self.name, error_ratio=own)
+        ratio = self.inherited.error_ratio
+        return LayerError(layer=self.name, error_ratio=ratio, own_error_ratio=own)
 
 
-def layer_evidence(layers: LayerVerdicts, went_away: bool = False) -> Evidence:
-    """`went_away`: the second run's outputs were right, so none of its layers is to blame."""
-    evidence: Evidence = {
-        "by_layer": [
-            {"layer": name, "error_ratio": verdict.error_ratio}
-            for name, verdict in layers
-            if verdict.error_ratio is not None or verdict.status is Status.FAIL
-        ],
-        "fault_went_away": went_away,
-    }
-    if not went_away and (first := first_failure(layers)):
-        evidence["first_bad_layer"] = first[0]
-    return evidence
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
-def with_layers(failure: Verdict, trace: Callable[[], tuple[str, Evidence]]) -> Verdict:
+def blame(
+    layers: Sequence[Layer],
+    *,
+    went_away: bool = False,
+    wrong: Sequence[Layer] | None = None,
+    heading: str = "first layer to diverge",
+    otherwise: str = "no layer diverges",
+) -> Blame:
+    """Name the first of the `layers`, which are in running order, that is wrong.
+
+    `went_away`: the second run's outputs were right, so none of its layers is to blame. `wrong` is
+    for a source that can tell that better than each layer's verdict does.
+    """
+    errors = [x.error for x in layers if x.verdict.error_ratio is not None or x.is_wrong]
+    evidence: Evidence = {"by_layer": errors, "fault_went_away": went_away}
+    wrong = [layer for layer in layers if layer.is_wrong] if wrong is None else wrong
+    if went_away or not wrong:
+        return f"the fault {WENT_AWAY}" if went_away else otherwise, evidence
+    first, *others = wrong
+    evidence["first_bad_layer"] = first.name
+    note = f"{heading}: {first.name}: {first.verdict.message}"
+    if first.inherited is not None:
+        names = listed([layer.name for layer in others])
+        note += f"\nothers with one: {names}" if others else "\nthe others only inherit it"
+    return note, evidence
+
+
+def with_layers(failure: Verdict, trace: Callable[[], Blame]) -> Verdict:
     """Add the note and the evidence that `trace` gives. If it raises, the failure still stands."""
     try:
         note, evidence = trace()

@@ -62,14 +62,14 @@ def typical_magnitudes(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorComparison:
     verdict: Verdict
     row_ratios: Array  # the worst error ÷ tolerance along the last axis
 
 
 def compare_finite(
     got: Array, want: Array, baseline: Array | None, precision: Precision, depth: int
-) -> Comparison:
+) -> TensorComparison:
     """Errors count relative to an element's size plus the typical size in its row.
 
     A value near zero by cancellation carries the rounding of its larger terms, and one loud row
@@ -125,7 +125,7 @@ def compare_finite(
         first = mismatch_at(row * wanted.shape[1] + columns.start + int(past.argmax()), got, want)
         metrics = {"max_abs_error": largest_gaps[0], "max_rel_error": errors.worst}
         verdict = conclude(errors, allowed, first, metrics, "overall relative error")
-        return Comparison(verdict, row_worst[0] / allowed.worst)
+        return TensorComparison(verdict, row_worst[0] / allowed.worst)
 
 
 def judge_tensor(

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 import transformers
 
-from perfpar.originals.checkpoints import left_out_of_decoder
+from perfpar.core.precision import PLAIN
+from perfpar.originals.checkpoints import left_out
 
 
-class Adapter:
+class TransformersDecoder:
     def __init__(self, network: Any) -> None:
         self.network = network
         self._ids: list[int] = []
@@ -36,8 +37,8 @@ class Adapter:
             torch.accelerator.synchronize(self.network.device)
 
 
-def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Adapter:
-    if dtype not in ("float32", "float16", "bfloat16"):
+def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> TransformersDecoder:
+    if dtype not in PLAIN:
         raise NotImplementedError(f"the transformers adapter does not run in {dtype}")
     if device.startswith("cuda"):
         torch.set_float32_matmul_precision("highest")  # no TF32
@@ -48,6 +49,6 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Adapter:
         )
     except ValueError as error:  # how transformers says that this is no causal model of its own
         raise NotImplementedError(str(error).partition("\n")[0]) from error
-    if left_out := left_out_of_decoder(network, loading):
-        raise NotImplementedError(left_out)
-    return Adapter(network.to(device).eval())
+    if reason := left_out(network, loading):
+        raise NotImplementedError(reason)
+    return TransformersDecoder(network.to(device).eval())

@@ -8,20 +8,24 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.judging import VariantRun
 from perfpar.runner.worker import VariantWorker
-from perfpar.suites.decoder.probing import Findings, Probe
+from perfpar.suites.decoder.probing import HealthCheck, HealthReport
 from perfpar.system.process import ProcessError
 
 
-def _run(probe: Probe, variant: Variant, _: object, progress: Progress) -> Findings | Verdict:
+def _run(
+    probe: HealthCheck, variant: Variant, _: object, progress: Progress
+) -> HealthReport | Verdict:
     """In the worker. A verdict says why the model was not loaded."""
     with VariantRun(variant, progress) as run:
         if run.failure:
             return run.failure
         found = run.step(lambda loaded: probe.findings(loaded.context))
-        return found or Findings(message=f"ERROR: {run.record().verdict.message}")
+        return found or HealthReport(message=f"ERROR: {run.record().verdict.message}")
 
 
-def probe_first(probe: Probe, variants: list[Variant], progress: Progress) -> tuple[str, Findings]:
+def probe_first(
+    probe: HealthCheck, variants: list[Variant], progress: Progress
+) -> tuple[str, HealthReport]:
     """The name and the findings of the first implementation that takes the model."""
     refusals = []
     with VariantWorker() as worker:
@@ -31,8 +35,8 @@ def probe_first(probe: Probe, variants: list[Variant], progress: Progress) -> tu
                     partial(_run, probe, variant), variant.case.timeout, progress
                 )
             except ProcessError as loss:
-                answer = Findings(message=f"ERROR: {loss}")
-            if isinstance(answer, Findings):
+                answer = HealthReport(message=f"ERROR: {loss}")
+            if isinstance(answer, HealthReport):
                 return variant.implementation.name, answer
             if answer.cause is Cause.NOT_FOUND:
                 raise UsageError(f"cannot find {variant.implementation.target}")

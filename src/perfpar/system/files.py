@@ -4,8 +4,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -18,10 +16,3 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
-
-
-def cache_folder(name: str) -> Path:
-    """A folder for what can be computed again. `PERFPAR_CACHE` moves it."""
-    folder = Path(os.environ.get("PERFPAR_CACHE") or platformdirs.user_cache_dir("perfpar")) / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder

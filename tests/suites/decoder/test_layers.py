@@ -34,7 +34,7 @@ def spoilt(tmp_path_factory):
 def test_a_fault_in_layer_7_is_reported_in_layer_7(load, spoilt):
     verdict = check(lambda model: load(spoilt), "chunks")
     assert verdict.status is Status.FAIL
-    assert "the first to diverge is layer 7" in verdict.message
+    assert "first layer to diverge: layer 7:" in verdict.message
     ratios = {row["layer"]: row["error_ratio"] for row in verdict.evidence["by_layer"]}
     assert len(ratios) == 12
     assert max(ratios[f"layer {n}"] for n in range(7)) < 1 < ratios["layer 7"]

@@ -11,10 +11,11 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.engine import llama_onnx, llama_torch
 from perfpar.errors import UsageError
+from perfpar.originals import lengths
+from perfpar.originals.model import Model
+from perfpar.originals.reference import CausalReference
 from perfpar.peers import decoder as peers
-from perfpar.suites.decoder import check_cases, feeding, lengths, long_context
-from perfpar.suites.decoder.models import Model
-from perfpar.suites.decoder.reference import Reference
+from perfpar.suites.decoder import check_cases, feeding, long_context
 from tests.suites.decoder.checking import altered_small_model, check
 from tests.suites.decoder.decoders import NumpyDecoder, NumpyWithLayers
 
@@ -149,7 +150,7 @@ def test_a_pass_names_what_it_did_not_reach(tmp_path, monkeypatch):
 @slow
 def test_the_reference_keeps_only_the_chosen_rows_and_they_are_right(tmp_path):
     model = long_context.lengthened(Model.find(str(windowed(tmp_path, 1024))), None)
-    (want,) = Reference(model).outputs(["float64"])
+    (want,) = CausalReference(model).outputs(["float64"])
     assert len(want) == len(model.chosen) + len(model.texts[1]) < 200
 
     class Exact(Windowed):

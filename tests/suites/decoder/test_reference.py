@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -6,12 +5,13 @@ import pytest
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
-from perfpar.errors import Cause, Stopped, UsageError
+from perfpar.errors import Cause, UsageError
+from perfpar.originals import reference, texts
+from perfpar.originals.model import Model
+from perfpar.originals.reference import CausalReference
 from perfpar.peers import decoder as peer
-from perfpar.suites import separately
-from perfpar.suites.decoder import SUITE, reference, texts
-from perfpar.suites.decoder.models import Model
-from perfpar.suites.decoder.reference import Reference
+from perfpar.suites.decoder import SUITE
+from perfpar.system import worker
 from tests.suites.decoder.checking import altered_small_model, check
 from tests.suites.decoder.decoders import Float64Decoder, NumpyDecoder
 
@@ -19,19 +19,19 @@ from tests.suites.decoder.decoders import Float64Decoder, NumpyDecoder
 @pytest.mark.slow
 def test_the_reference_is_float64_throughout_and_is_then_read_from_disk(monkeypatch):
     model = Model.find("small")
-    (want,) = Reference(model).outputs(["float64"])
+    (want,) = CausalReference(model).outputs(["float64"])
     exact = Float64Decoder(model.name).forward(model.texts[0], 0)
     # One float32 norm, angle or softmax on the way would cost some tens of roundings.
     np.testing.assert_allclose(want[:512], exact, rtol=2**-23, atol=1e-10)
 
-    monkeypatch.delattr(Reference, "_compute")
-    assert np.array_equal(Reference(Model.find("small")).outputs(["float64"])[0], want)
+    monkeypatch.delattr(CausalReference, "_compute")
+    assert np.array_equal(CausalReference(Model.find("small")).outputs(["float64"])[0], want)
 
 
 def test_the_key_follows_the_content_of_all_that_the_outputs_depend_on(tmp_path, monkeypatch):
     def key(*arguments, weights=None, **settings):
         folder = altered_small_model(tmp_path, *arguments, **settings)
-        return Reference(Model.find(str(folder)), weights).key
+        return CausalReference(Model.find(str(folder)), weights).key
 
     keys = [key(), key(rms_norm_eps=1e-6), key(lambda w: w["model.norm.weight"].fill(1))]
     assert key() == keys[0]
@@ -39,8 +39,8 @@ def test_the_key_follows_the_content_of_all_that_the_outputs_depend_on(tmp_path,
     for module, name, value in (
         (texts, "OTHER", "Another text."),
         (reference, "version", lambda package: "0"),
-        (reference, "_SOURCES", ("recorder.py",)),
-        (reference, "INT8_BLOCK", 64),
+        (reference, "_SOURCES", [s for s in reference._SOURCES if s.name != "quantise.py"]),
+        (reference, "_SOURCES", [s for s in reference._SOURCES if s.name != "precision.py"]),
     ):
         monkeypatch.setattr(module, name, value)
         keys.append(key())
@@ -53,7 +53,7 @@ def test_code_that_patches_transformers_does_not_reach_its_judge(
 ):
     from transformers.models.llama import modeling_llama
 
-    monkeypatch.setattr(separately, "run_main", references_in_this_process)
+    monkeypatch.setattr(worker, "Worker", references_in_this_process)
     monkeypatch.setenv("PERFPAR_CACHE", str(tmp_path / "cold"))
     monkeypatch.setattr(modeling_llama, "rotate_half", lambda x: x.flip(-1))
     model = altered_small_model(tmp_path / "model", max_position_embeddings=40)
@@ -61,23 +61,6 @@ def test_code_that_patches_transformers_does_not_reach_its_judge(
     verdict = check(NumpyDecoder, "chunks", model)
     assert verdict.passed
     assert len(verdict.evidence["by_position"]) == 40
-
-
-def test_a_reference_that_crashes_is_not_blamed_on_the_decoder(
-    tmp_path, references_in_this_process
-):
-    with pytest.raises(Stopped, match="No module named absent") as raised:
-        references_in_this_process("absent", tmp_path)
-    assert raised.value.cause is Cause.REFERENCE
-
-
-def test_the_least_recently_used_arrays_are_evicted(tmp_path, monkeypatch):
-    monkeypatch.setattr(reference, "_MOST_CACHED_BYTES", 25)
-    for used, name in enumerate("bca"):
-        (tmp_path / f"{name}.npy").write_bytes(bytes(10))
-        os.utime(tmp_path / f"{name}.npy", (used, used))
-    reference._evict(tmp_path)
-    assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c"]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from perfpar.core.context import Context
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Skip
+from perfpar.originals.model import Model
 from perfpar.peers import decoder as peers
 from perfpar.suites.decoder import check_cases
-from perfpar.suites.decoder.models import Model
 from tests.suites.decoder.checking import altered_small_model, check
 from tests.suites.decoder.decoders import NumpyDecoder
 

@@ -16,8 +16,9 @@ import perfpar
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
+from perfpar.originals import hooks
 from perfpar.runner.judging import judge_all
-from perfpar.suites.module import check_cases, hooks
+from perfpar.suites.module import check_cases
 from tests import scratch
 from tests.suites.module import networks
 

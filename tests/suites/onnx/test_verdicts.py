@@ -209,7 +209,7 @@ def test_a_fault_that_needs_fusion_is_said_to_go_away(tmp_path):
     fused = with_outputs(lambda out: out if "m9" in out else {"h10": -out["h10"]})
     verdict = verdict_on(save(stack(), tmp_path / "m.onnx"), fused)
     assert verdict.status is Status.FAIL
-    assert "goes away" in verdict.message
+    assert "went away" in verdict.message
     assert verdict.evidence["fault_went_away"]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from perfpar.suites.decoder.texts import MAIN
+from perfpar.originals.texts import MAIN
 
 HIDDEN, HEADS, MLP, LAYERS = 32, 2, 48, 2
 TEMPLATE = (

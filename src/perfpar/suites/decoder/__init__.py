@@ -4,12 +4,16 @@ from perfpar.core.case import Case
 from perfpar.core.suite import Outcomes, Request, Suite, Summary
 from perfpar.errors import Cause, UsageError, require
 from perfpar.harness.suite import OPTIONS, requested
-from perfpar.suites.decoder.cases import Settings, decoder_cases, thorough_cases
+from perfpar.originals.model import SMOLLM2
+from perfpar.suites.decoder.cases import (
+    DecoderSettings,
+    checked_dtype,
+    decoder_cases,
+    thorough_cases,
+)
 from perfpar.suites.decoder.implementations import for_check
 from perfpar.suites.decoder.kernels import copy_case, kernel_cases
-from perfpar.suites.decoder.models import SMOLLM2
 from perfpar.suites.decoder.protocol import ADAPTER
-from perfpar.suites.decoder.reference import checked_dtype
 
 _OPTIONS = {
     "kernel": "judge one kernel: int4_matmul or attention",
@@ -39,7 +43,9 @@ def check_cases(request: Request) -> list[Case]:
     rewinds = request.options.get("rewinds", "").strip().lower()
     if rewinds not in _REWINDS:
         raise UsageError("the option 'rewinds' is true or false")
-    return thorough_cases(Settings(request.model or SMOLLM2, context, _REWINDS[rewinds]), dtype)
+    return thorough_cases(
+        DecoderSettings(request.model or SMOLLM2, context, _REWINDS[rewinds]), dtype
+    )
 
 
 def _summarise(request: Request, outcomes: Outcomes) -> Summary:

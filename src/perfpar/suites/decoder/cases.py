@@ -8,14 +8,15 @@ from typing import Any
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.metric import PEAK_MEMORY, QUANTISATION_LOSS
+from perfpar.core.precision import GGUF, INT4, PLAIN, checked_precision
 from perfpar.core.verdict import Verdict
 from perfpar.errors import Skip, UsageError
 from perfpar.harness.refusals import is_refusal
-from perfpar.suites.decoder import feeding, long_context, small
+from perfpar.originals import small
+from perfpar.originals.model import SMOLLM2, Model
+from perfpar.suites.decoder import feeding, long_context
 from perfpar.suites.decoder.feeding import Feed, steps
-from perfpar.suites.decoder.judging import Judge, feed_singly
-from perfpar.suites.decoder.models import SMOLLM2, Model
-from perfpar.suites.decoder.reference import PLAIN, QUANTISED
+from perfpar.suites.decoder.judging import DecoderJudge, feed_singly
 
 _SMOLLM2_MEMORY = 3_000_000_000  # the decoder, with the float64 reference beside it
 TIMEOUT = 900.0
@@ -31,10 +32,14 @@ _WAYS = {
 _LONG = "long_context"
 
 
-def _loaded(context: Context, name: str, feeds: Sequence[Feed]) -> tuple[Model, Any, Judge]:
+def checked_dtype(dtype: str | None) -> str:
+    return checked_precision(dtype, PLAIN + INT4 + GGUF, "a decoder's --dtype").name
+
+
+def _loaded(context: Context, name: str, feeds: Sequence[Feed]) -> tuple[Model, Any, DecoderJudge]:
     model = Model.find(name)
     decoder = context.load(model.name)
-    return model, decoder, Judge.of(context, model, feeds)
+    return model, decoder, DecoderJudge.of(context, model, feeds)
 
 
 def _timed_prompt(context: Context, model: Model, verdict: Callable[[], Verdict]) -> PreparedCase:
@@ -84,7 +89,7 @@ def _with_loss_where_quantised(case: Case) -> list[Case]:
     quantised = replace(
         case,
         prepare=partial(case.prepare, with_loss=True),  # type: ignore[call-arg]
-        dtypes=QUANTISED,
+        dtypes=INT4,
         tracked=(*case.tracked, *QUANTISATION_LOSS),
     )
     return [replace(case, dtypes=PLAIN), quantised]
@@ -93,7 +98,7 @@ def _with_loss_where_quantised(case: Case) -> list[Case]:
 def _case(
     name: str, prepare: Callable[[Context], PreparedCase], workload: str, **settings: Any
 ) -> Case:
-    settings = {"dtypes": PLAIN + QUANTISED, "timeout": TIMEOUT, **settings}
+    settings = {"dtypes": PLAIN + INT4, "timeout": TIMEOUT, **settings}
     return Case(name, prepare, workload, rate_unit="tokens/s", contract="decoder", **settings)
 
 
@@ -140,13 +145,13 @@ def decoder_cases() -> list[Case]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class DecoderSettings:
     model: str
     context: int | None = None
     rewinds: bool | None = None  # None leaves it to the decoder's own attribute
 
 
-def _thorough(name: str, settings: Settings, context: Context) -> PreparedCase:
+def _thorough(name: str, settings: DecoderSettings, context: Context) -> PreparedCase:
     """Times a prompt, as `prefill` does. A PASS says what it has left out."""
     model = Model.find(settings.model)
     wanted = long_context.lengths_wanted(model, settings.context)
@@ -161,7 +166,7 @@ def _thorough(name: str, settings: Settings, context: Context) -> PreparedCase:
     else:
         model = replace(model, length=min(model.context, settings.context or model.context))
         feeds = [*_WAYS[name], *[feeding.REWINDS] * (rewinds and name == "restart")]
-    judge = replace(Judge.of(context, model, feeds), singly=singly, core_length=core_length)
+    judge = replace(DecoderJudge.of(context, model, feeds), singly=singly, core_length=core_length)
     notes = [long_context.reach(model, is_longest=name == _LONG or not wanted)]
     if name == "restart" and not rewinds:
         notes.append("rewinds were not tried")
@@ -176,7 +181,7 @@ def _thorough(name: str, settings: Settings, context: Context) -> PreparedCase:
     return _timed_prompt(context, model, verdict)
 
 
-def _needs_long_case(settings: Settings) -> bool:
+def _needs_long_case(settings: DecoderSettings) -> bool:
     try:
         model = Model.described(settings.model)
         positions = model.positions
@@ -187,7 +192,7 @@ def _needs_long_case(settings: Settings) -> bool:
     return bool(long_context.lengths_wanted(model, settings.context))
 
 
-def thorough_cases(settings: Settings, dtype: str) -> list[Case]:
+def thorough_cases(settings: DecoderSettings, dtype: str) -> list[Case]:
     """Every way of feeding a text in full, each with a verdict of its own."""
     return [
         Case(

@@ -6,14 +6,14 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from perfpar.suites.decoder.models import CONTEXT, OTHER_LENGTH, Ids, Model
+from perfpar.originals.model import CONTEXT, OTHER_LENGTH, Ids, Model
 
 # No decoder may refuse so many tokens, one at a time. It may lack a prefill, chunks and rewinds.
 CORE_LENGTH = 256
 
 
 @dataclass(frozen=True)
-class Call:
+class ForwardCall:
     ids: Ids
     position: int
     judged: Ids  # the rows of its logits
@@ -38,7 +38,7 @@ class Feed:
         """Those that are judged."""
         return np.array(model.chosen or range(len(self.ids(model))))
 
-    def calls(self, model: Model) -> Iterator[Call]:
+    def calls(self, model: Model) -> Iterator[ForwardCall]:
         """Calls past the model's last position are left out."""
         text, positions = self.ids(model), self.positions(model)
         drafts = np.abs(text - 1)
@@ -47,7 +47,9 @@ class Feed:
             if start < end:
                 kept = max(start, min(ends[number + 1 :]))
                 judged = positions[(start <= positions) & (positions < kept)] - start
-                yield Call(np.concatenate([text[start:kept], drafts[kept:end]]), start, judged)
+                yield ForwardCall(
+                    np.concatenate([text[start:kept], drafts[kept:end]]), start, judged
+                )
 
     def rows(self, model: Model) -> slice:
         """Where the reference keeps this text."""

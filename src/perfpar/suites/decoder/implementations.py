@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from perfpar.core.implementation import Implementation
+from perfpar.core.precision import PLAIN
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request
-from perfpar.suites.decoder.reference import PLAIN
 
 _BOTH = ("cpu", "cuda")
 

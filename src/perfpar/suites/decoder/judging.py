@@ -9,22 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.core.context import Context
-from perfpar.core.evidence import Evidence
 from perfpar.core.precision import PRECISIONS
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip, Stopped
 from perfpar.harness.refusals import Refusals, is_refusal
+from perfpar.originals.model import Ids, Model
+from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference, WrongWeights
 from perfpar.parity import judge_logits, judge_tensor
 from perfpar.parity.exact import describe
-from perfpar.parity.layers import layer_evidence, with_layers
+from perfpar.parity.layers import Blame, blame, with_layers
 from perfpar.parity.logits import agreement
 from perfpar.suites.decoder import layers
-from perfpar.suites.decoder.feeding import CORE_LENGTH, Call, Feed, steps
-from perfpar.suites.decoder.models import Ids, Model
-from perfpar.suites.decoder.reference import EXACT, Reference, WrongWeights
+from perfpar.suites.decoder.feeding import CORE_LENGTH, Feed, ForwardCall, steps
 
 _NO_WEIGHTS = (
-    "a 4-bit decoder is judged on its own weights, so it needs a dequantised_weights() method; "
+    "a quantised decoder is judged on its own weights, so it needs a dequantised_weights() method; "
     "without one, save those weights as a model and check that in float32"
 )
 
@@ -64,7 +63,7 @@ class _Answers:
     refusal: Exception | None = None
 
 
-def _judged_logits(context: Context, call: Call, vocab: int) -> NDArray[Any]:
+def _judged_logits(context: Context, call: ForwardCall, vocab: int) -> NDArray[Any]:
     ids, where = call.ids.copy(), f"at position {call.position}"
     logits = context.fetch(context.loaded.forward(context.place(ids), call.position))
     if logits.shape != (len(ids), vocab):
@@ -76,24 +75,24 @@ def _judged_logits(context: Context, call: Call, vocab: int) -> NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class Judge:
+class DecoderJudge:
     """Judges `context.loaded` on some feeds, which are run one after the other."""
 
     context: Context
     model: Model
     feeds: Sequence[Feed]
-    reference: Reference
+    reference: CausalReference
     singly: int = CORE_LENGTH  # the tokens that are fed one at a time, after a refusal
     core_length: int = CORE_LENGTH  # and those of them that it must take
 
     @classmethod
-    def of(cls, context: Context, model: Model, feeds: Sequence[Feed]) -> "Judge":
+    def of(cls, context: Context, model: Model, feeds: Sequence[Feed]) -> "DecoderJudge":
         weights = None
         if PRECISIONS[context.dtype].weight_bits:
             weights = context.hook("dequantised_weights")
             if not weights:
                 raise Skip(_NO_WEIGHTS, Cause.REFERENCE)
-        return cls(context, model, feeds, Reference(model, weights))
+        return cls(context, model, feeds, CausalReference(model, weights))
 
     def verdict(self, with_loss: bool = False) -> Verdict:
         try:
@@ -101,8 +100,7 @@ class Judge:
         except WrongWeights as error:
             return Verdict(Status.FAIL, f"dequantised_weights(): {error}")
         if np.isnan(want[:, 0]).any():
-            message = "the model gives NaN even in float64: try `perfpar probe`"
-            return Verdict(Status.ERROR, message, cause=Cause.REFERENCE)
+            return Verdict(Status.ERROR, NAN_IN_FLOAT64, cause=Cause.REFERENCE)
         loss: dict[str, float] = {}
         refusals, answered_calls = Refusals("ways of feeding"), 0
 
@@ -179,7 +177,7 @@ class Judge:
         """How far the quantised model is from the original. No verdict depends on it."""
         if not (self.reference.weights and parts and all(np.isfinite(x).all() for x in parts)):
             return {}
-        (original,) = Reference(self.model).outputs([EXACT])
+        (original,) = CausalReference(self.model).outputs([EXACT])
         found = agreement(np.concatenate(parts), original[feed.rows(self.model)])
         return {"quantisation_kl": found["kl"], "quantisation_top1_changed": 1 - found["top1"]}
 
@@ -216,11 +214,11 @@ class Judge:
                 states.append(seen)
         return np.concatenate(logits), np.concatenate(states)
 
-    def _trace(self, number: int) -> tuple[str, Evidence]:
+    def _trace(self, number: int) -> Blame:
         """Exposing the layers changes what gets fused, so that is a run of its own."""
         replayed = self._replay(number)
         if replayed is None:
-            return "to see which layer is at fault, give the decoder forward_layers()", {}
+            return layers.UNSEEN, {}
         logits, states = replayed
         feed, dtype = self.feeds[number], self.context.dtype
         outputs = self.reference.outputs([EXACT, dtype], "layers")
@@ -228,12 +226,8 @@ class Judge:
         if not states.shape == want.shape == baseline.shape:
             shapes = f"{list(states.shape[1:])}, the reference's {list(want.shape[1:])}"
             return f"the layers cannot be matched: their states are {shapes}", {}
+        judge, again = partial(judge_tensor, precision=dtype), self._compare(feed, logits)
         verdicts = [
-            (name, judge_tensor(states[:, n], want[:, n], baseline=baseline[:, n], precision=dtype))
-            for n, name in enumerate(layers.layer_names(want))
+            judge(states[:, n], want[:, n], baseline=baseline[:, n]) for n in range(want.shape[1])
         ]
-        again = self._compare(feed, logits)
-        evidence = layer_evidence([*verdicts, (layers.HEAD, again)], went_away=again.passed)
-        if again.passed:
-            return f"the fault went away {layers.WHEN_EXPOSED}", evidence
-        return f"the first to diverge is {evidence.get('first_bad_layer', layers.HEAD)}", evidence
+        return blame(layers.named([*verdicts, again]), went_away=again.passed)

@@ -1,4 +1,4 @@
-"""Two kernels of a decoder on their own, with inputs that no one model would give them."""
+"""Two of the catalogue's kernels in the layouts that the bundled decoders give them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,9 +9,12 @@ import numpy as np
 from perfpar.core.arrays import Array
 from perfpar.core.case import Case, PreparedCase, Shape
 from perfpar.core.context import Context
-from perfpar.core.precision import INT8_BLOCK, PRECISIONS, Precision
+from perfpar.core.precision import INT4, Precision
 from perfpar.harness.cases import kernel_case
+from perfpar.harness.catalogue import inputs as drawn
+from perfpar.harness.catalogue.references import dequantise, masked_attention
 from perfpar.harness.kernel import USUAL_PROBES, Kernel
+from perfpar.originals.quantise import quantise_inputs
 from perfpar.parity import judge_ids
 
 _SMOLLM2_PACKED_BYTES = 86_000_000  # nibbles, scales and zero points
@@ -22,35 +25,25 @@ def _matmul_inputs(
     rng: np.random.Generator, rows: int, outputs: int, inputs: int, group_size: int, symmetric: int
 ) -> dict[str, Any]:
     groups = -(-inputs // group_size)
-    zero_points = rng.integers(0, 16, (outputs, groups), dtype=np.uint8)
+    whole_groups = drawn.int4_matmul(rng, rows, outputs, groups, group_size)
+    x, packed, scales, zero_points, _ = whole_groups.values()
     return {
-        "x": rng.normal(size=(rows, inputs)),
-        "nibbles": rng.integers(0, 256, (outputs, groups, group_size // 2), dtype=np.uint8),
-        "scales": rng.uniform(0.002, 0.03, (outputs, groups)),
+        "x": x[:, :inputs].copy(),
+        "nibbles": packed.reshape(outputs, groups, -1),
+        "scales": scales,
         "zero_points": np.full_like(zero_points, 8) if symmetric else zero_points,
     }
 
 
-def _weights(nibbles: Array, scales: Array, zero_points: Array, inputs: int) -> Any:
-    levels = np.stack([nibbles & 15, nibbles >> 4], axis=-1).reshape(*scales.shape, -1)
-    steps = levels.astype(np.int8) - zero_points.astype(np.int8)[..., None]
-    return (steps * scales[..., None]).reshape(len(scales), -1)[:, :inputs]
-
-
 def _product(x: Array, nibbles: Array, scales: Array, zero_points: Array) -> Any:
-    return x @ _weights(nibbles, scales, zero_points, x.shape[1]).T
+    return x @ dequantise(nibbles, scales, zero_points)[:, : x.shape[1]].T
 
 
 def _plain_product(x: Array, nibbles: Array, scales: Array, zero_points: Array, dtype: str) -> Any:
     """Summed term by term in float32, which no right kernel does worse than."""
     scheme = Precision.named(dtype)
-    weights = _weights(nibbles, scales, zero_points, x.shape[1])
-    if scheme.int8_inputs:
-        size = max(2 * nibbles.shape[2], INT8_BLOCK)
-        blocks = np.pad(x, ((0, 0), (0, -x.shape[1] % size))).reshape(len(x), -1, size)
-        steps = np.abs(blocks).max(axis=2, keepdims=True) / 127
-        x = (np.rint(blocks / steps) * steps).reshape(len(x), -1)[:, : x.shape[1]]
-    x, weights = (a.astype(scheme.storage).astype(np.float32) for a in (x, weights))
+    operands = quantise_inputs(x, scheme), dequantise(nibbles, scales, zero_points)[:, : x.shape[1]]
+    x, weights = (a.astype(scheme.storage).astype(np.float32) for a in operands)
     return np.stack([(row * weights).cumsum(axis=1)[:, -1] for row in x]).astype(scheme.storage)
 
 
@@ -104,21 +97,13 @@ def _attention_inputs(
         mask &= ~np.tri(queries, keys, cached - window, dtype=bool)
     if masked_row:
         mask[queries // 2] = False
-    k, v = (rng.normal(size=(kv_heads, keys, head_size)) for _ in range(2))
-    return {
-        "q": rng.normal(size=(kv_heads * group, queries, head_size)),
-        "k": k,
-        "v": v,
-        "mask": mask,
-    }
+    q, k, v, _ = drawn.attention(rng, 1, kv_heads, group, queries, cached, head_size).values()
+    return {"q": q[0], "k": k[0], "v": v[0], "mask": mask}
 
 
 def _plain_attention(q: Array, k: Array, v: Array, mask: Array) -> Any:
-    k, v = (np.repeat(a, len(q) // len(a), axis=0) for a in (k, v))
-    scores = np.where(mask, q @ k.transpose(0, 2, 1) * q.shape[2] ** -0.5, -np.inf)
-    weights = np.exp(scores - scores.max(axis=2, keepdims=True))
-    weights /= weights.sum(axis=2, keepdims=True)
-    return np.where(mask.any(axis=1, keepdims=True), weights, 0.0) @ v
+    mixed = masked_attention(q[None], k[None], v[None], q.shape[2] ** -0.5, mask)[0]
+    return np.where(mask.any(axis=1, keepdims=True), mixed, 0.0)
 
 
 _CAUSAL = {"masked_row": 0, "left_padding": 0, "window": 0}  # a window of 0 is none
@@ -156,10 +141,9 @@ def copy_case() -> Case:
 
 
 def kernel_cases() -> list[Case]:
-    quantised = [name for name, scheme in PRECISIONS.items() if scheme.weight_bits == 4]
     matmul = "one row times 576 × 1536, groups of 32"
     cases = [
-        kernel_case("int4_matmul", _INT4_MATMUL, workload=matmul, dtypes=quantised),
+        kernel_case("int4_matmul", _INT4_MATMUL, workload=matmul, dtypes=INT4),
         kernel_case("attention", _ATTENTION, workload="96 queries on 160 keys, 6 heads of 64"),
     ]
     return [replace(case, by_shape=()) for case in cases]  # timed under their own names

@@ -1,5 +1,6 @@
 """The states between a decoder's layers."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.core.arrays import as_array
-from perfpar.suites.decoder.models import Ids, Model
-from perfpar.suites.decoder.recorder import record_layers
+from perfpar.core.verdict import Verdict
+from perfpar.originals.hidden_states import record_layers
+from perfpar.originals.model import Ids, Model
+from perfpar.parity.layers import Layer
 
-HEAD = "the final norm and head"
-WHEN_EXPOSED = "in a second run with the layers exposed: suspect fusion, a race or stale state"
+UNSEEN = "to see which layer is at fault, give the decoder forward_layers()"
 
 
-def layer_names(states: NDArray[Any]) -> list[str]:
-    """Layers count from 0, as in a checkpoint's names."""
-    return ["the embedding", *(f"layer {number}" for number in range(states.shape[1] - 1))]
+def named(verdicts: Sequence[Verdict]) -> list[Layer]:
+    """From a verdict for each state and one for the logits. As in checkpoints, 0 is the first."""
+    inner = (f"layer {number}" for number in range(len(verdicts) - 2))
+    return list(map(Layer, ["the embedding", *inner, "the final norm and head"], verdicts))
 
 
 def forward_layers(

@@ -9,11 +9,13 @@ from perfpar.core.arrays import Array
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.verdict import Status, Verdict
+from perfpar.originals.model import Ids, Model
+from perfpar.parity.layers import Blame, blame, with_layers
 from perfpar.suites.decoder import layers
 from perfpar.suites.decoder.cases import TIMEOUT
-from perfpar.suites.decoder.models import Ids, Model
 
 LOGITS_SHOWN = 20
+_FINITE, _NOT_FINITE = Verdict(Status.PASS), Verdict(Status.FAIL, "it gives NaN or an infinity")
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,14 @@ def _health(position: int, id: int, piece: str, logits: Array) -> Health:
 
 
 @dataclass(frozen=True)
-class Findings:
+class HealthReport:
     rows: Sequence[Health] = ()
     first_bad_layer: str | None = None
     message: str | None = None  # None: every logit is finite
 
 
 @dataclass(frozen=True)
-class Probe:
+class HealthCheck:
     model: Model
     ids: Ids
 
@@ -64,7 +66,7 @@ class Probe:
         context.load(self.model.name)
         return PreparedCase(lambda: None, lambda: Verdict(Status.SKIP, "it has no reference"))
 
-    def findings(self, context: Context) -> Findings:
+    def findings(self, context: Context) -> HealthReport:
         """Feeds one token at a time: in one pass, a later token's NaN can reach earlier ones."""
         rows = []
         for position, id in enumerate(self.ids.tolist()):
@@ -74,26 +76,20 @@ class Probe:
             context.progress(position + 1, len(self.ids))
         bad = next((row.position for row in rows if not row.finite), None)
         if bad is None:
-            return Findings(rows)
-        try:
-            layer, cause = self._trace(context, bad)
-        except Exception as error:  # the finding stands, whatever becomes of its explanation
-            layer, cause = (
-                None,
-                f"The layers could not be traced ({type(error).__name__}: {error}).",
-            )
-        return Findings(rows, layer, f"Position {bad} is the first that is not finite. {cause}")
+            return HealthReport(rows)
+        failure = Verdict(Status.FAIL, f"Position {bad} is the first that is not finite.")
+        traced = with_layers(failure, lambda: self._trace(context, bad))
+        return HealthReport(rows, traced.evidence.get("first_bad_layer"), traced.message)
 
-    def _trace(self, context: Context, last: int) -> tuple[str | None, str]:
-        """Run a fresh decoder with its layers exposed: the layer, and a sentence about it."""
+    def _trace(self, context: Context, last: int) -> Blame:
+        """Run a fresh decoder with its layers exposed."""
         decoder = context.load(self.model.name)
         for position, id in enumerate(self.ids[: last + 1].tolist()):
             placed = context.place(np.array([id]))
             logits, states = layers.forward_layers(decoder, self.model, placed, position)
             if states is None:
-                return None, "To see which layer produced it, give the decoder forward_layers()."
+                return layers.UNSEEN, {}
             finite = [*np.isfinite(states[0]).all(axis=1), np.isfinite(context.fetch(logits)).all()]
             if not all(finite):
-                layer = [*layers.layer_names(states), layers.HEAD][finite.index(False)]
-                return layer, f"The first to produce it is {layer}."
-        return None, f"It went away {layers.WHEN_EXPOSED}."
+                return blame(layers.named([_FINITE if each else _NOT_FINITE for each in finite]))
+        return blame([], went_away=True)

@@ -9,10 +9,11 @@ from typing import Any
 
 from perfpar.core.case import Case
 from perfpar.core.implementation import Implementation
+from perfpar.core.precision import PLAIN
 from perfpar.core.suite import Request
 from perfpar.harness.cases import define_case
+from perfpar.harness.catalogue import inputs, references
 from perfpar.harness.suite import kernel_suite
-from perfpar.suites.kernels import inputs, references
 
 _ROWS = {"rows": range(1, 258), "size": range(1, 16_385)}
 _HEAD_SIZES = (16, 32, 64, 80, 96, 128, 256)
@@ -33,7 +34,7 @@ def _case(
         reference.__name__,
         draw,
         reference,
-        dtypes=("float32", "float16", "bfloat16"),
+        dtypes=PLAIN,
         shapes=[dict(zip(axes, sizes, strict=True)) for sizes in shapes],
         axes=axes,
         flops=flops,

@@ -4,15 +4,21 @@ The contract: `change(model)` takes a copy of the original, and returns the mode
 """
 
 from functools import partial
+from typing import Any
 
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
+from perfpar.core.precision import GGUF, INT4, INT8, PLAIN, Precision, checked_precision
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError
-from perfpar.suites.module.original import located, require_libraries
-from perfpar.suites.module.precisions import checked_dtype
+from perfpar.originals.torch_original import located, require_libraries
 
 _SECONDS = 900.0  # compiling shows no progress
+
+
+def declared(dtype: Any) -> Precision:
+    known = ("float64", *PLAIN, *INT8, *INT4, *GGUF)
+    return checked_precision(dtype, known, "a module's precision")
 
 
 def _prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
@@ -27,7 +33,7 @@ def check_cases(request: Request) -> list[Case]:
     require_libraries(request.model)
     inputs = request.options.get("inputs")
     prepare = partial(_prepare, located(request.model), inputs and located(inputs))
-    dtypes = (checked_dtype(request.dtype or "float32"),)
+    dtypes = (declared(request.dtype).name,)
     return [Case("forward", prepare, dtypes=dtypes, timeout=_SECONDS)]
 
 

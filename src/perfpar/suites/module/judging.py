@@ -11,18 +11,18 @@ from torch import nn
 
 from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context
-from perfpar.core.evidence import Evidence
+from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip, UsageError
-from perfpar.parity.layers import layer_evidence, with_layers
+from perfpar.originals import hooks, loading
+from perfpar.originals.hooks import ModuleInputs
+from perfpar.originals.torch_original import TorchOriginal, is_code
+from perfpar.parity import pairing
+from perfpar.parity.calls import WHOLE, Answer, Arrays, ModuleCall, Observed, Trace
+from perfpar.parity.layers import Blame, Layer, blame, with_layers
 from perfpar.parity.outputs import judge_outputs
-from perfpar.suites.module import hooks, loading, pairing, sharing
-from perfpar.suites.module.calls import WHOLE, Answer, Arrays, Call, Observed, Trace
-from perfpar.suites.module.hooks import Inputs
-from perfpar.suites.module.original import Original, is_code
-from perfpar.suites.module.pairing import Verdicts
-from perfpar.suites.module.precisions import DECLARABLE, checked_dtype
-from perfpar.suites.module.worker import storage
+from perfpar.parity.pairing import Verdicts
+from perfpar.suites.module import declared, sharing
 
 _BY_MODULE_ALONE = (
     "quantising moves the outputs too far to judge them as a whole, "
@@ -51,17 +51,17 @@ def _modules(changed: Any, original_names: set[str]) -> dict[str, nn.Module]:
 
 
 @dataclass(frozen=True)
-class Judge:
+class ModuleJudge:
     changed: Callable[..., Any]
-    original: Original
+    original: TorchOriginal
     names: set[str]  # of the original's modules
-    inputs: Inputs  # on the CPU, and already rounded
-    precision: str
+    inputs: ModuleInputs  # on the CPU, and already rounded
+    precision: Precision
     device: Any
     progress: Callable[[int, int], None] = lambda done, total: None
 
-    def placed(self) -> Inputs:
-        return self.inputs.to(storage(self.precision), self.device)
+    def placed(self) -> ModuleInputs:
+        return self.inputs.to(self.precision.storage, self.device)
 
     @cached_property
     def _answer(self) -> Answer:
@@ -72,7 +72,7 @@ class Judge:
             alike = hooks.without_unlike_objects(arrays, others)
             return {f"the output {place!r}": array for place, array in alike.items()}
 
-        exact, dtype = self._answer.exact, DECLARABLE[self.precision].storage
+        exact, dtype = self._answer.exact, self.precision.storage
         want, plain = named(exact, got), named(self._answer.plain, got)
         return judge_outputs(named(got, exact), want, "tensor", plain, dtype)
 
@@ -83,7 +83,7 @@ class Judge:
         if verdict.status is Status.FAIL:
             return with_layers(verdict, self._blame)
         too_coarse = verdict.status is Status.ERROR and bool(verdict.metrics)
-        if not (DECLARABLE[self.precision].weight_bits and (verdict.passed or too_coarse)):
+        if not (self.precision.weight_bits and (verdict.passed or too_coarse)):
             return verdict
         # The losses of all the layers add up, and would hide a fault in one of them.
         alone = worst(sorted(self._own.values(), key=lambda each: each.status is Status.ERROR))
@@ -92,9 +92,9 @@ class Judge:
             return with_layers(replace(failure, metrics=verdict.metrics), self._blame)
         if too_coarse and alone.passed:
             verdict = replace(alone, message=_BY_MODULE_ALONE, metrics=verdict.metrics)
-        return replace(verdict, evidence=self._evidence(went_away=False))
+        return replace(verdict, evidence=blame(self._layers())[1])
 
-    def _observe(self, alone: list[Call]) -> Observed:
+    def _observe(self, alone: list[ModuleCall]) -> Observed:
         if "torch._dynamo" in sys.modules:  # what is compiled already would not call new hooks
             torch.compiler.reset()
         modules = _modules(self.changed, self.names)
@@ -122,33 +122,23 @@ class Judge:
         return own | self._not_made_up_for()
 
     def _not_made_up_for(self) -> Verdicts:
-        """Calls astray whose error was only diluted: what they feed is right without it too."""
+        """Calls whose error was not compensated but diluted: what they feed is right anyway."""
         calls, total = self._trace.calls, self._total
-        if not (astray := pairing.astray(calls, total)):
+        if not (diluted := pairing.compensated(calls, total)):
             return {}
         shared = [call for call in calls if call.id in total]
         plain = self._trace.plain | self._trace.plain_alone
         own = pairing.judge_calls(shared, self._observe(shared), plain, self.precision)
         for call in shared:
-            if call.id not in astray and call.id in own and not own[call.id].passed:
-                astray -= pairing.feeds_of(call, calls, total)
-        return {id: own[id] for id in astray if id in own}
+            if call.id not in diluted and call.id in own and not own[call.id].passed:
+                diluted -= pairing.upstream_of(call, calls, total)
+        return {id: own[id] for id in diluted if id in own}
 
-    def _evidence(self, went_away: bool) -> Evidence:
-        calls = [call for call in self._trace.calls if call.id in self._own]
-        evidence = layer_evidence([(c.label, self._own[c.id]) for c in calls], went_away)
-        evidence["by_layer"] = [
-            {
-                "layer": call.label,
-                "error_ratio": self._total[call.id].error_ratio,
-                "own_error_ratio": self._own[call.id].error_ratio,
-            }
-            for call in calls
-            if self._own[call.id].status is not Status.ERROR
-        ]
-        return evidence
+    def _layers(self) -> list[Layer]:
+        calls = (call for call in self._trace.calls if call.id in self._own)
+        return [Layer(call.label, self._own[call.id], self._total[call.id]) for call in calls]
 
-    def _blame(self) -> tuple[str, Evidence]:
+    def _blame(self) -> Blame:
         if len(self._observed) == 1:
             return "it calls no module that can be watched, so no layer can be named", {}
         if all(call.id == WHOLE for call in self._trace.alone):  # its modules have other names
@@ -158,36 +148,32 @@ class Judge:
                 for array in list(outputs.values())[:1]
             }
             return pairing.blame_by_value(self._trace, values, self.precision)
-        own = self._own
-        wrong = [c for c in self._trace.calls if c.id in own and own[c.id].status is Status.FAIL]
-        if wrong:
-            first, others = wrong[0], pairing.listed(wrong[1:])
-            note = f"first module with an error of its own: {first.label}: {own[first.id].message}"
-            note += f"\nothers with one: {others}" if others else "\nthe others only inherit it"
-            return note, self._evidence(went_away=False)
-        went_away = self._compare(self._observed[WHOLE]).passed
-        note = "no module is wrong on the original's inputs, so small errors add up"
-        if went_away:
-            note = "the fault goes away when the modules are watched: suspect fusion or stale state"
-        return note, self._evidence(went_away)
+        layers = self._layers()
+        went_away = (
+            not any(x.is_wrong for x in layers) and self._compare(self._observed[WHOLE]).passed
+        )
+        heading = "first module with an error of its own"
+        otherwise = "no module is wrong on the original's inputs, so small errors add up"
+        return blame(layers, went_away=went_away, heading=heading, otherwise=otherwise)
 
 
-def _given_inputs(name: str, target: str | None, model: nn.Module) -> Inputs:
+def _given_inputs(name: str, target: str | None, model: nn.Module) -> ModuleInputs:
     if target:
-        return Inputs.of(loading.made_by(target))
+        return ModuleInputs.of(loading.made_by(target))
     if seeded := loading.seeded_inputs(model):
         return seeded
     try:
-        return Inputs.of(loading.made_by(f"{name.rpartition(':')[0] or __name__}:get_inputs"))
+        return ModuleInputs.of(loading.made_by(f"{name.rpartition(':')[0] or __name__}:get_inputs"))
     except UsageError:
         advice = "define get_inputs() beside the model, or give --option inputs=FILE.py:NAME"
         raise UsageError(f"the model's inputs are unknown: {advice}") from None
 
 
 def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
-    dtype, original = storage(context.dtype), Original(name)
+    precision, original = declared(context.dtype), TorchOriginal(name)
+    dtype = precision.storage
     if is_code(name):
-        original = Original(name, weights=loading.load(original, torch.float64).state_dict())
+        original = TorchOriginal(name, weights=loading.load(original, "float64").state_dict())
     model = loading.load(original, dtype)
     given, names = _given_inputs(name, inputs, model).to(dtype), set(hooks.watchable(model))
     device = context.place(torch.empty(0)).device
@@ -196,11 +182,11 @@ def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
         if is_code(name) and (shared := sharing.held(changed, loading.made_by(name))):
             advice = "let --impl name a function that takes the model and changes it"
             raise Skip(f"{_OWN_ORIGINAL.format(shared)}: {advice}", Cause.REFERENCE)
-        changed = changed.to(device, dtype).eval()
+        changed = changed.to(device, getattr(torch, dtype)).eval()
     else:
         changed = changed(model.to(device))
         changed = model if changed is None else changed  # it was changed in place
-    judge = Judge(changed, original, names, given, context.dtype, device, context.progress)
+    judge = ModuleJudge(changed, original, names, given, precision, device, context.progress)
     placed = judge.placed()
 
     def fetched() -> Any:
@@ -230,10 +216,10 @@ def assert_module_parity(got: Any, want: nn.Module, inputs: Any, *, dtype: Any =
     _refuse_sharing(sharing.held(got, want))
     parameters = [p for m in (got, want) if isinstance(m, nn.Module) for p in m.parameters()]
     first = next((p for p in parameters if p.is_floating_point()), torch.empty(0))
-    precision = checked_dtype(dtype or first.dtype)
-    given = Inputs.of(inputs).to(storage(precision))
+    precision = declared(dtype or first.dtype)
+    given = ModuleInputs.of(inputs).to(precision.storage)
     names = set(hooks.watchable(getattr(want, "_orig_mod", want)))
-    judge = Judge(got, Original(want), names, given, precision, first.device)
+    judge = ModuleJudge(got, TorchOriginal(want), names, given, precision, first.device)
     if not (verdict := judge.verdict(lambda: judge.placed().run(got))).passed:
         raise AssertionError(f"{verdict.status}: {verdict.message}")
     _refuse_sharing(sharing.used(got, want, judge.placed()))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from perfpar.suites.module.hooks import Inputs, tensors
+from perfpar.originals.hooks import ModuleInputs, tensors
 
 
 def _is_compiled_from(changed: Any, original: nn.Module) -> bool:
@@ -65,7 +65,7 @@ class _NoteOperands(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def used(changed: Any, original: nn.Module, inputs: Inputs) -> str | None:
+def used(changed: Any, original: nn.Module, inputs: ModuleInputs) -> str | None:
     """As `held`, for what only a call shows, such as an original inside a closure."""
     if _is_compiled_from(changed, original):
         return None

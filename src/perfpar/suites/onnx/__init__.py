@@ -13,13 +13,13 @@ from perfpar.core.context import Context
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import Cause, UsageError, require
-from perfpar.suites.onnx.blame import blame
+from perfpar.suites.onnx.causes import attributed_to
 from perfpar.suites.onnx.copies import COPIES
 from perfpar.suites.onnx.entries import Entry, entries, is_manifest
 from perfpar.suites.onnx.implementations import for_check
 from perfpar.suites.onnx.summary import summarise
 
-Source = Callable[[Any], Any]  # from the module `models` to one model's `Reference`
+Source = Callable[[Any], Any]  # from the module `models` to one model's `GraphReference`
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _RUNTIME_MEMORY = 256 * 2**20
@@ -31,7 +31,7 @@ _SMOKE_COPIES = ("qkv_gather_5d", "transpose_5d")
 def _prepare(source: Source, context: Context) -> PreparedCase:
     from perfpar.suites.onnx import judging, models  # listing the cases must not need onnx
 
-    with blame(Cause.MODEL_FILES):
+    with attributed_to(Cause.MODEL_FILES):
         reference = source(models)
     return judging.prepare(context, reference)
 

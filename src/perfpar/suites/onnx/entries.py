@@ -10,7 +10,7 @@ from typing import Any
 from perfpar.core.naming import as_word
 from perfpar.core.suite import Request
 from perfpar.errors import UsageError
-from perfpar.suites.module.original import located
+from perfpar.originals.torch_original import located
 
 BASELINE, CANDIDATE = "baseline", "candidate"
 _MOST_MANIFEST_BYTES = 16 * 2**20

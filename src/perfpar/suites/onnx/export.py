@@ -3,8 +3,6 @@
 It runs in a process of its own, so that torch never enters the one that is measured.
 """
 
-import io
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,6 @@ from torch import nn
 
 from perfpar.suites.onnx.entries import InputSpec
 from perfpar.suites.onnx.inputs import seeded_inputs
-from perfpar.system.files import write_atomically
 
 
 class _Residual(nn.Sequential):
@@ -82,30 +79,24 @@ def _seed_weights(model: nn.Module) -> None:
             weights.data = 0.1 * values + name.endswith("weight")
 
 
-def main(folder: Path, name: str) -> None:
-    """The model is written last: a folder that has it is whole."""
+def export(name: str, folder: Path) -> None:
     model, examples = _MODELS[name]()
     _seed_weights(model.eval())
-    content = io.BytesIO()
+    stored = folder / "test_data_set_0"
+    stored.mkdir(parents=True)
     torch.onnx.export(
         model,
         tuple(examples.values()),
-        content,  # type: ignore[arg-type]
+        str(folder / "model.onnx"),
         input_names=list(examples),
         output_names=["logits"],
         opset_version=17,
         dynamo=False,  # the newer exporter needs onnxscript
     )
-    inputs = seeded_inputs(onnx.load_model_from_string(content.getvalue()), InputSpec())
+    inputs = seeded_inputs(onnx.load(folder / "model.onnx"), InputSpec())
     tensors = [torch.from_numpy(array) for array in inputs.values()]
     with torch.no_grad():
         logits = model.double()(*(t.double() if t.is_floating_point() else t for t in tensors))
     files = {f"input_{number}.pb": item for number, item in enumerate(inputs.items())}
     for file, (label, array) in {**files, "output_0.pb": ("logits", logits.numpy())}.items():
-        tensor = onnx.numpy_helper.from_array(array, label)
-        write_atomically(folder / "test_data_set_0" / file, tensor.SerializeToString())
-    write_atomically(folder / "model.onnx", content.getvalue())
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, label), stored / file)

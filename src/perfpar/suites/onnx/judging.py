@@ -14,9 +14,9 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Skip
 from perfpar.parity.layers import with_layers
 from perfpar.suites.onnx import graphs, layers
-from perfpar.suites.onnx.blame import reference_error
+from perfpar.suites.onnx.causes import reference_error
 from perfpar.suites.onnx.quantised import step_by_step
-from perfpar.suites.onnx.reference import Reference
+from perfpar.suites.onnx.reference import GraphReference
 from perfpar.suites.onnx.unoptimised import leaves, run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
@@ -29,7 +29,7 @@ _MEETS_NAN = (
 
 
 @contextmanager
-def _reference_blamed_first(reference: Reference) -> Iterator[None]:
+def _reference_blamed_first(reference: GraphReference) -> Iterator[None]:
     """An error that the reference meets too says nothing about the code under test."""
     try:
         yield
@@ -61,7 +61,7 @@ def _identical(one: Tensors, other: Tensors) -> bool:
     return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)
 
 
-def prepare(context: Context, reference: Reference) -> PreparedCase:
+def prepare(context: Context, reference: GraphReference) -> PreparedCase:
     with _reference_blamed_first(reference):
         session = context.load(str(reference.model))
         placed = _placed(context, reference.inputs)
@@ -111,7 +111,7 @@ def prepare(context: Context, reference: Reference) -> PreparedCase:
                 yield verdict.about(f"on {label}")
         yield from undecided  # last, since another set may show a sure FAIL
 
-    def judge_outputs(by: Reference, got: Tensors) -> Verdict:
+    def judge_outputs(by: GraphReference, got: Tensors) -> Verdict:
         verdict = by.judge(got)
         widened = verdict.passed and bool(verdict.message)
         in_doubt = (widened or verdict.status is Status.FAIL) and not by.answers

@@ -9,13 +9,12 @@ import numpy as np
 import onnx
 
 from perfpar.core.arrays import is_floating
-from perfpar.core.evidence import Evidence
 from perfpar.errors import UsageError
-from perfpar.parity.layers import first_failure, layer_evidence
-from perfpar.suites.module.pairing import blame_by_value
+from perfpar.parity.layers import Blame, Layer, blame
+from perfpar.parity.pairing import blame_by_value
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.original import Answers
-from perfpar.suites.onnx.reference import Reference
+from perfpar.suites.onnx.reference import GraphReference
 from perfpar.suites.onnx.unoptimised import run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
@@ -58,7 +57,7 @@ def _layers(model: onnx.ModelProto, counts: dict[str, int]) -> tuple[dict[str, s
 
 
 @contextmanager
-def _exposed(reference: Reference) -> Iterator[tuple[Path, dict[str, str], int]]:
+def _exposed(reference: GraphReference) -> Iterator[tuple[Path, dict[str, str], int]]:
     """A copy of the graph that gives its layers as outputs, and what `_layers` says of them."""
     counts = _element_counts(reference.model, reference.inputs)
     model = graphs.read_with_weights(reference.model)
@@ -68,7 +67,7 @@ def _exposed(reference: Reference) -> Iterator[tuple[Path, dict[str, str], int]]
         yield path, labels, step
 
 
-def passes_through_nan(reference: Reference) -> bool:
+def passes_through_nan(reference: GraphReference) -> bool:
     """Right runtimes differ in what a maximum, a comparison or a cast makes of NaN."""
     with suppress(UsageError), _exposed(reference) as (path, _, _):
         values = run_unoptimised(path, reference.inputs).values()
@@ -76,7 +75,7 @@ def passes_through_nan(reference: Reference) -> bool:
     return False
 
 
-def _trace_modules(reference: Reference, answers: Answers, run: Run) -> tuple[str, Evidence]:
+def _trace_modules(reference: GraphReference, answers: Answers, run: Run) -> Blame:
     """Whether the graph or the runtime departs from the original, and in which of its modules."""
     try:
         of_the_graph = not reference.judge(reference.computed).passed
@@ -91,39 +90,35 @@ def _trace_modules(reference: Reference, answers: Answers, run: Run) -> tuple[st
         return note, evidence
     if of_the_graph:
         return f"the export is at fault: its unoptimised CPU run is as wrong\n{note}", evidence
-    by_node, of_nodes = _trace_nodes(Reference(reference.model, reference.inputs), run)
+    by_node, of_nodes = _trace_nodes(GraphReference(reference.model, reference.inputs), run)
     side = "the runtime is at fault: the graph's unoptimised CPU run agrees with the original"
     if "first_bad_layer" not in evidence:
         return f"{side}\n{by_node}", of_nodes
     return f"{side}\n{note}" + f"\n{by_node}" * ("first_bad_layer" in of_nodes), evidence
 
 
-def trace(reference: Reference, run: Run) -> tuple[str, Evidence]:
+def trace(reference: GraphReference, run: Run) -> Blame:
     """The error of each layer, and a note that names the first to diverge."""
     if reference.answers:
         return _trace_modules(reference, reference.answers, run)
     return _trace_nodes(reference, run)
 
 
-def _trace_nodes(reference: Reference, run: Run) -> tuple[str, Evidence]:
+def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
     with _exposed(reference) as (path, labels, step):
-        exposed = Reference(path, reference.inputs)
+        exposed = GraphReference(path, reference.inputs)
         got = run(path, reference.inputs)
-        verdicts = [
-            (label, exposed.judge_one(name, got[name]))
+        layers = [
+            Layer(label, exposed.judge_one(name, got[name]))
             for name, label in labels.items()
             if name in got and name in exposed.wanted
         ]
     ends = {name: got[name] for name in reference.wanted if name in got}
-    went_away = reference.judge(ends).passed
-    if went_away:
-        note = "the fault goes away when the layers are exposed, which stops their fusion"
-    elif first := first_failure(verdicts):
-        among = f" of those shown, one in {step}" if step > 1 else ""
-        note = f"first layer to diverge{among}: {first[0]}: {first[1].message}"
-    else:
-        note = "no layer diverges from the unoptimised CPU run"
-        if reference.stored:
-            note += ", so the stored outputs may not be this model's"
-            note += ". If they are torch's, --option reference=MODEL names the module at fault"
-    return note, layer_evidence(verdicts, went_away)
+    otherwise = "no layer diverges from the unoptimised CPU run"
+    if reference.stored:
+        otherwise += ", so the stored outputs may not be this model's"
+        otherwise += ". If they are torch's, --option reference=MODEL names the module at fault"
+    heading = "first layer to diverge" + f" of those shown, one in {step}" * (step > 1)
+    return blame(
+        layers, went_away=reference.judge(ends).passed, heading=heading, otherwise=otherwise
+    )

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfpar.core.arrays import Array
+from perfpar.core.precision import Precision
 from perfpar.errors import Cause, UsageError
-from perfpar.suites.module.calls import Answer, Arrays
-from perfpar.suites.module.original import Original, is_code, require_libraries
+from perfpar.originals.torch_original import TorchOriginal, is_code, require_libraries
+from perfpar.parity.calls import Answer, Arrays
 from perfpar.system.tensor_files import Tensors
 
 _OF_A_BASE_MODEL = ("last_hidden_state", "pooler_output")
 
 
-def named(name: str, outputs: Sequence[str]) -> Original:
+def named(name: str, outputs: Sequence[str]) -> TorchOriginal:
     require_libraries(name)
     needs_head = any("logits" in output for output in outputs)
-    return Original(name, headless=not (needs_head or set(outputs).isdisjoint(_OF_A_BASE_MODEL)))
+    return TorchOriginal(
+        name, headless=not (needs_head or set(outputs).isdisjoint(_OF_A_BASE_MODEL))
+    )
 
 
 def _gap(one: Array, other: Array) -> float:
@@ -48,14 +51,14 @@ def _shapes(arrays: Mapping[str, Array]) -> str:
 class Answers:
     """What an original gives for one set of inputs, by the names of the graph's outputs."""
 
-    original: Original
-    precision: str
+    original: TorchOriginal
+    precision: Precision
     exact: Tensors
     plain: Tensors
 
 
 def answers(
-    original: Original, inputs: Sequence[Tensors], graph: Tensors, precision: str
+    original: TorchOriginal, inputs: Sequence[Tensors], graph: Tensors, precision: Precision
 ) -> list[Answers]:
     """One for each set of inputs. `graph` holds the graph's outputs for the first."""
     found: list[Answer] = original.answers(inputs, precision)

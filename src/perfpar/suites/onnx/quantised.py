@@ -6,6 +6,7 @@ the implementation chose, and the reference goes on from those.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,10 +15,10 @@ from onnx import helper
 from perfpar.core.arrays import Array
 from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import wrong_shape
-from perfpar.parity.layers import LayerVerdicts, first_failure, layer_evidence
+from perfpar.parity.layers import Layer, blame
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.layers import Run, label_of
-from perfpar.suites.onnx.reference import Reference
+from perfpar.suites.onnx.reference import GraphReference
 from perfpar.system.tensor_files import Tensors
 
 _DYNAMIC = "DynamicQuantizeLinear"
@@ -59,7 +60,7 @@ def _going_on_from(chosen: Tensors, model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _judge_levels(
-    node: onnx.NodeProto, levels: Array, following: Reference, after_softmax: bool
+    node: onnx.NodeProto, levels: Array, following: GraphReference, softmaxes: set[str]
 ) -> Verdict:
     """A level is right if some value within the tolerance of the reference's rounds to it."""
     want = following.computed[node.input[0]]
@@ -67,7 +68,7 @@ def _judge_levels(
         return verdict
     scale, *zero_point = (following.computed[name].item() for name in _scale_and_zero_point(node))
     steps = levels.astype(np.float64) - sum(zero_point)
-    reach = 0.5 + (_SOFTMAX_WIDTH if after_softmax else _TIE_WIDTH)
+    reach = 0.5 + (_SOFTMAX_WIDTH if node.input[0] in softmaxes else _TIE_WIDTH)
     low, high = scale * (steps - reach), scale * (steps + reach)
     if node.op_type == _DYNAMIC:  # its range covers every value, and must be no wider
         verdict = following.judge_one(_own(node.output[1]), np.array(scale))
@@ -82,8 +83,8 @@ def _judge_levels(
 
 
 def _stretches(
-    reference: Reference, got: Tensors, run: Run, model: onnx.ModelProto
-) -> tuple[LayerVerdicts, Verdict]:
+    reference: GraphReference, got: Tensors, run: Run, model: onnx.ModelProto
+) -> tuple[list[Layer], Verdict]:
     """The second run's verdict on each stretch, and that on `got` given the second run's steps."""
     nodes = _quantisers(model)
     names = [name for node in nodes for name in node.output]
@@ -95,35 +96,34 @@ def _stretches(
         second = run(path, reference.inputs)
     chosen = {name: second[name] for name in names}
     with graphs.saved(_going_on_from(chosen, model), large=reference.is_large) as path:
-        following = Reference(path, reference.inputs | chosen)
-        verdicts = [
-            (label_of(n), _judge_levels(n, chosen[n.output[0]], following, n.input[0] in softmaxes))
-            for n in nodes
-        ]
+        following = GraphReference(path, reference.inputs | chosen)
+        judge = partial(_judge_levels, following=following, softmaxes=softmaxes)
+        layers = [Layer(label_of(node), judge(node, chosen[node.output[0]])) for node in nodes]
         ends = [name for name in reference.wanted if name in got]
-        verdicts += [(f"the output {n!r}", following.judge_one(n, second[n])) for n in ends]
-        return verdicts, following.judge(got, only=ends)
+        layers += [Layer(f"the output {n!r}", following.judge_one(n, second[n])) for n in ends]
+        return layers, following.judge(got, only=ends)
 
 
-def step_by_step(verdict: Verdict, reference: Reference, got: Tensors, run: Run) -> Verdict | None:
+def step_by_step(
+    verdict: Verdict, reference: GraphReference, got: Tensors, run: Run
+) -> Verdict | None:
     """Settle a verdict that the usual tolerance could not. None where this tells nothing more."""
     if got.keys() != reference.wanted.keys() or not _quantisers(graphs.read_model(reference.model)):
         return None
     try:
         model = graphs.read_with_weights(reference.model)
-        verdicts, first_run = _stretches(reference, got, run, model)
+        layers, first_run = _stretches(reference, got, run, model)
     except Exception:  # such as an implementation that is written for this one graph
         return None
 
-    evidence = layer_evidence(verdicts)
-    if first := first_failure(verdicts):
-        failure = first[1].about(f"first layer to diverge: {first[0]}")
-        return replace(failure, metrics=verdict.metrics, evidence=evidence)
+    note, evidence = blame(layers)
+    if first := next((layer for layer in layers if layer.is_wrong), None):
+        return replace(first.verdict, message=note, metrics=verdict.metrics, evidence=evidence)
     if not first_run.passed:  # exposing the steps changed them
         return None
     stored = reference.judge(reference.computed)  # stored outputs come without their levels
     if not stored.passed:
         return None
-    ratios = [v.error_ratio or 0.0 for v in (first_run, *(v for _, v in verdicts))]
+    ratios = [v.error_ratio or 0.0 for v in (first_run, *(layer.verdict for layer in layers))]
     note = stored.message or first_run.message
     return Verdict(Status.PASS, note, max(ratios), metrics=verdict.metrics, evidence=evidence)

@@ -17,7 +17,7 @@ from perfpar.parity import judge_ids, judge_tensor
 from perfpar.parity.logits import agreement
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
 from perfpar.suites.onnx import graphs
-from perfpar.suites.onnx.blame import reference_error
+from perfpar.suites.onnx.causes import reference_error
 from perfpar.suites.onnx.draws import Draw
 from perfpar.suites.onnx.original import Answers, answers, named
 from perfpar.suites.onnx.unoptimised import run_unoptimised
@@ -58,7 +58,7 @@ def _most_are_explained(got: Array, want: Array, noise: Array, precision: str | 
 
 
 @dataclass(frozen=True)
-class Reference:
+class GraphReference:
     """Judges outputs against the original's, else stored ones, else the unoptimised CPU run."""
 
     model: Path
@@ -101,9 +101,9 @@ class Reference:
             return "the torch original"
         return "its stored value" if name in self.stored else "the unoptimised CPU run"
 
-    def _on(self, inputs: Tensors) -> "Reference | None":
+    def _on(self, inputs: Tensors) -> "GraphReference | None":
         """Of the outputs that are defined there, as a logarithm is not below zero."""
-        draw = Reference(self.model, inputs)
+        draw = GraphReference(self.model, inputs)
         try:
             real = {name: values for name, values in draw.computed.items() if is_floating(values)}
             lost = {
@@ -121,7 +121,7 @@ class Reference:
         kept = {name for name, values in real.items() if values.size and np.isfinite(values).all()}
         return replace(draw, undefined=frozenset(draw.computed.keys() - kept)) if kept else None
 
-    def for_each_draw(self, got: Tensors) -> Iterator[tuple[str, "Reference"]]:
+    def for_each_draw(self, got: Tensors) -> Iterator[tuple[str, "GraphReference"]]:
         """This one, with no label, and those of the further inputs. `got` is for this one's."""
         others = ((label, draw) for label, inputs in self.draws() if (draw := self._on(inputs)))
         each = chain([("", self)], others)
@@ -130,7 +130,7 @@ class Reference:
         labels, references = zip(*each, strict=True)
         precision = graphs.coarsest(map(self._outline[1].get, self.output_names)) or "float32"
         original = named(self.original, self.output_names)
-        found = answers(original, [r.inputs for r in references], got, precision)
+        found = answers(original, [r.inputs for r in references], got, Precision.named(precision))
         answered = (replace(r, answers=a) for r, a in zip(references, found, strict=True))
         return zip(labels, answered, strict=True)
 

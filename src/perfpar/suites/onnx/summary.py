@@ -5,7 +5,7 @@ from perfpar.core.record import Record
 from perfpar.core.suite import Outcomes, Request, Summary
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
-from perfpar.suites.onnx.blame import BLAMED
+from perfpar.suites.onnx.causes import BLAMED
 from perfpar.suites.onnx.entries import BASELINE, entries
 
 _HEADINGS = {

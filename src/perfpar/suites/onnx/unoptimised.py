@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from perfpar.errors import Cause
 from perfpar.suites.onnx import graphs
-from perfpar.suites.onnx.blame import blame
+from perfpar.suites.onnx.causes import attributed_to
 from perfpar.system.tensor_files import Tensors
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type")
@@ -91,7 +91,7 @@ def run_unoptimised(model: Path, inputs: Tensors) -> Tensors:
     options.intra_op_num_threads = 1
     options.log_severity_level = 4  # errors arrive as exceptions
     wide = {n: x.astype(np.float32) for n, x in inputs.items() if x.dtype.name == "bfloat16"}
-    with blame(Cause.REFERENCE), _runnable(model) as path:
+    with attributed_to(Cause.REFERENCE), _runnable(model) as path:
         providers = ["CPUExecutionProvider"]
         session = ort.InferenceSession(path, options, providers, enable_fallback=False)
         outputs = zip(session.get_outputs(), session.run(None, inputs | wide), strict=True)

@@ -14,7 +14,7 @@ from safetensors import safe_open
 from perfpar.core.case import Shape
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
-from perfpar.core.precision import PRECISIONS
+from perfpar.core.precision import FLOATS
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import Cause, UsageError
 from perfpar.harness.cases import checked_shapes, kernel_case
@@ -39,9 +39,7 @@ _LARGEST_INTEGER = 1024
 
 def _type(spec: TensorSpec) -> torch.dtype:
     found = getattr(torch, spec.dtype, None)
-    if not isinstance(found, torch.dtype) or (
-        found.is_floating_point and spec.dtype not in PRECISIONS
-    ):
+    if not isinstance(found, torch.dtype) or (found.is_floating_point and spec.dtype not in FLOATS):
         raise ValueError(f"perfpar has no type {spec.dtype!r}")
     return found
 
@@ -143,7 +141,7 @@ class _Problem:
             probes=USUAL_PROBES,
             # The definition's own maker knows what its inputs may hold.
             domains={n: "fixed" for n, s in workloads[0].sources.items() if s.type != "random"},
-            input_dtypes={n: s.dtype for n, s in specs.items() if s.dtype in PRECISIONS},
+            input_dtypes={n: s.dtype for n, s in specs.items() if s.dtype in FLOATS},
             out=list(self.buffers),
             memory=self.memory,
         )
@@ -151,7 +149,7 @@ class _Problem:
     def precision(self) -> str:
         """The coarsest that it computes in. Nothing computes in float8."""
         specs = [*self.definition.inputs.values(), *self.definition.outputs.values()]
-        named = [PRECISIONS[s.dtype] for s in specs if s.dtype in PRECISIONS and s.shape]
+        named = [FLOATS[s.dtype] for s in specs if s.dtype in FLOATS and s.shape]
         wide = [each for each in named if each.limits.bits > 8]
         return max(wide, key=lambda each: each.rounding).name if wide else "float32"
 

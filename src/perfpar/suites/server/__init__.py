@@ -25,7 +25,7 @@ def _cases(request: Request) -> list[Case]:
     require("httpx2", "torch", "transformers", "tokenizers")
     from perfpar.suites.server.cases import server_cases
     from perfpar.suites.server.declared import Declared
-    from perfpar.suites.server.session import Settings
+    from perfpar.suites.server.session import ServerSettings
 
     if not request.model:
         raise UsageError("give --model: the original, as a Hugging Face name or a folder")
@@ -33,7 +33,7 @@ def _cases(request: Request) -> list[Case]:
         raise UsageError("--model is the original that the GGUF file was made from")
     if request.device != "cpu":
         raise UsageError("a server does not show which device it computes on: leave --device out")
-    settings = Settings(
+    settings = ServerSettings(
         request.model,
         Declared.named(request.dtype, request.options.get("cache_dtype")),
         request.options.get("served_model"),

@@ -9,11 +9,11 @@ from itertools import count, islice
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause
 from perfpar.suites.server import texts
-from perfpar.suites.server.client import NotText, Refused, ServerError
+from perfpar.suites.server.client import NotText, RequestRefused, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised
 from perfpar.suites.server.replies import Question, Reply
-from perfpar.suites.server.session import Reading, Session
+from perfpar.suites.server.session import Reading, ServerSession
 
 REPLY_TOKENS = 48
 _TOKENS_ALONE, _TOKENS_BESIDE_LOGPROBS = 512, 128
@@ -21,7 +21,7 @@ _LONG_PROMPT_TOKENS = 384
 _SCORED_PROMPTS, _SCORED_TOKENS = 5, 24
 
 
-def _prompts(session: Session) -> Iterator[str]:
+def _prompts(session: ServerSession) -> Iterator[str]:
     """The long one shows faults of position. Numbers make the openings last for ever."""
     yield texts.OPENINGS[0]
     yield session.original.cut(texts.LONG, _LONG_PROMPT_TOKENS)
@@ -29,19 +29,19 @@ def _prompts(session: Session) -> Iterator[str]:
     yield from (f"{number}. {texts.OPENINGS[number % len(texts.OPENINGS)]}" for number in count(1))
 
 
-def _answered(session: Session, questions: Iterator[Question]) -> Iterator[Reply]:
+def _answered(session: ServerSession, questions: Iterator[Question]) -> Iterator[Reply]:
     """Without those that a server cannot answer: the long one, if its context is short."""
     for question in questions:
         try:
             yield session.ask_once(question)
         except NotText:
             continue
-        except Refused:
+        except RequestRefused:
             if not texts.LONG.startswith(question.text):
                 raise
 
 
-def with_figures(session: Session, verdict: Verdict) -> Verdict:
+def with_figures(session: ServerSession, verdict: Verdict) -> Verdict:
     """A quantised server's distance from the original is what quantising has lost."""
     metrics = dict(verdict.metrics)
     if session.declared.is_quantised and "top1" in metrics:
@@ -50,7 +50,7 @@ def with_figures(session: Session, verdict: Verdict) -> Verdict:
     return replace(verdict, metrics=metrics)
 
 
-def _explained(session: Session, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
+def _explained(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
     if verdict.status is not Status.FAIL:
         return with_figures(session, verdict)
     counted, expected = readings[0].reply.prompt_tokens, len(readings[0].prompt)
@@ -62,7 +62,7 @@ def _explained(session: Session, verdict: Verdict, readings: Sequence[Reading]) 
     return with_figures(session, replace(verdict, message=verdict.message + hint))
 
 
-def _tokens_needed(session: Session) -> int:
+def _tokens_needed(session: ServerSession) -> int:
     """Right log-probabilities vouch for the arithmetic, and leave only the choice of tokens."""
     with suppress(ServerError):  # which their own case reports
         if (scored := first_logprobs(session)) and scored[1].passed:
@@ -71,7 +71,7 @@ def _tokens_needed(session: Session) -> int:
 
 
 @lru_cache(maxsize=1)
-def greedy_text(session: Session) -> Verdict:
+def greedy_text(session: ServerSession) -> Verdict:
     wanted, readings = session.settings.tokens or _tokens_needed(session), []
     most = 8 * -(-wanted // REPLY_TOKENS)  # prompts, for a model that ends its replies early
     questions = (session.question(text, REPLY_TOKENS) for text in islice(_prompts(session), most))
@@ -99,7 +99,7 @@ def greedy_text(session: Session) -> Verdict:
     return _explained(session, verdict, readings)
 
 
-def _scored_readings(session: Session, is_chat: bool) -> list[Reading]:
+def _scored_readings(session: ServerSession, is_chat: bool) -> list[Reading]:
     prompts = [texts.WIDE[1], *islice(_prompts(session), _SCORED_PROMPTS)]
     questions = (
         replace(session.question(text, _SCORED_TOKENS, is_chat), logprobs=True)
@@ -114,10 +114,10 @@ def _scored_readings(session: Session, is_chat: bool) -> list[Reading]:
 
 
 @lru_cache(maxsize=2)
-def logprobs_at(session: Session, is_chat: bool) -> Verdict:
+def logprobs_at(session: ServerSession, is_chat: bool) -> Verdict:
     try:
         readings = _scored_readings(session, is_chat)
-    except Refused as refusal:
+    except RequestRefused as refusal:
         return Verdict(Status.SKIP, str(refusal), cause=Cause.REFUSED)
     verdict = judge_logprobs(session, readings)
     may_be_float16 = session.declared.name == "float32" and verdict.metrics.get("kl", 1) < 1e-3
@@ -134,7 +134,7 @@ def logprobs_at(session: Session, is_chat: bool) -> Verdict:
     return _explained(session, verdict, readings)
 
 
-def first_logprobs(session: Session) -> tuple[bool, Verdict] | None:
+def first_logprobs(session: ServerSession) -> tuple[bool, Verdict] | None:
     """The first endpoint that gives any, with the verdict on them."""
     verdicts = ((is_chat, logprobs_at(session, is_chat)) for is_chat in session.endpoints())
     return next((each for each in verdicts if each[1].status is not Status.SKIP), None)
@@ -145,7 +145,7 @@ def left_unjudged(why: str) -> Verdict:
     return Verdict(Status.SKIP, f"{why}: see greedy_text and logprobs", cause=Cause.REFERENCE)
 
 
-def is_sound(session: Session) -> bool:
+def is_sound(session: ServerSession) -> bool:
     """Whether a reply outside the margin says something about what was asked, and how."""
     if not greedy_text(session).passed:
         return False

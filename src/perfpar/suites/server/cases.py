@@ -11,12 +11,12 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
 from perfpar.suites.server import arithmetic, leaks, stopping, streaming, template, timing
 from perfpar.suites.server.launching import Address, Program
-from perfpar.suites.server.session import Session, Settings, session_of
+from perfpar.suites.server.session import ServerSession, ServerSettings, session_of
 
 _TIMEOUT = 1800.0  # asv allows a benchmark this in all, with the start of the server
 
 
-def _logprobs(session: Session) -> Verdict:
+def _logprobs(session: ServerSession) -> Verdict:
     """Each endpoint has code of its own for them."""
     endpoints = {
         "in a chat" if is_chat else "in a completion": arithmetic.logprobs_at(session, is_chat)
@@ -34,7 +34,7 @@ def _logprobs(session: Session) -> Verdict:
     return replace(worst(right), message=remark) if right else worst(endpoints.values())
 
 
-_JUDGES: dict[str, Callable[[Session], Verdict]] = {
+_JUDGES: dict[str, Callable[[ServerSession], Verdict]] = {
     "greedy_text": arithmetic.greedy_text,
     "logprobs": _logprobs,
     "prompt_template": template.prompt_template,
@@ -46,7 +46,7 @@ _JUDGES: dict[str, Callable[[Session], Verdict]] = {
 }
 
 
-def _session(settings: Settings, context: Context) -> Session:
+def _session(settings: ServerSettings, context: Context) -> ServerSession:
     if not isinstance(context.target, Address | Program):
         raise UsageError("a server is given by --url or --cmd, or by perfpar.Command")
     session = session_of(context.target, settings)
@@ -54,24 +54,26 @@ def _session(settings: Settings, context: Context) -> Session:
     return session
 
 
-def _judged(session: Session, judge: Callable[[], Verdict]) -> Verdict:
+def _judged(session: ServerSession, judge: Callable[[], Verdict]) -> Verdict:
     with session.working():
         return judge()
 
 
-def _prepare_untimed(name: str, settings: Settings, context: Context) -> PreparedCase:
+def _prepare_untimed(name: str, settings: ServerSettings, context: Context) -> PreparedCase:
     session = _session(settings, context)
     return PreparedCase(not_timed, partial(_judged, session, partial(_JUDGES[name], session)))
 
 
-def _prepare_timed(users: int, tokens: int, settings: Settings, context: Context) -> PreparedCase:
+def _prepare_timed(
+    users: int, tokens: int, settings: ServerSettings, context: Context
+) -> PreparedCase:
     session = _session(settings, context)
     context.loaded = load = timing.Load(session, users, tokens)
     judge = partial(_judged, session, load.judge)
     return PreparedCase(load.call, judge, load.before, figures=load.figures)
 
 
-def server_cases(settings: Settings) -> list[Case]:
+def server_cases(settings: ServerSettings) -> list[Case]:
     case = partial(Case, dtypes=(settings.declared.name,), timeout=_TIMEOUT, contract="server")
     cases = [case(name, partial(_prepare_untimed, name, settings)) for name in _JUDGES]
     loss = QUANTISATION_LOSS if settings.declared.is_quantised else ()

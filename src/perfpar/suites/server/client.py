@@ -23,7 +23,7 @@ _MOST_BYTES = 16 << 20
 _KEPT_CHARACTERS = 300
 
 
-class Refused(Skip):
+class RequestRefused(Skip):
     def __init__(self, message: str) -> None:
         super().__init__(message, Cause.REFUSED)
 
@@ -93,7 +93,7 @@ def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:
             )
         return ServerError(f"{what}: the server wants a key, and none was sent; {HOW_TO_SEND}")
     if status in _REFUSALS or (status == 500 and re.search("not support|unsupported", said, re.I)):
-        return Refused(f"{what}: {said}")
+        return RequestRefused(f"{what}: {said}")
     if status == 500 and LOST in response.text:
         return NotText(f"{what}: {said}")
     if status in _BUSY:
@@ -174,7 +174,7 @@ class Client:
         try:
             with self._response("models", None, retries=retries) as (response, _):
                 response.read()
-        except Refused:
+        except RequestRefused:
             return []
         listed = _document(response.text, self._key).get("data") or []
         if not isinstance(listed, list):
@@ -191,7 +191,7 @@ class Client:
         for number, spelling in spellings:
             try:
                 reply = self._send({"model": model, "temperature": 0, **spelling}, question)
-            except Refused as refusal:
+            except RequestRefused as refusal:
                 refusals.append(refusal)
             else:
                 self._accepted[kind] = number
@@ -210,7 +210,7 @@ class Client:
             if not document.get("choices"):
                 raise ServerError(f"the reply has no choices: {_excerpt(response.text, self._key)}")
             if question.stream:
-                raise Refused("the server answers a request for a stream with a plain reply")
+                raise RequestRefused("the server answers a request for a stream with a plain reply")
             return join(question, [document], [time.perf_counter() - began])
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise ServerError(

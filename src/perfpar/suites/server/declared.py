@@ -1,15 +1,10 @@
 """The precision that a user declares for a server, whose weights cannot be seen."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from perfpar.core.precision import PRECISIONS, Precision, canonical_name
-from perfpar.errors import UsageError
+from perfpar.core.precision import FLOAT8, GGUF, INT4, INT8, PLAIN, Precision, checked_precision
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
 
-_PLAIN = ("float32", "float16", "bfloat16")
-_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
-_INTEGER = re.compile(r"int([48])(?:_bf16|_int8)?|q([4568])_[01k](?:_[sml])?")
 # At few bits the error comes from the weights, which all quantisers move about as far, and five
 # times that error would be another model.
 _FEW_BITS, _MULTIPLE_FOR_FEW_BITS = 5, 1.75
@@ -17,42 +12,40 @@ _FEW_BITS, _MULTIPLE_FOR_FEW_BITS = 5, 1.75
 
 @dataclass(frozen=True)
 class Declared:
-    name: str
-    activations: Precision
-    weight_bits: int | None = None
-    weight_type: str | None = None  # for weights in a narrow floating-point type
-    cache: str | None = None  # the type of the keys and values, where it is narrower
+    precision: Precision
+    cache: Precision | None = None  # of the keys and values, where that is narrower
 
     @classmethod
     def named(cls, spelling: str | None, cache: str | None = None) -> "Declared":
-        name, cache = canonical_name(spelling or "float32"), cache and canonical_name(cache)
-        if cache not in (None, *_PLAIN, *_FLOAT8):
-            raise UsageError(f"cache_dtype is one of {', '.join(_PLAIN + _FLOAT8)}, not {cache!r}")
-        if name in _PLAIN:
-            return cls(name, PRECISIONS[name], cache=cache)
-        # Quantised servers compute in 16 bits or fewer, whatever their name says.
-        if name in _FLOAT8:
-            return cls(name, PRECISIONS["bfloat16"], weight_type=name, cache=cache)
-        if integer := _INTEGER.fullmatch(name):
-            return cls(name, PRECISIONS["bfloat16"], int(integer[1] or integer[2]), cache=cache)
-        known = ", ".join([*_PLAIN, *_FLOAT8, "int8", "int4"])
-        raise UsageError(
-            f"a server's --dtype is one of {known}, or a GGUF type from q4_0 to q8_0, not {name!r}"
+        known = PLAIN + FLOAT8 + INT8 + INT4 + GGUF
+        return cls(
+            # One scale for a whole input would ruin a language model, and no server has that.
+            replace(checked_precision(spelling, known, "a server's --dtype"), in_blocks=True),
+            checked_precision(cache, PLAIN + FLOAT8, "cache_dtype") if cache is not None else None,
         )
 
     @property
+    def name(self) -> str:
+        return self.precision.name
+
+    @property
     def label(self) -> str:
-        has_own_cache = self.cache not in (None, self.name)
-        return f"{self.name} with a {self.cache} cache" if has_own_cache else self.name
+        cache = self.cache.name if self.cache else self.name
+        return self.name if cache == self.name else f"{self.name} with a {cache} cache"
 
     @property
     def is_quantised(self) -> bool:
-        return bool(self.weight_bits or self.weight_type)
+        return self.name not in PLAIN
+
+    @property
+    def activations(self) -> Precision:
+        """Quantised servers compute in 16 bits or fewer, whatever their name says."""
+        return Precision.named("bfloat16") if self.is_quantised else self.precision
 
     @property
     def multiple(self) -> float:
         """How many times the baseline's error is allowed."""
-        few = self.weight_type or (self.weight_bits and self.weight_bits <= _FEW_BITS)
+        few = self.name in FLOAT8 or 0 < (self.precision.weight_bits or 0) <= _FEW_BITS
         return _MULTIPLE_FOR_FEW_BITS if few else BASELINE_MULTIPLE
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import Refused
+from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply, shared_length
-from perfpar.suites.server.session import Session
+from perfpar.suites.server.session import ServerSession
 
 _BLOCKS = (256, 128, 64, 32, 16, 8)  # tokens that caches keep together
 _PREFIX_REPLY_TOKENS, _TOGETHER_REPLY_TOKENS = 8, 24
@@ -19,13 +19,13 @@ _TAIL_TOKENS = {1: 17, 0: 3, -1: 2}
 _HEADING = "Harbour notes. "
 
 
-def _asker(session: Session) -> tuple[bool | None, bool]:
+def _asker(session: ServerSession) -> tuple[bool | None, bool]:
     """The endpoint to use, and whether its log-probabilities have been found right."""
     scored = arithmetic.first_logprobs(session)
     return (scored[0], True) if scored and scored[1].passed else (None, False)
 
 
-def _judge(session: Session, reply: Reply) -> Verdict:
+def _judge(session: ServerSession, reply: Reply) -> Verdict:
     reading = session.read(reply)
     verdict = judge_text(session, [reading]) if reading.spelling.steps else Verdict(Status.PASS)
     if reply.scored and (scored := judge_logprobs(session, [reading])).status is Status.FAIL:
@@ -34,7 +34,7 @@ def _judge(session: Session, reply: Reply) -> Verdict:
 
 
 def _verdict(
-    session: Session,
+    session: ServerSession,
     replies: Sequence[tuple[str, Reply]],
     repeats: Sequence[tuple[str, Reply, Reply]],
 ) -> Verdict:
@@ -55,7 +55,7 @@ def _verdict(
     return replace(verdict, metrics={})
 
 
-def _sharing(session: Session, is_chat: bool | None) -> Iterator[tuple[str, str]]:
+def _sharing(session: ServerSession, is_chat: bool | None) -> Iterator[tuple[str, str]]:
     """The longest first, so that each shares just that much with every prompt before it."""
     original = session.original
     room = min(session.room(_PREFIX_REPLY_TOKENS, is_chat), _BLOCKS[0] + 24)
@@ -81,7 +81,7 @@ def _sharing(session: Session, is_chat: bool | None) -> Iterator[tuple[str, str]
     yield "after a prompt that differs only in one word", start.replace("ferry", "train", 1)
 
 
-def no_leak_prefix(session: Session) -> Verdict:
+def no_leak_prefix(session: ServerSession) -> Verdict:
     is_chat, logprobs = _asker(session)
 
     def question(text: str) -> Question:
@@ -91,7 +91,7 @@ def no_leak_prefix(session: Session) -> Verdict:
     for when, text in _sharing(session, is_chat):
         try:
             replies.append((when, session.ask(question(text))))
-        except Refused as too_long:
+        except RequestRefused as too_long:
             refusal = too_long
     if refusal and not replies:
         raise refusal
@@ -100,7 +100,7 @@ def no_leak_prefix(session: Session) -> Verdict:
     return _verdict(session, [*replies, *((when, again) for _, _, again in repeats)], repeats)
 
 
-def no_leak_concurrent(session: Session) -> Verdict:
+def no_leak_concurrent(session: ServerSession) -> Verdict:
     is_chat, logprobs = _asker(session)
     count = session.settings.concurrency
     # Their lengths differ, so that a batch needs padding, and its rows end at different steps.

@@ -8,10 +8,10 @@ import numpy as np
 
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.margin import quoted
-from perfpar.suites.server.original import Original
 from perfpar.suites.server.replies import LOST, Scored
-from perfpar.suites.server.session import Reading, Session
+from perfpar.suites.server.session import Reading, ServerSession
 from perfpar.suites.server.spelling import Step
+from perfpar.suites.server.tokens import ChatTokenizer
 
 _IMPOSSIBLE = -9000.0  # servers write -9999 for minus infinity
 _UNDERFLOW = -80.0
@@ -29,7 +29,7 @@ class Compared:
     want: list[float]
 
 
-def _aligned(original: Original, reading: Reading) -> Iterator[tuple[int, Step, Scored]]:
+def _aligned(original: ChatTokenizer, reading: Reading) -> Iterator[tuple[int, Step, Scored]]:
     """llama-server and Ollama give no entry for a token that leaves a character unfinished."""
     scored, steps = reading.reply.scored, reading.spelling.steps
     skips = len(scored) < (reading.reply.completion_tokens or len(steps))
@@ -50,7 +50,7 @@ def _aligned(original: Original, reading: Reading) -> Iterator[tuple[int, Step, 
         token = next(entries, None)
 
 
-def _compared(original: Original, reading: Reading) -> Iterator[Compared]:
+def _compared(original: ChatTokenizer, reading: Reading) -> Iterator[Compared]:
     for number, step, token in _aligned(original, reading):
         assert step.id is not None
         pairs = [(step.id, token.value)]
@@ -65,7 +65,7 @@ def _compared(original: Original, reading: Reading) -> Iterator[Compared]:
         yield Compared(reading, number, ids, [v for _, v in pairs], [step.row[id] for id in ids])
 
 
-def _misnamed(original: Original, reading: Reading) -> str | None:
+def _misnamed(original: ChatTokenizer, reading: Reading) -> str | None:
     """The entries have to spell the text, as far as plain letters and digits show."""
 
     def letters(data: bytes) -> bytes:
@@ -91,7 +91,9 @@ def _misnamed(original: Original, reading: Reading) -> str | None:
     )
 
 
-def _wrong_rivals(original: Original, readings: Sequence[Reading], allowed: float) -> str | None:
+def _wrong_rivals(
+    original: ChatTokenizer, readings: Sequence[Reading], allowed: float
+) -> str | None:
     """By most steps, since rivals whose names are lost or equal may drop out of a list."""
     unknown, unlikely = [], []
     for _, step, token in (each for one in readings for each in _aligned(original, one)):
@@ -135,7 +137,7 @@ def _neighbours_fit(steps: Sequence[Compared]) -> str:
     return ""
 
 
-def judge_logprobs(session: Session, readings: Sequence[Reading]) -> Verdict:
+def judge_logprobs(session: ServerSession, readings: Sequence[Reading]) -> Verdict:
     original, allowance = session.original, session.allowance
     tokens = [token for reading in readings for token in reading.reply.scored]
     if not tokens:

@@ -8,7 +8,7 @@ from perfpar.core.evidence import Departure, Evidence
 from perfpar.core.formatting import count
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.replies import LOST
-from perfpar.suites.server.session import Reading, Session
+from perfpar.suites.server.session import Reading, ServerSession
 from perfpar.suites.server.spelling import Step, Text
 
 _SHOWN_CHARACTERS, _BYTES_A_CHARACTER = 40, 4
@@ -20,11 +20,11 @@ def quoted(text: str) -> str:
     return f"{'…' * (len(text) > _SHOWN_CHARACTERS)}{text[-_SHOWN_CHARACTERS:]!r}"
 
 
-def within_margin(session: Session, reading: Reading) -> bool:
+def within_margin(session: ServerSession, reading: Reading) -> bool:
     return all(step.gap <= session.allowance.margin for step in reading.spelling.steps)
 
 
-def could_end(session: Session, reading: Reading, is_unseen: Callable[[int], bool]) -> bool:
+def could_end(session: ServerSession, reading: Reading, is_unseen: Callable[[int], bool]) -> bool:
     """Whether the original may end the reply there, or go on with a token that would not show."""
     spelling = reading.spelling
     last = spelling.steps[-1].id if spelling.steps else None
@@ -34,7 +34,7 @@ def could_end(session: Session, reading: Reading, is_unseen: Callable[[int], boo
     return spelling.could_go_on_with(unseen, session.allowance.margin)
 
 
-def cut_short(session: Session, readings: Iterable[Reading]) -> Verdict | None:
+def cut_short(session: ServerSession, readings: Iterable[Reading]) -> Verdict | None:
     """What a server leaves out cannot leave the margin, and takes it no time."""
     original = session.original
     for reading in readings:
@@ -53,7 +53,7 @@ def cut_short(session: Session, readings: Iterable[Reading]) -> Verdict | None:
     return None
 
 
-def _departure(session: Session, reading: Reading, number: int) -> Departure:
+def _departure(session: ServerSession, reading: Reading, number: int) -> Departure:
     step, original = reading.spelling.steps[number], session.original
     return {
         "prompt": reading.reply.question.text,
@@ -79,7 +79,7 @@ def _in_words(departure: Departure) -> str:
 
 
 def _failure(
-    session: Session, reading: Reading, number: int, why: str, ratio: float | None
+    session: ServerSession, reading: Reading, number: int, why: str, ratio: float | None
 ) -> Verdict:
     departure = _departure(session, reading, number)
     got = departure["got"]["piece"] if departure["got"] else departure["text"][departure["start"] :]
@@ -88,7 +88,7 @@ def _failure(
     return Verdict(Status.FAIL, f"{why}: {_in_words(departure)}", ratio, mismatch, {}, evidence)
 
 
-def judge_text(session: Session, readings: Iterable[Reading]) -> Verdict:
+def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
     """Draws no more readings once one has left the margin."""
     steps: list[Step] = []
     places: list[tuple[Reading, int]] = []

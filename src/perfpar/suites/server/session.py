@@ -7,32 +7,27 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from perfpar.core.hangs import Hangs
 from perfpar.errors import Cause, Skip, UsageError
 from perfpar.suites.server.api_key import ApiKey
-from perfpar.suites.server.client import Client, NotText, Refused, ServerError
+from perfpar.suites.server.client import NotText, RequestRefused, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
-from perfpar.suites.server.original import Ids, Original
+from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
 from perfpar.suites.server.spelling import Spelling, Text, spell
+from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 if TYPE_CHECKING:
-    from perfpar.suites.server.reference import Reference
+    from perfpar.suites.server.scoring import Scorer
 
 _CORE_CONTEXT = 128  # tokens of a prompt's text and its reply, which every server has room for
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.25
 
 
-class Server(Protocol):
-    def __call__(self, key: ApiKey) -> Client: ...
-
-    def check(self) -> None: ...
-
-
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     model: str
     declared: Declared
     served_model: str | None
@@ -49,15 +44,15 @@ class Reading:
 
 
 @lru_cache(maxsize=1)
-def _original(model: str) -> Original:
-    return Original(model)
+def _original(model: str) -> ChatTokenizer:
+    return ChatTokenizer(model)
 
 
 @lru_cache(maxsize=1)
-def _reference(model: str) -> "Reference":
-    from perfpar.suites.server.reference import Reference
+def _reference(model: str) -> "Scorer":
+    from perfpar.suites.server.scoring import Scorer
 
-    return Reference(_original(model))
+    return Scorer(_original(model))
 
 
 @lru_cache
@@ -75,11 +70,11 @@ def served_name(listed: Sequence[str], model: str, given: str | None) -> str:
 
 
 @dataclass(eq=False)
-class Session:
+class ServerSession:
     """Kept from case to case, since several cases need the same replies."""
 
-    server: Server
-    settings: Settings
+    server: Address | Program
+    settings: ServerSettings
     progress: Callable[[int, int], None] = lambda done, total: None
     broken_streams: ServerError | None = None
     _steps: int = 0
@@ -127,7 +122,7 @@ class Session:
     def allowance(self) -> Allowance:
         return _allowance(self.settings.model, self.declared)
 
-    def as_if(self, dtype: str) -> "Session":
+    def as_if(self, dtype: str) -> "ServerSession":
         """For judging the same readings under another precision."""
         other = copy(self)
         other.settings = replace(self.settings, declared=Declared.named(dtype))
@@ -155,7 +150,7 @@ class Session:
         """A server may lack a feature or a long context, but may not pick among short prompts."""
         try:
             return self._send(question)
-        except Refused as refusal:
+        except RequestRefused as refusal:
             if question.kind not in self._offered:
                 raise
             length = len(self.original.encode(question.text)) + question.max_tokens
@@ -175,20 +170,20 @@ class Session:
         try:
             with ThreadPoolExecutor(len(questions)) as threads:
                 return list(threads.map(self._send, questions))
-        except Refused:
+        except RequestRefused:
             for question in questions:  # it may serve one user at a time, but must do that
                 self.ask(question)
             raise
 
-    def _refusal(self, question: Question) -> Refused | None:
+    def _refusal(self, question: Question) -> RequestRefused | None:
         try:
             self.ask_once(question)
-        except Refused as refusal:
+        except RequestRefused as refusal:
             return refusal
         return None
 
     @cached_property
-    def completions_refusal(self) -> Refused | None:
+    def completions_refusal(self) -> RequestRefused | None:
         return self._refusal(Question("Hello", 1))
 
     @cached_property
@@ -265,5 +260,5 @@ class Session:
 
 
 @lru_cache(maxsize=1)
-def session_of(server: Server, settings: Settings) -> Session:
-    return Session(server, settings)
+def session_of(server: Address | Program, settings: ServerSettings) -> ServerSession:
+    return ServerSession(server, settings)

@@ -13,8 +13,8 @@ from itertools import count
 from typing import NamedTuple
 
 from perfpar.suites.server.declared import Allowance
-from perfpar.suites.server.original import Ids, Original
 from perfpar.suites.server.replies import LOST
+from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 Row = dict[int, float]  # log-probabilities by id, the best first
 Score = Callable[[Ids, Ids], list[Row]]  # from the tokens so far and a guess at the rest
@@ -61,12 +61,12 @@ class Spelling:
 class Text:
     """A reply's text. Servers differ in what they show of broken characters, so none is kept."""
 
-    original: Original
+    original: ChatTokenizer
     whole: str
     trimmed: bool  # whether the server may have stripped its ends
 
     @classmethod
-    def of(cls, original: Original, text: str, is_chat: bool) -> "Text":
+    def of(cls, original: ChatTokenizer, text: str, is_chat: bool) -> "Text":
         whole = text.encode(errors="ignore").decode().replace(LOST, "")
         return cls(original, whole, is_chat or original.strips_first_space)
 

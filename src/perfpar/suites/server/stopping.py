@@ -8,10 +8,10 @@ from itertools import pairwise
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.errors import Cause
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import NotText, Refused
+from perfpar.suites.server.client import NotText, RequestRefused
 from perfpar.suites.server.margin import could_end, quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply
-from perfpar.suites.server.session import Reading, Session
+from perfpar.suites.server.session import Reading, ServerSession
 from perfpar.suites.server.streaming import comparable
 
 _REPLY_TOKENS, _BRIEF_TOKENS = 12, 24
@@ -20,12 +20,12 @@ _NEVER = "\u2603\u2603"  # ends a stop string that no reply completes
 _PASS = Verdict(Status.PASS)
 
 
-def _plain_and_streamed(session: Session, question: Question) -> Iterator[Reply]:
+def _plain_and_streamed(session: ServerSession, question: Question) -> Iterator[Reply]:
     """A server may offer no streams. One that is broken is not waited for again."""
     yield session.ask(question)
     if session.broken_streams:
         raise session.broken_streams
-    with suppress(Refused, NotText):
+    with suppress(RequestRefused, NotText):
         yield session.ask(replace(question, stream=True))
 
 
@@ -36,7 +36,7 @@ def _fail(reply: Reply, what: str, mismatch: Mismatch | None = None) -> Verdict:
     return Verdict(Status.FAIL, f"{what}, in {where}: {quoted(reply.text)}", mismatch=mismatch)
 
 
-def _stops(session: Session, base: Reply) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _stops(session: ServerSession, base: Reply) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Stop strings cut from the server's own reply, each with what it tries."""
     text = base.text
     tokens = session.original.offsets(text)[1:]
@@ -61,7 +61,7 @@ def _stops(session: Session, base: Reply) -> Iterator[tuple[str, tuple[str, ...]
         yield "that has begun when the reply ends", (tail + _NEVER,)
 
 
-def _judge_stop(session: Session, base: Reply, reply: Reply, kind: str) -> Verdict | None:
+def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) -> Verdict | None:
     """None if, at a near tie, the reply has parted from the one that the stops were cut from."""
     stops = reply.question.stop
     found = sorted((base.text.find(stop), stop) for stop in stops if stop in base.text)
@@ -89,7 +89,7 @@ def _judge_stop(session: Session, base: Reply, reply: Reply, kind: str) -> Verdi
     return None
 
 
-def _stop_verdicts(session: Session, question: Question) -> Iterator[Verdict]:
+def _stop_verdicts(session: ServerSession, question: Question) -> Iterator[Verdict]:
     base = session.ask_once(question)
     for kind, stops in _stops(session, base) if base.text else ():
         for reply in _plain_and_streamed(session, replace(question, stop=stops)):
@@ -104,7 +104,7 @@ def _stop_verdicts(session: Session, question: Question) -> Iterator[Verdict]:
                 yield verdict
 
 
-def stopping_strings(session: Session) -> Verdict:
+def stopping_strings(session: ServerSession) -> Verdict:
     passed, refusals = 0, []
     for is_chat in session.endpoints():
         enough = passed + 5
@@ -117,7 +117,7 @@ def stopping_strings(session: Session) -> Verdict:
                     passed += 1
                 if passed >= enough:
                     break
-        except Refused as refusal:
+        except RequestRefused as refusal:
             refusals.append(refusal)
     if not passed:
         if refusals:
@@ -139,7 +139,7 @@ def _judge_counts(reply: Reply) -> Verdict:
     return _PASS
 
 
-def _spelled_count(session: Session, reading: Reading) -> int | None:
+def _spelled_count(session: ServerSession, reading: Reading) -> int | None:
     """How many tokens the text has, unless more may follow that would not show."""
     spelling, original = reading.spelling, session.original
     limit = reading.reply.question.max_tokens
@@ -151,7 +151,7 @@ def _spelled_count(session: Session, reading: Reading) -> int | None:
     return None if may_hide and count < limit else count
 
 
-def _judge_end(session: Session, reading: Reading) -> Verdict:
+def _judge_end(session: ServerSession, reading: Reading) -> Verdict:
     """Whether the original would have ended the reply where the server did."""
     reply, spelling, original = reading.reply, reading.spelling, session.original
     if spelling.after is None:
@@ -169,7 +169,7 @@ def _judge_end(session: Session, reading: Reading) -> Verdict:
     return _PASS
 
 
-def _length_verdicts(session: Session, is_chat: bool) -> Iterator[Verdict]:
+def _length_verdicts(session: ServerSession, is_chat: bool) -> Iterator[Verdict]:
     limited = [session.question(texts.STORY, limit, is_chat) for limit in _LIMITS]
     replies = [reply for each in limited[1::2] for reply in _plain_and_streamed(session, each)]
     replies += map(session.ask, limited[::2])
@@ -202,6 +202,6 @@ def _length_verdicts(session: Session, is_chat: bool) -> Iterator[Verdict]:
             yield arithmetic.left_unjudged("its replies end elsewhere, but are wrong before that")
 
 
-def stopping_length(session: Session) -> Verdict:
+def stopping_length(session: ServerSession) -> Verdict:
     endpoints = session.endpoints()
     return worst(each for is_chat in endpoints for each in _length_verdicts(session, is_chat))

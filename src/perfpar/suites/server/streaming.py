@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import NotText, Refused
+from perfpar.suites.server.client import NotText, RequestRefused
 from perfpar.suites.server.margin import quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply, shared_length
-from perfpar.suites.server.session import Session
+from perfpar.suites.server.session import ServerSession
 
 _REPLY_TOKENS, _TRIES = 12, 3
 
@@ -28,7 +28,7 @@ def _is_damage(plain: str, streamed: str) -> bool:
     return streamed[at:].startswith(LOST) or all(character in rest for character in shorter)
 
 
-def _judge(session: Session, question: Question) -> Verdict:
+def _judge(session: ServerSession, question: Question) -> Verdict:
     """A cold cache or a near tie may change a right reply, so a difference has to come again."""
     plain, streamed = [session.ask_once(question)], []
     for attempt in range(_TRIES):
@@ -61,7 +61,7 @@ def _judge(session: Session, question: Question) -> Verdict:
     return Verdict(Status.FAIL, message, mismatch=Mismatch((at,), want[at:], got[at:]))
 
 
-def _questions(session: Session, is_chat: bool) -> Iterator[Question]:
+def _questions(session: ServerSession, is_chat: bool) -> Iterator[Question]:
     for text in (*texts.WIDE, texts.OPENINGS[2], texts.BRIEF[0]):
         question = session.question(text, _REPLY_TOKENS, is_chat)
         try:
@@ -71,12 +71,12 @@ def _questions(session: Session, is_chat: bool) -> Iterator[Question]:
         yield question
 
 
-def streaming(session: Session) -> Verdict:
+def streaming(session: ServerSession) -> Verdict:
     verdicts, refusals, replies = [], [], []
     for is_chat in session.endpoints():
         try:
             verdicts.append(worst(_judge(session, each) for each in _questions(session, is_chat)))
-        except Refused as refusal:
+        except RequestRefused as refusal:
             refusals.append(refusal)
             continue
         if not verdicts[-1].passed:

@@ -7,19 +7,19 @@ from dataclasses import replace
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Skip
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import Refused
+from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, quoted
-from perfpar.suites.server.original import Ids, Original
 from perfpar.suites.server.replies import Chat, Prompt, Question, Reply
-from perfpar.suites.server.session import Session
+from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 Mistake = Callable[[Prompt], Ids]
 
 _REPLY_TOKENS = 24
 
 
-def _without_default_system(original: Original, chat: Chat) -> str:
+def _without_default_system(original: ChatTokenizer, chat: Chat) -> str:
     """A later turn shows how the template writes a user's message with nothing before it."""
     whole = original.render(chat)
     if chat[0][0] == "system":
@@ -33,7 +33,7 @@ def _without_default_system(original: Original, chat: Chat) -> str:
     return (bos if whole.startswith(bos) and not turn.startswith(bos) else "") + turn
 
 
-def _mistakes(session: Session) -> Iterator[tuple[str, Mistake]]:
+def _mistakes(session: ServerSession) -> Iterator[tuple[str, Mistake]]:
     original, right = session.original, session.prompt_ids
 
     def rendered(write: Callable[[Chat], str]) -> Mistake:
@@ -63,7 +63,7 @@ def _mistakes(session: Session) -> Iterator[tuple[str, Mistake]]:
     )
 
 
-def _questions(session: Session) -> Iterator[Question]:
+def _questions(session: ServerSession) -> Iterator[Question]:
     if not session.chat_refusal:
         for chat in texts.CHATS:
             with suppress(Skip):  # some templates take no system's message
@@ -74,31 +74,31 @@ def _questions(session: Session) -> Iterator[Question]:
         yield session.question(texts.OPENINGS[0], arithmetic.REPLY_TOKENS)
 
 
-def _replies(session: Session) -> list[Reply]:
+def _replies(session: ServerSession) -> list[Reply]:
     """With log-probabilities where an endpoint has them, and they can be trusted."""
     scored = arithmetic.first_logprobs(session)
     replies = []
     for question in _questions(session):
         if scored and question.is_chat:
-            with suppress(Refused):
+            with suppress(RequestRefused):
                 replies.append(session.ask_once(replace(question, logprobs=True)))
                 continue
         replies.append(session.ask_once(question))
     return replies
 
 
-def _counts(session: Session, replies: Sequence[Reply]) -> list[int | None]:
+def _counts(session: ServerSession, replies: Sequence[Reply]) -> list[int | None]:
     """None for a server that does not count, or counts only what was not in its cache."""
     again = session.ask(replace(replies[0].question, max_tokens=1))
     counts_all = again.prompt_tokens == replies[0].prompt_tokens and again.prompt_tokens != 1
     return [reply.prompt_tokens if counts_all else None for reply in replies]
 
 
-def _verdict_on(session: Session, replies: Sequence[Reply], ids: Mistake) -> Verdict:
+def _verdict_on(session: ServerSession, replies: Sequence[Reply], ids: Mistake) -> Verdict:
     return judge_text(session, (session.read(each, ids(each.question.prompt)) for each in replies))
 
 
-def _sharper(session: Session, replies: Sequence[Reply], verdict: Verdict) -> Verdict:
+def _sharper(session: ServerSession, replies: Sequence[Reply], verdict: Verdict) -> Verdict:
     """A slip that keeps the count may change no token, but it moves the log-probabilities."""
     if session.completions_refusal or not arithmetic.logprobs_at(session, False).passed:
         return verdict
@@ -107,7 +107,7 @@ def _sharper(session: Session, replies: Sequence[Reply], verdict: Verdict) -> Ve
 
 
 def _diagnosis(
-    session: Session, replies: Sequence[Reply], counts: Sequence[int | None]
+    session: ServerSession, replies: Sequence[Reply], counts: Sequence[int | None]
 ) -> str | None:
     """A known mistake that gives the server's counts, and if possible its replies."""
     prompts = [reply.question.prompt for reply in replies]
@@ -128,7 +128,7 @@ def _diagnosis(
     return None
 
 
-def prompt_template(session: Session) -> Verdict:
+def prompt_template(session: ServerSession) -> Verdict:
     session.endpoints()
     replies = _replies(session)
     counts = _counts(session, replies)

@@ -1,6 +1,6 @@
 """What a server is asked. No two prompts begin alike, so that none leans on another's cache."""
 
-from perfpar.suites.decoder.texts import MAIN, OTHER
+from perfpar.originals.texts import MAIN, OTHER
 from perfpar.suites.server.replies import Chat
 
 LONG = MAIN

@@ -11,10 +11,10 @@ from perfpar.core.formatting import quantity
 from perfpar.core.metric import Metric
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import Refused
+from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.margin import cut_short, judge_text
 from perfpar.suites.server.replies import Question, Reply
-from perfpar.suites.server.session import Session
+from perfpar.suites.server.session import ServerSession
 
 PROMPT_TOKENS, REPLY_TOKENS = 64, 32
 FIRST_TOKEN = Metric("first_token_seconds", "time to the first token", "seconds")
@@ -29,7 +29,7 @@ _CALLS_OF_A_CHECK = {1: 3}  # by the tokens of a reply; longer ones get a single
 class Load:
     """`users` requests at once. Its clock runs by what one call measures: see `call`."""
 
-    session: Session
+    session: ServerSession
     users: int
     max_tokens: int
     seconds: float = 0.0
@@ -60,7 +60,7 @@ class Load:
         began = time.perf_counter()
         try:
             replies = self.session.ask_together(self._questions)
-        except Refused:
+        except RequestRefused:
             if not self.streams:
                 raise
             self.streams = False

@@ -12,8 +12,8 @@ WHOLE: CallId = ("", 0)
 
 
 @dataclass(frozen=True)
-class Call:
-    """One call of a module of the original, in float64."""
+class ModuleCall:
+    """One call of a module."""
 
     id: CallId
     kind: str  # its class
@@ -38,7 +38,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Trace:
-    calls: list[Call]  # in the order in which they end, so the model itself is the last
+    calls: list[ModuleCall]  # in the order in which they end, so the model itself is the last
     plain: Observed
-    alone: list[Call]  # those that other code makes too, and so can be given their own inputs
+    alone: list[ModuleCall]  # those that other code makes too, and so can be given their own inputs
     plain_alone: Observed  # the baseline once more, with these calls given theirs

@@ -71,14 +71,18 @@ def matmul(a: Array, b: Array) -> Any:
     return a @ b
 
 
+def dequantise(packed: Array, scales: Array, zero_points: Array) -> Any:
+    levels = np.stack([packed & 15, packed >> 4], axis=-1).reshape(*scales.shape, -1)
+    steps = levels.astype(np.int8) - zero_points.astype(np.int8)[..., None]
+    return (scales[..., None] * steps).reshape(len(packed), -1)
+
+
 def int4_matmul(x: Array, packed: Array, scales: Array, zero_points: Array, group_size: int) -> Any:
     """x [m, k], packed uint8 [n, k / 2], scales and uint8 zero_points [n, k / group_size]
     -> [m, n]: x @ w.T, with w = (level - zero_point) * scale; a byte holds an even column's level
     in its low four bits, and the next column's in its high four
     """
-    levels = np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1, group_size)
-    steps = levels.astype(np.int8) - zero_points.astype(np.int8)[..., None]
-    return x @ (scales[..., None] * steps).reshape(len(packed), -1).T
+    return x @ dequantise(packed, scales, zero_points).T
 
 
 def _softmax(scores: Array) -> Any:
@@ -86,17 +90,20 @@ def _softmax(scores: Array) -> Any:
     return powers / powers.sum(-1, keepdims=True)
 
 
+def masked_attention(q: Array, k: Array, v: Array, scale: float, seen: Array) -> Any:
+    batch, _, queries, head_size = q.shape
+    grouped = q.reshape(batch, k.shape[1], -1, queries, head_size)
+    scores = grouped @ k[:, :, None].swapaxes(-1, -2) * scale
+    return (_softmax(np.where(seen, scores, -np.inf)) @ v[:, :, None]).reshape(q.shape)
+
+
 def attention(q: Array, k: Array, v: Array, scale: float) -> Any:
     """q [batch, heads, queries, head_size], k and v [batch, kv_heads, keys, head_size]
     -> as q: softmax(q @ k.T * scale) @ v; head h reads the kv head h // (heads / kv_heads), and
     query i sees the keys up to keys - queries + i, since the cache comes first
     """
-    batch, _, queries, head_size = q.shape
-    _, kv_heads, keys, _ = k.shape
-    grouped = q.reshape(batch, kv_heads, -1, queries, head_size)
-    scores = grouped @ k[:, :, None].swapaxes(-1, -2) * scale
-    seen = np.tri(queries, keys, keys - queries, dtype=bool)
-    return (_softmax(np.where(seen, scores, -np.inf)) @ v[:, :, None]).reshape(q.shape)
+    queries, keys = q.shape[2], k.shape[2]
+    return masked_attention(q, k, v, scale, np.tri(queries, keys, keys - queries, dtype=bool))
 
 
 def paged_attention(

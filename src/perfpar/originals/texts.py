@@ -1,4 +1,4 @@
-"""The texts that decoders are fed: one that fills the context, and another for after a restart."""
+"""The texts that models are run on: one that fills the context, and another for after a restart."""
 
 MAIN = """\
 The ferry to the outer islands leaves at 6:40 every morning, weather permitting, and for most of \

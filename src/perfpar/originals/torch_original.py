@@ -1,20 +1,17 @@
 """A torch model as a reference, for a process that need not import torch."""
 
-import pickle
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from perfpar.core.naming import TARGET
-from perfpar.errors import Stopped, UsageError, require
-from perfpar.suites import separately
-from perfpar.suites.module.calls import Answer, Observed, Trace
-
-_WORKER = f"{__package__}.worker"
+from perfpar.core.precision import Precision
+from perfpar.errors import UsageError, require
+from perfpar.parity.calls import Answer, Observed, Trace
+from perfpar.system.worker import run_apart
 
 
 def is_code(name: str) -> bool:
@@ -39,31 +36,28 @@ def require_libraries(name: str) -> None:
 
 
 @dataclass(frozen=True)
-class Original:
-    """`inputs` below are `Inputs`, or a graph's arrays by name."""
+class TorchOriginal:
+    """`inputs` below are `ModuleInputs`, or a graph's arrays by name."""
 
     source: Any  # a name that `located` gave, or the module itself
     headless: bool = False  # of a `transformers` model, only the part under its task's head
     weights: Any = None  # a state dict, for code that would draw other weights in each process
 
-    def answers(self, inputs: Sequence[Any], precision: str) -> list[Answer]:
+    def answers(self, inputs: Sequence[Any], precision: Precision) -> list[Answer]:
         return list(self._ask("answers", inputs, precision))
 
-    def trace(self, inputs: Any, precision: str, other: Observed | None = None) -> Trace:
+    def trace(self, inputs: Any, precision: Precision, other: Observed | None = None) -> Trace:
         """With the calls that `other` code made too, the baseline also runs each of them alone."""
         trace: Trace = self._ask("trace", inputs, precision, other)
         return trace
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         """In a process of its own where it can: the code under test may have patched torch."""
-        if not isinstance(self.source, str):
-            return getattr(import_module(_WORKER), question)(self, *arguments)
-        with tempfile.TemporaryDirectory(prefix="perfpar-") as temporary:
-            folder = Path(temporary)
-            (folder / "job").write_bytes(pickle.dumps((self, *arguments)))
-            separately.run_main(_WORKER, folder, question, search=sys.path)
-            with (folder / "reply").open("rb") as file:
-                reply = pickle.load(file)
-        if isinstance(reply, Stopped):
-            raise reply
-        return reply
+        job = partial(_answer, question, self, *arguments)
+        return run_apart(job, sys.path) if isinstance(self.source, str) else job()
+
+
+def _answer(question: str, *arguments: Any) -> Any:
+    from perfpar.originals import module_runs  # which imports torch
+
+    return getattr(module_runs, question)(*arguments)

@@ -1,6 +1,5 @@
 """Small Llama models with seeded weights, for tests and for machines with no network."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from perfpar.system.files import cache_folder, write_atomically
+from perfpar.system.cache import Cache
 
 SMALL = "small"
 GROWING = "small-growing"  # its residual stream outgrows float16, though no single product does
@@ -83,12 +82,11 @@ def _feed_channel_zero(layer: dict[str, NDArray[np.float64]]) -> None:
 
 def small_model(name: str = SMALL) -> Path:
     """The model's folder, in Hugging Face's layout. It has no tokenizer: ids are bytes."""
-    from safetensors.numpy import save
+    from safetensors.numpy import save_file
 
-    version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
-    folder = cache_folder("models") / f"{name}-{version}"
-    if not (folder / "config.json").is_file():
-        weights = save(_weights(growing=name == GROWING), metadata={"format": "pt"})
-        write_atomically(folder / "model.safetensors", weights)
-        write_atomically(folder / "config.json", json.dumps(_CONFIG, indent=2).encode())
-    return folder
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        save_file(_weights(growing=name == GROWING), folder / "model.safetensors", {"format": "pt"})
+        (folder / "config.json").write_text(json.dumps(_CONFIG, indent=2))
+
+    return Cache("models").entry(Path(__file__).read_bytes(), write, f"-{name}")

@@ -10,13 +10,12 @@ from operator import or_
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
-from perfpar.core.evidence import Evidence
+from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.parity import judge_tensor
-from perfpar.parity.layers import layer_evidence
+from perfpar.parity.calls import Arrays, CallId, ModuleCall, Observed, Trace
+from perfpar.parity.layers import Blame, Layer, blame, listed
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, distance
-from perfpar.suites.module.calls import Arrays, Call, CallId, Observed, Trace
-from perfpar.suites.module.precisions import DECLARABLE
 
 Verdicts = dict[CallId, Verdict]
 
@@ -25,7 +24,7 @@ _FARTHEST_PAIR = 0.7  # relative distance; unrelated values lie at 1 or more
 _GROSS = 0.3  # a relative error so large that the pair may be a chance one
 _MARGINAL, _STEP = 5.0, 2.5  # an error ÷ tolerance, and a factor by which it rises
 _MOST_OF_THE_NORM = 0.5  # or an output of zeros could pass
-_MOST_NAMED = 4
+_FAR_OFF = Verdict(Status.FAIL, "no value on the other side is near its output")
 
 
 def _judge_array(got: Array, want: Array, plain: Array, storage: str) -> Verdict:
@@ -42,10 +41,12 @@ def _judge_array(got: Array, want: Array, plain: Array, storage: str) -> Verdict
     return Verdict(Status.PASS, error_ratio=ratio) if error < _MOST_OF_THE_NORM else verdict
 
 
-def judge_call(call: Call, got: Arrays, plain: Arrays, precision: str) -> Verdict | None:
+def judge_call(
+    call: ModuleCall, got: Arrays, plain: Arrays, precision: Precision
+) -> Verdict | None:
     """None if they have no real numbers of one shape in common."""
     verdicts = [
-        _judge_array(got[place], want, plain[place], DECLARABLE[precision].storage)
+        _judge_array(got[place], want, plain[place], precision.storage)
         for place, want in call.outputs.items()
         if is_floating(want) and np.isfinite(want).any() and place in got and place in plain
         if got[place].shape == plain[place].shape == want.shape
@@ -53,7 +54,9 @@ def judge_call(call: Call, got: Arrays, plain: Arrays, precision: str) -> Verdic
     return worst(verdicts) if verdicts else None
 
 
-def judge_calls(calls: list[Call], got: Observed, plain: Observed, precision: str) -> Verdicts:
+def judge_calls(
+    calls: list[ModuleCall], got: Observed, plain: Observed, precision: Precision
+) -> Verdicts:
     return {
         call.id: verdict
         for call in calls
@@ -61,7 +64,7 @@ def judge_calls(calls: list[Call], got: Observed, plain: Observed, precision: st
     }
 
 
-def cleared(calls: list[Call], verdicts: Verdicts) -> set[CallId]:
+def cleared(calls: list[ModuleCall], verdicts: Verdicts) -> set[CallId]:
     """The calls that agree, or feed one that does, as a convolution feeds the norm folded in it."""
     agreeing = [call for call in calls if call.id in verdicts and verdicts[call.id].passed]
     # An output of zeros would agree whatever fed it.
@@ -71,7 +74,7 @@ def cleared(calls: list[Call], verdicts: Verdicts) -> set[CallId]:
     return feeding | {call.id for call in agreeing}
 
 
-def feeds_of(call: Call, calls: list[Call], verdicts: Verdicts) -> set[CallId]:
+def upstream_of(call: ModuleCall, calls: list[ModuleCall], verdicts: Verdicts) -> set[CallId]:
     """The calls that feed this one, with none that agrees in between."""
     feeding = [(n, each) for n, each in enumerate(calls) if call.upstream >> n & 1]
     agreeing = (c for _, c in feeding if c.id in verdicts and verdicts[c.id].passed)
@@ -79,18 +82,18 @@ def feeds_of(call: Call, calls: list[Call], verdicts: Verdicts) -> set[CallId]:
     return {each.id for n, each in feeding if not behind >> n & 1}
 
 
-def astray(calls: list[Call], verdicts: Verdicts) -> set[CallId]:
+def compensated(calls: list[ModuleCall], verdicts: Verdicts) -> set[CallId]:
     """The calls that differ, though what they feed agrees, as after a scale was folded in."""
     failing = {id for id, verdict in verdicts.items() if verdict.status is Status.FAIL}
     return failing & cleared(calls, verdicts)
 
 
-def separable(calls: list[Call], verdicts: Verdicts) -> list[Call]:
-    """The calls that can be judged alone. One that is fed by a call astray keeps its inputs."""
-    left_out = astray(calls, verdicts)
+def separable(calls: list[ModuleCall], verdicts: Verdicts) -> list[ModuleCall]:
+    """The calls that can be judged alone. One that a compensated call feeds keeps its inputs."""
+    left_out = compensated(calls, verdicts)
     return [
         replace(call, inputs={})
-        if left_out and left_out & feeds_of(call, calls, verdicts)
+        if left_out and left_out & upstream_of(call, calls, verdicts)
         else call
         for call in calls
         if call.id in verdicts and call.id not in left_out
@@ -102,7 +105,9 @@ def _sample(array: Array) -> Array:
     return np.nan_to_num(array.ravel()[places].astype(np.float64)).clip(-1e30, 1e30)
 
 
-def _nearest(calls: list[Call], values: Mapping[str, Array]) -> Iterator[tuple[Call, str, str]]:
+def _nearest(
+    calls: list[ModuleCall], values: Mapping[str, Array]
+) -> Iterator[tuple[ModuleCall, str, str]]:
     """Each call with the place of its main output and the value that is nearest to it, unless
     that value is nearer still to another call's."""
     names, outputs = defaultdict(list), defaultdict(list)
@@ -123,11 +128,13 @@ def _nearest(calls: list[Call], values: Mapping[str, Array]) -> Iterator[tuple[C
                 yield call, place, names[size][best]
 
 
-def _role(call: Call) -> str:
+def _role(call: ModuleCall) -> str:
     return f"{call.kind} {re.sub(r'[0-9]+', '', call.id[0])}"
 
 
-def _first_suspect(calls: list[Call], verdicts: Verdicts) -> tuple[Call | None, list[Call]]:
+def _first_suspect(
+    calls: list[ModuleCall], verdicts: Verdicts
+) -> tuple[ModuleCall | None, list[ModuleCall]]:
     """The first call that is wrong, and the earlier ones that might be.
 
     A call with no counterpart is far off, or was fused away. Its like in the layers that are
@@ -140,7 +147,7 @@ def _first_suspect(calls: list[Call], verdicts: Verdicts) -> tuple[Call | None, 
         if call.id in right:
             agrees = call.id in verdicts and verdicts[call.id].passed
             (seen if agrees else unseen).update([call.kind, _role(call)])
-    doubtful: list[Call] = []
+    doubtful: list[ModuleCall] = []
     for call in calls:
         if call.id in right or not any(map(is_floating, call.outputs.values())):
             continue
@@ -154,7 +161,7 @@ def _first_suspect(calls: list[Call], verdicts: Verdicts) -> tuple[Call | None, 
     return None, doubtful
 
 
-def _onset(calls: list[Call], verdicts: Verdicts, first: Call) -> Call:
+def _onset(calls: list[ModuleCall], verdicts: Verdicts, first: ModuleCall) -> ModuleCall:
     """A small error may pass the tolerance only some layers after it rose for good."""
     if (verdicts[first.id].error_ratio or np.inf) > _MARGINAL:
         return first
@@ -169,14 +176,7 @@ def _onset(calls: list[Call], verdicts: Verdicts, first: Call) -> Call:
     return first
 
 
-def listed(calls: list[Call]) -> str:
-    more = len(calls) - _MOST_NAMED
-    return ", ".join(call.label for call in calls[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-
-
-def blame_by_value(
-    trace: Trace, values: Mapping[str, Array], precision: str
-) -> tuple[str, Evidence]:
+def blame_by_value(trace: Trace, values: Mapping[str, Array], precision: Precision) -> Blame:
     """Where names do not match: pair modules with the other side's inner `values`, by label."""
     got, labels = {}, {}
     for call, place, label in _nearest(trace.calls, values):
@@ -190,20 +190,23 @@ def blame_by_value(
     elif first and paired:
         first = _onset(trace.calls, verdicts, first)
     right = cleared(trace.calls, verdicts)
-    far_off = Verdict(Status.FAIL, "no value on the other side is near its output")
-    shown = [
-        (call.label, verdicts.get(call.id, far_off))
-        for call in trace.calls
-        if call is first or (call.id in verdicts and verdicts[call.id].passed == (call.id in right))
-    ]
-    evidence = layer_evidence(shown)
-    evidence.pop("first_bad_layer", None)
-    if first is None:
-        return "no module's output diverges", evidence
-    evidence["first_bad_layer"] = first.label
-    pair = f", paired with {labels[first.id]}" if first.id in labels else ""
-    what = verdicts.get(first.id, far_off).message or "the error rises here, and stays"
-    note = f"first module to diverge: {first.label}{pair}: {what}"
-    if doubtful:
-        note += f"\nit may come from earlier modules that have no counterpart: {listed(doubtful)}"
+    layers, wrong = [], []
+    for call in trace.calls:
+        if call is first:
+            verdict = verdicts.get(call.id, _FAR_OFF)
+            what = verdict.message or "the error rises here, and stays"
+            pair = f"paired with {labels[call.id]}: " if call.id in labels else ""
+            wrong = [Layer(call.label, replace(verdict, message=pair + what))]
+            layers += wrong
+        elif call.id in verdicts and verdicts[call.id].passed == (call.id in right):
+            layers.append(Layer(call.label, verdicts[call.id]))
+    note, evidence = blame(
+        layers,
+        wrong=wrong,
+        heading="first module to diverge",
+        otherwise="no module's output diverges",
+    )
+    if first and doubtful:
+        names = listed([call.label for call in doubtful])
+        note += f"\nit may come from earlier modules that have no counterpart: {names}"
     return note, evidence

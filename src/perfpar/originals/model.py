@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.errors import Cause, Skip
-from perfpar.suites.decoder import lengths, small, texts
+from perfpar.originals import lengths, small, texts
 from perfpar.system.hub import model_file
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -73,6 +73,10 @@ class Model:
         if not (model.parameters and len(model.texts[0])):
             raise Skip(f"{name} has no weights", Cause.MODEL_FILES)
         return model
+
+    @property
+    def folder(self) -> Path:
+        return self.config_file.parent.absolute()
 
     @cached_property
     def config(self) -> dict[str, Any]:

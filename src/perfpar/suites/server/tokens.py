@@ -10,7 +10,7 @@ from typing import Any
 
 from perfpar.core.evidence import Token
 from perfpar.errors import Cause, Skip
-from perfpar.suites.decoder.models import Model
+from perfpar.originals.model import Model
 from perfpar.suites.server.replies import LOST, Chat, Prompt, Scored, as_messages
 from perfpar.system.hub import model_file
 
@@ -33,7 +33,7 @@ def _own_bytes(piece: str, text: str) -> bytes:
     return bytes(map(_BYTE_OF.__getitem__, piece)) if set(piece) <= set(_BYTE_OF) else text.encode()
 
 
-class Original:
+class ChatTokenizer:
     def __init__(self, name: str) -> None:
         self.model = Model.find(name)
         if not self.model.tokenizer:
@@ -49,9 +49,7 @@ class Original:
             with suppress(Skip):
                 model_file(self.model.name, name)
         try:
-            return AutoTokenizer.from_pretrained(
-                self.model.config_file.parent, trust_remote_code=False
-            )
+            return AutoTokenizer.from_pretrained(self.model.folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise Skip(f"the tokenizer cannot be loaded: {cause}", Cause.MODEL_FILES) from error

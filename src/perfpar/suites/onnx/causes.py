@@ -10,7 +10,7 @@ BLAMED = {Cause.MODEL_FILES: "model files", Cause.REFERENCE: "reference side"}
 
 
 @contextmanager
-def blame(cause: Cause) -> Iterator[None]:
+def attributed_to(cause: Cause) -> Iterator[None]:
     try:
         yield
     except (Skip, ModuleNotFoundError):

@@ -1,8 +1,8 @@
 """Watching a torch model's modules while it runs, and giving them other inputs."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial, reduce
 from operator import or_
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as all_modules
 from torch.overrides import TorchFunctionMode
 
 from perfpar.core.arrays import as_array
-from perfpar.suites.module.calls import Arrays, Call, Observed
+from perfpar.parity.calls import WHOLE, Arrays, ModuleCall, Observed
 
 _MOST_ELEMENTS = 2**26  # of the outputs recorded; past that, the innermost modules are left out
 
@@ -87,25 +88,25 @@ def without_unlike_objects(outputs: Arrays, others: Arrays) -> Arrays:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ModuleInputs:
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any) -> "Inputs":
+    def of(cls, given: Any) -> "ModuleInputs":
         """From one tensor, a sequence of arguments, or a mapping of keywords."""
         if isinstance(given, Mapping):
             return cls((), dict(given))
         return cls(tuple(given) if isinstance(given, tuple | list) else (given,))
 
-    def to(self, dtype: torch.dtype, device: Any = "cpu") -> "Inputs":
+    def to(self, storage: str, device: Any = "cpu") -> "ModuleInputs":
         """A copy, with the real numbers in this type."""
 
         def moved(place: str, tensor: Tensor) -> Tensor:
-            kept = dtype if tensor.is_floating_point() else tensor.dtype
+            kept = getattr(torch, storage) if tensor.is_floating_point() else tensor.dtype
             return tensor.detach().to(device, kept, copy=True)
 
-        return Inputs(*mapped((self.args, self.kwargs), moved))
+        return ModuleInputs(*mapped((self.args, self.kwargs), moved))
 
     def run(self, model: Callable[..., Any]) -> Any:
         with torch.no_grad():
@@ -141,48 +142,73 @@ class _FollowData(TorchFunctionMode):
         return result
 
 
-def _outermost_that_fit(model: nn.Module, inputs: Inputs) -> dict[str, nn.Module]:
+@contextmanager
+def _watching(
+    modules: Modules | None, enter: Callable[..., Any], leave: Callable[..., Any]
+) -> Iterator[None]:
+    """Hook these modules, or every module there is. A hook's first argument is the module's name.
+
+    For every module, torch gives no names, and the keywords only to `leave`.
+    """
+    with ExitStack() as hooks:
+        if modules is None:
+            add = hooks.enter_context
+            add(all_modules.register_module_forward_pre_hook(partial(enter, "", kwargs=None)))
+            add(all_modules.register_module_forward_hook(partial(leave, ""), with_kwargs=True))
+        for name, module in (modules or {}).items():
+            before, after = partial(enter, name), partial(leave, name)
+            hooks.enter_context(
+                module.register_forward_pre_hook(before, with_kwargs=True, prepend=True)
+            )
+            hooks.enter_context(module.register_forward_hook(after, with_kwargs=True))
+        yield
+
+
+def record(
+    run: Callable[[], Any], modules: Modules | None, keep: Callable[[nn.Module, Any], Arrays]
+) -> tuple[Any, list[ModuleCall]]:
+    """What `run` returns, and each call with what `keep` makes of its inputs and its outputs."""
+    calls: list[ModuleCall] = []
+    entered: dict[int, list[Arrays]] = defaultdict(list)
+    counts: Counter[str] = Counter()
+
+    def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        entered[id(module)].append(keep(module, (args, kwargs)))
+
+    def leave(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        inputs, outputs = entered[id(module)].pop(), keep(module, output)
+        if modules is None:
+            inputs |= keep(module, ((), kwargs))
+        kind, upstream = type(module).__name__, _upstream(output)
+        calls.append(ModuleCall((name, counts[name]), kind, inputs, outputs, upstream))
+        counts[name] += 1
+        for tensor in tensors(output).values() if modules else ():
+            _mark(tensor, _upstream(tensor) | 1 << (len(calls) - 1))
+
+    with _watching(modules, enter, leave):
+        return run(), calls
+
+
+def _outermost_that_fit(model: nn.Module, inputs: ModuleInputs) -> dict[str, nn.Module]:
     modules = watchable(model)
     sizes: Counter[int] = Counter()
 
-    def count(name: str, module: nn.Module, args: Any, output: Any) -> None:
+    def count(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         sizes[name.count(".")] += sum(tensor.numel() for tensor in tensors(output).values())
 
-    with ExitStack() as hooks:
-        for name, module in modules.items():
-            hooks.enter_context(module.register_forward_hook(partial(count, name)))
-        inputs.to(torch.float64).run(model)
+    with _watching(modules, lambda *_: None, count):
+        inputs.to("float64").run(model)
     while sizes.total() > _MOST_ELEMENTS:
         del sizes[max(sizes)]
     return {name: module for name, module in modules.items() if name.count(".") in sizes}
 
 
-def record(model: nn.Module, inputs: Inputs) -> list[Call]:
+def follow_data(model: nn.Module, inputs: ModuleInputs) -> list[ModuleCall]:
     """Every call of a float64 model's modules, and last that of the model itself."""
-    calls: list[Call] = []
-    entered: list[Arrays] = []
-    counts: Counter[str] = Counter()
-
-    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
-        entered.append(arrays((args, kwargs)))
-
-    def leave(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        upstream, kind = _upstream(output), type(module).__name__
-        calls.append(Call((name, counts[name]), kind, entered.pop(), arrays(output), upstream))
-        counts[name] += 1
-        for tensor in tensors(output).values():
-            _mark(tensor, _upstream(tensor) | 1 << (len(calls) - 1))
-
-    with ExitStack() as hooks:
-        for name, module in _outermost_that_fit(model, inputs).items():
-            hooks.enter_context(
-                module.register_forward_pre_hook(enter, with_kwargs=True, prepend=True)
-            )
-            hooks.enter_context(module.register_forward_hook(partial(leave, name)))
-        entered.append({})
-        with _FollowData():
-            leave("", model, (), inputs.to(torch.float64).run(model))
-    return calls
+    modules, run = _outermost_that_fit(model, inputs), partial(inputs.to("float64").run, model)
+    with _FollowData():
+        output, calls = record(run, modules, lambda _, value: arrays(value))
+    return [*calls, ModuleCall(WHOLE, type(model).__name__, {}, arrays(output), _upstream(output))]
 
 
 def _replaced(value: Any, by: Mapping[str, Tensor]) -> Any:
@@ -202,38 +228,31 @@ def _as_tensors(values: Arrays) -> dict[str, Tensor]:
     return {place: torch.from_numpy(array) for place, array in values.items()}
 
 
-def _watch(module: nn.Module, alone: Mapping[int, Call], hooks: ExitStack) -> list[Any]:
-    """The list that each call's outputs will be added to. torch.compile can trace these hooks."""
-    seen: list[Any] = []
-    inputs = {number: _as_tensors(call.inputs) for number, call in alone.items()}
-    outputs = {number: _as_tensors(call.outputs) for number, call in alone.items()}
-
-    def enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
-        return _replaced((args, kwargs), inputs[len(seen)]) if len(seen) in inputs else None
-
-    def leave(module: nn.Module, args: Any, output: Any) -> Any:
-        number = len(seen)
-        seen.append({place: tensor.clone() for place, tensor in tensors(output).items()})
-        return _replaced(output, outputs[number]) if number in outputs else None
-
-    hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True, prepend=True))
-    hooks.enter_context(module.register_forward_hook(leave))
-    return seen
-
-
 def observe(
-    model: Callable[..., Any], modules: Modules, inputs: Inputs, alone: Iterable[Call] = ()
+    model: Callable[..., Any],
+    modules: Modules,
+    inputs: ModuleInputs,
+    alone: Iterable[ModuleCall] = (),
 ) -> Observed:
     """The outputs of each call of these modules, and of the model.
 
     A call in `alone` gets the original's inputs, and hands on the original's outputs. So it
     inherits no error, not even from the modules inside it.
     """
-    by_module: dict[str, dict[int, Call]] = {name: {} for name in modules}
-    for call in alone:
-        by_module.get(call.id[0], {})[call.id[1]] = call
-    with ExitStack() as hooks:
-        seen = {name: _watch(module, by_module[name], hooks) for name, module in modules.items()}
+    seen: dict[str, list[Any]] = {name: [] for name in modules}
+    given = {call.id: (_as_tensors(call.inputs), _as_tensors(call.outputs)) for call in alone}
+
+    # torch.compile can trace these two.
+    def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        call = name, len(seen[name])
+        return _replaced((args, kwargs), given[call][0]) if call in given else None
+
+    def leave(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
+        call = name, len(seen[name])
+        seen[name].append({place: tensor.clone() for place, tensor in tensors(output).items()})
+        return _replaced(output, given[call][1]) if call in given else None
+
+    with _watching(modules, enter, leave):
         seen[""] = [inputs.run(model)]
     return {
         (name, number): arrays(output) if name else outputs_of(output)

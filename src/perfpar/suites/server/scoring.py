@@ -5,34 +5,30 @@ Both run in this process: the code under test is in another, and cannot patch th
 
 import inspect
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
-from perfpar.core.precision import INT8_BLOCK, PRECISIONS, Precision
 from perfpar.errors import Cause, Stopped
+from perfpar.originals import baselines, texts
+from perfpar.originals.float64 import all_in_float64
+from perfpar.originals.loading import pretrained
+from perfpar.originals.quantise import saturated
+from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, require_memory
 from perfpar.parity.tolerance import Errors
-from perfpar.suites.decoder import reference_worker, texts
-from perfpar.suites.decoder.reference import Job, require_memory
 from perfpar.suites.server.client import TOP
 from perfpar.suites.server.declared import Allowance, Declared
-from perfpar.suites.server.original import Ids, Original
 from perfpar.suites.server.replies import shared_length
 from perfpar.suites.server.spelling import Row
+from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 _KEPT = 48  # of each row, beside the tokens that are asked for
 _BYTES_A_PARAMETER = 14
 _CALIBRATION_TOKENS = 384
-
-
-def _load(original: Original, precision: Precision) -> Any:
-    transformers.logging.disable_progress_bar()
-    job = Job(original.model.config_file.parent.absolute(), (), {}, None)
-    return reference_worker.load_network(job, precision)
 
 
 def _cache_name(network: Any) -> str:
@@ -42,47 +38,26 @@ def _cache_name(network: Any) -> str:
     )
 
 
-def _rounded_to(kind: str, values: Tensor) -> Tensor:
-    largest = float(ml_dtypes.finfo(kind).max)  # type: ignore[no-untyped-call]
-    return values.float().clamp(-largest, largest).to(getattr(torch, kind)).to(values.dtype)
-
-
-def _quantised(weight: Tensor, declared: Declared) -> Tensor:
-    """Plain rounding to the nearest level: integers in blocks, narrow floats with one scale."""
-    if declared.weight_type:
-        scale = weight.abs().max() / torch.finfo(getattr(torch, declared.weight_type)).max
-        return _rounded_to(declared.weight_type, weight / scale) * scale
-    width, levels = weight.shape[1], 2 ** ((declared.weight_bits or 0) - 1) - 1
-    blocks = torch.nn.functional.pad(weight, (0, -width % INT8_BLOCK))
-    blocks = torch.unflatten(blocks, 1, (-1, INT8_BLOCK))
-    steps = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / levels
-    rounded: Tensor = (blocks / steps).round() * steps
-    return rounded.flatten(1)[:, :width]
-
-
-def _baseline_logits(network: Any, declared: Declared, ids: Ids) -> Tensor:
+def _baseline_logits(declared: Declared, ids: Ids, network: Any) -> tuple[Tensor]:
     if declared.is_quantised:
-        for weight in network.parameters():
-            if weight.ndim > 1:
-                rows = weight.float().flatten(0, -2)
-                weight.copy_(_quantised(rows, declared).view(weight.shape))
+        weights = (weight for weight in network.parameters() if weight.ndim > 1)
+        baselines.quantise(weights, baselines.matrices(network), declared.precision)
     settings: dict[str, Any] = {"use_cache": False}
-    if narrow := declared.cache:
+    if declared.cache:
         cache = transformers.DynamicCache(config=network.config)
-        update = cache.update
+        update, narrow = cache.update, partial(baselines.rounded, how=saturated, to=declared.cache)
         cache.update = lambda keys, values, *rest, **named: update(
-            _rounded_to(narrow, keys), _rounded_to(narrow, values), *rest, **named
+            narrow(keys), narrow(values), *rest, **named
         )
         settings = {_cache_name(network): cache, "use_cache": True}
-    logits: Tensor = network(torch.tensor([ids]), **settings).logits[0]
-    return logits
+    return (network(torch.tensor([ids]), **settings).logits[0],)
 
 
-class Reference:
-    def __init__(self, original: Original) -> None:
+class Scorer:
+    def __init__(self, original: ChatTokenizer) -> None:
         require_memory(_BYTES_A_PARAMETER * original.model.parameters)
         self._original = original
-        self._network = _load(original, PRECISIONS["float64"])
+        self._network = pretrained(original.model.folder, EXACT)
         self._cache_name = _cache_name(self._network)
         self._seen: Ids = ()
         self._cache: Any = None
@@ -98,7 +73,7 @@ class Reference:
         else:
             shared, self._cache = 0, None
         cache, self._cache = self._cache, None
-        with reference_worker.all_in_float64():
+        with all_in_float64():
             output = self._network(
                 torch.tensor([ids[shared:]]),
                 use_cache=True,
@@ -108,9 +83,7 @@ class Reference:
         self._seen, self._cache = ids, output.get(self._cache_name)
         rows: Tensor = output.logits[0, -count:].log_softmax(-1)
         if rows[:, 0].isnan().any():
-            raise Stopped(
-                "the model gives NaN even in float64: try `perfpar probe`", Cause.REFERENCE
-            )
+            raise Stopped(NAN_IN_FLOAT64, Cause.REFERENCE)
         return rows
 
     def rows(self, context: Ids, following: Ids, wanted: Collection[int] = ()) -> list[Row]:
@@ -129,11 +102,11 @@ class Reference:
         """From a fixed text, so that nothing that a server says can widen its own tolerance."""
         original = self._original
         ids = original.prompt_ids(texts.MAIN)[: min(_CALIBRATION_TOKENS, original.model.context)]
-        logits = _baseline_logits(_load(original, declared.activations), declared, ids)
-        if not logits.isfinite().all():  # as for decoders: float16's digits, with float32's range
-            network = _load(original, PRECISIONS["float32"])
-            reference_worker.round_between_modules(network)
-            logits = _baseline_logits(network, declared, ids)
+        load, run = (
+            partial(pretrained, original.model.folder),
+            partial(_baseline_logits, declared, ids),
+        )
+        (logits,) = baselines.run_without_overflow(load, declared.activations.storage, run)
         whole = self._logprobs(ids, len(ids))
         want, likeliest = whole.topk(min(_KEPT, logits.shape[1]))
         # Running sums in float32, as llama-server makes them, lose the many small terms.

@@ -1,0 +1,1 @@
+"""The usual operations of an engine, as references with inputs, for any suite of kernels."""

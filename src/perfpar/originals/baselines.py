@@ -1,0 +1,56 @@
+"""Making a torch model compute plainly at a declared precision. Its error sets the tolerance."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from perfpar.core.arrays import Array
+from perfpar.core.precision import Precision
+from perfpar.originals.quantise import quantise_inputs, quantise_weights
+
+_MATRICES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+def rounded(values: Tensor, how: Callable[[Array, Precision], Array], to: Precision) -> Tensor:
+    return torch.from_numpy(how(values.detach().float().numpy(), to)).to(values.dtype)
+
+
+def matrices(network: nn.Module) -> list[Any]:
+    """The modules that quantisers replace. Conv1D is GPT-2's Linear."""
+    modules = network.modules()
+    return [m for m in modules if isinstance(m, _MATRICES) or type(m).__name__ == "Conv1D"]
+
+
+def quantise(weights: Iterable[Tensor], modules: Iterable[nn.Module], to: Precision) -> None:
+    """Round these weights now, and the inputs of these modules on each call."""
+    for weight in weights:
+        weight.data = rounded(weight, quantise_weights, to)
+    for module in modules:
+        if to.int8_inputs and not isinstance(module, nn.Embedding):
+            module.register_forward_pre_hook(
+                lambda _, args: (rounded(args[0], quantise_inputs, to), *args[1:])
+            )
+
+
+def _in_float16_digits(value: Any) -> Any:
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        return value
+    fraction, exponent = value.frexp()
+    return fraction.half().float().ldexp(exponent)
+
+
+def run_without_overflow(
+    load: Callable[[str], nn.Module], storage: str, run: Callable[[Any], tuple[Tensor, ...]]
+) -> tuple[Tensor, ...]:
+    """Where plain float16 overflows, round like float16 but keep float32's range."""
+    outputs = run(load(storage))
+    if storage != "float16" or all(each.isfinite().all() for each in outputs):
+        return outputs
+    network = load("float32")
+    for module in network.modules():
+        module.register_forward_pre_hook(lambda _, args: tuple(map(_in_float16_digits, args)))
+        if hasattr(module, "weight"):
+            module.register_forward_hook(lambda _, args, output: _in_float16_digits(output))
+    return run(network)
