@@ -18,11 +18,12 @@ class Declared:
     @classmethod
     def named(cls, spelling: str | None, cache: str | None = None) -> "Declared":
         known = PLAIN + FLOAT8 + INT8 + INT4 + GGUF
-        return cls(
-            # One scale for a whole input would ruin a language model, and no server has that.
-            replace(checked_precision(spelling, known, "a server's --dtype"), in_blocks=True),
-            checked_precision(cache, PLAIN + FLOAT8, "cache_dtype") if cache is not None else None,
-        )
+        row = checked_precision(spelling, known, "a server's --dtype")
+        # Most names give only its weights, and `activations` stands for the rest.
+        weights = replace(row, in_blocks=True, int8_inputs=row.name.endswith("_int8"))
+        if cache is None:
+            return cls(weights)
+        return cls(weights, checked_precision(cache, PLAIN + FLOAT8, "cache_dtype"))
 
     @property
     def name(self) -> str:
