@@ -19,7 +19,6 @@ import signal
 import statistics
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -163,31 +162,6 @@ def measured_value(benchmark: Any) -> float:
     return float(statistics.median(result["samples"]) if isinstance(result, dict) else result)
 
 
-def has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def cpu_seconds_elsewhere() -> float:
-    """Used by other threads, and by child processes that have ended."""
-    import resource
-
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
-
-
-def warm_up(sample: Callable[[int], float], seconds: float) -> dict[str, Any]:
-    """Find how many calls make a sample, and whether they keep to one thread."""
-    began, elsewhere = time.perf_counter(), cpu_seconds_elsewhere()
-    last = calibrate(sample, _SAMPLE_SECONDS, seconds)
-    helped = cpu_seconds_elsewhere() - elsewhere > 0.02 * (time.perf_counter() - began)
-    alone = sys.platform == "linux" and not helped and not has_children()
-    return {**last._asdict(), "alone": alone}
-
-
 def serve(channel: Channel, benchmark: Any) -> None:
     run: Any = variant_class(benchmark) and variant_class(benchmark).start_run()
     sample = (lambda size: run.time_calls(size) / size) if run else None
@@ -199,7 +173,7 @@ def serve(channel: Channel, benchmark: Any) -> None:
             channel.send(pid=os.getpid(), value=measured_value(benchmark))
         else:
             seconds = max(_WARM_UP_SECONDS, getattr(benchmark, "warmup_time", 0))
-            channel.send(pid=os.getpid(), **warm_up(sample, seconds))
+            channel.send(pid=os.getpid(), **calibrate(sample, _SAMPLE_SECONDS, seconds)._asdict())
         while True:
             request = channel.receive()
             if request["do"] == "sample" and sample:

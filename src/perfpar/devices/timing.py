@@ -1,6 +1,7 @@
 """Timing the call of a prepared case by a clock on the host, or by the code's own."""
 
 import gc
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,6 +86,10 @@ class Timer:
     def on_host(self) -> "Timer | None":
         """If this timer leaves out the launch, one that counts it."""
         return None
+
+    def host_seconds(self) -> float | None:
+        """The time of a call by that timer."""
+        return statistics.median(timer.sample()[0]) if (timer := self.on_host()) else None
 
     def time_calls(self, number: int) -> float:
         """Seconds for `number` calls in all, with the device's queue empty at both ends."""

@@ -253,8 +253,7 @@ def _measure(loaded: LoadedVariant) -> Measurement:
     """Time first: the verdict then also covers whatever state the timed calls left behind."""
     variant, case = loaded.variant, loaded.variant.case
     samples, number = loaded.timer.sample()
-    on_host = loaded.timer.on_host()
-    host_seconds = statistics.median(on_host.sample()[0]) if on_host else None
+    host_seconds = loaded.timer.host_seconds()
     peak = _peak_memory(variant)
     record = loaded.judge()
     if record.verdict.status in (Status.SKIP, Status.ERROR):

@@ -25,7 +25,7 @@ class WorkerSkipped(Exception):
 
 
 class Interpreter(Process):
-    """Pause it between samples: thread pools spin after their work, and slow the other side."""
+    """The Python of one commit's environment, which runs `paired_worker.py`."""
 
     def __init__(self, build: Build, benchmark_folder: Path, working_folder: Path) -> None:
         arguments: list[str | Path] = [build.python, _SCRIPT, benchmark_folder]

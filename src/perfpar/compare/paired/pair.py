@@ -4,17 +4,15 @@ import contextlib
 import math
 import random
 import statistics
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import psutil
-
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit, WorkerSkipped
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
+from perfpar.runner.turns import Contender, balanced_orders, take_turns, threads_of_children
 from perfpar.system.process import ProcessError
 
 _LEAST_SECONDS = 0.04  # of timing in one pair of processes
@@ -67,6 +65,16 @@ class ProcessRun:
     def ask(self, **request: Any) -> dict[str, Any]:
         return self.built.interpreter().ask(self.benchmark.timeout, **request)
 
+    def contender(self, size: int) -> Contender:
+        def sample() -> float | None:
+            with self.guarded():
+                return float(self.ask(do="sample", size=size)["value"])
+            return None
+
+        pid = self.warm["pid"]
+        threaded = self.warm["threaded"] or threads_of_children(pid) > 0
+        return Contender(self.built.interpreter(), pid, threaded, sample)
+
 
 def run_pair(
     sides: Sequence[tuple[BuiltCommit, Benchmark]], *, first: bool, judge: bool
@@ -111,10 +119,9 @@ def _run_once(
         with run.guarded():
             run.warm = run.built.open(run.benchmark)
             run.samples = [run.warm["value"]]
-            if not run.warm.get("alone"):
-                run.built.interpreter().pause()
+            run.built.interpreter().pause()
     timed = [a for a in runs if a.value is not None and "size" in a.warm]
-    log_ratio = _take_turns(timed, time.perf_counter() - began) if timed else None
+    log_ratio = _time(timed, time.perf_counter() - began) if timed else None
     for run in runs:
         if run.alive:
             with run.guarded():
@@ -137,9 +144,7 @@ def _ask_variant(run: ProcessRun, judge: bool) -> None:
     run.unjudged = frozenset(costs.get("figures", ()))
 
 
-def _take_turns(runs: list[ProcessRun], seconds_to_start: float) -> float | None:
-    if len(runs) == 2 and all(run.warm["alone"] for run in runs):
-        _share_a_core([run.warm["pid"] for run in runs])
+def _time(runs: list[ProcessRun], seconds_to_start: float) -> float | None:
     sizes = [run.warm["size"] for run in runs]
     if max(sizes) <= 3 * min(sizes):  # a batch has overheads, which should be the same for both
         sizes = [max(sizes)] * len(sizes)
@@ -153,36 +158,13 @@ def _take_turns(runs: list[ProcessRun], seconds_to_start: float) -> float | None
         min(_WANTED_TURNS * turn, _SECONDS_FOR_WANTED_TURNS),
         min(_WANTED_CALLS / min(sizes) * turn, _SECONDS_FOR_WANTED_CALLS),
     )
-    head_first = [False, True] * max(1, min(round(budget / turn), _MOST_TURNS) // 2)
-    random.shuffle(head_first)
-    for run in runs:
-        run.samples = []
-    for reverse in head_first:
-        for run, size in list(zip(runs, sizes, strict=True))[:: -1 if reverse else 1]:
-            if run.alive:
-                with run.guarded():
-                    run.samples.append(_sample(run, size))
+    orders = balanced_orders(len(runs), min(round(budget / turn), _MOST_TURNS))
+    contenders = [run.contender(size) for run, size in zip(runs, sizes, strict=True)]
+    for run, samples in zip(runs, take_turns(contenders, orders), strict=True):
+        run.samples = samples
     if len(runs) < 2 or any(a.value is None or min(a.samples) <= 0 for a in runs):
         return None
-    return balanced_log_ratio(runs[0].samples, runs[1].samples, head_first)
-
-
-def _sample(run: ProcessRun, size: int) -> float:
-    if run.warm["alone"]:
-        return float(run.ask(do="sample", size=size)["value"])
-    run.built.interpreter().resume()
-    seconds = float(run.ask(do="sample", size=size)["value"])
-    run.built.interpreter().pause()
-    return seconds
-
-
-def _share_a_core(pids: list[int]) -> None:
-    """Cores differ in speed and load. Work that uses several is never confined like this."""
-    if sys.platform == "linux":
-        with contextlib.suppress(psutil.Error, OSError):  # a worker has died, or it is forbidden
-            core = psutil.Process(random.choice(pids)).cpu_num()  # the scheduler found it free
-            for pid in pids:
-                psutil.Process(pid).cpu_affinity([core])
+    return balanced_log_ratio(runs[0].samples, runs[1].samples, [bool(o[0]) for o in orders])
 
 
 def balanced_log_ratio(base: list[float], head: list[float], head_first: list[bool]) -> float:

@@ -1,15 +1,11 @@
 """Judging each implementation, and timing the right ones in random turns."""
 
-import random
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
-
-import psutil
 
 from perfpar import suites
 from perfpar.core.case import Shape
@@ -20,6 +16,7 @@ from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.runner.bench import side
 from perfpar.runner.bench.selection import BenchSelection
 from perfpar.runner.registry import find_suite
+from perfpar.runner.turns import Contender, Order, awake, balanced_orders, take_turns
 from perfpar.runner.worker import VariantJob, VariantWorker
 
 Result = TypeVar("Result")
@@ -37,7 +34,7 @@ class Timing:
     name: VariantName
     given: bool  # by the user, and not by the suite
     shape: Shape
-    outcome: side.Outcome
+    outcome: side.SideReport
     samples: list[float] = field(default_factory=list)  # seconds a call, one for each round
 
 
@@ -55,19 +52,13 @@ class _Workers:
         self._stack.callback(worker.process.resume)
         return worker
 
-    @contextmanager
-    def awake(self, backend: str) -> Iterator[VariantWorker]:
-        """Idle threads spin for a while, so a worker is stopped until its next turn."""
+    def of(self, backend: str) -> VariantWorker:
         worker = self._by_backend.get(backend)
         if worker is None or worker.lost:
             worker = self._by_backend[backend] = self._start()
             if worker.select(self._selection) != self.listed:
                 raise UsageError("the cases differ from one process to the next")
-        worker.process.resume()
-        try:
-            yield worker
-        finally:
-            worker.process.pause()
+        return worker
 
 
 @dataclass
@@ -83,15 +74,25 @@ class _Entrant:
     def name(self) -> VariantName:
         return self.workers.listed[self.number][0]
 
+    def _run(self, worker: VariantWorker, job: VariantJob[Result]) -> Result | None:
+        try:
+            return worker.run_on_variants(job, self.timeout or self.workers.listed[self.number][1])
+        except Stopped as loss:
+            self.failure = Record(Verdict(Status.ERROR, str(loss), cause=loss.cause))
+            return None
+
     def ask(self, job: VariantJob[Result]) -> Result | None:
-        with self.workers.awake(self.name.backend) as worker:
-            try:
-                return worker.run_on_variants(
-                    job, self.timeout or self.workers.listed[self.number][1]
-                )
-            except Stopped as loss:
-                self.failure = Record(Verdict(Status.ERROR, str(loss), cause=loss.cause))
-                return None
+        worker = self.workers.of(self.name.backend)
+        with awake(worker.process):
+            return self._run(worker, job)
+
+    def load(self, shape: int) -> Contender | None:
+        threaded = None if self.failure else self.ask(partial(side.load, self.number, shape))
+        if threaded is None:
+            return None
+        worker = self.workers.of(self.name.backend)
+        turn = partial(self._run, worker, side.turn)
+        return Contender(worker.process, worker.process.pid, threaded, turn)
 
     def hear(self, record: Record | None) -> None:
         if record and record.verdict.cause is Cause.NOT_FOUND:
@@ -100,26 +101,20 @@ class _Entrant:
             self.failure = record
 
 
-def _take_turns(entrants: list[_Entrant]) -> dict[int, list[float]]:
-    samples: dict[int, list[float]] = {each.number: [] for each in entrants}
-    deadline = time.monotonic() + _SECONDS_A_SIDE * len(entrants)
-    for done in range(_MOST_ROUNDS):
-        if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-            break
-        # Cores differ in speed and load, so code that keeps to one thread shares ours.
-        turn = partial(side.turn, psutil.Process().cpu_num() if sys.platform == "linux" else None)
-        for entrant in random.sample(entrants, len(entrants)):
-            if not entrant.failure and (seconds := entrant.ask(turn)) is not None:
-                samples[entrant.number].append(seconds)
-    return samples
+def _orders(contenders: int) -> Iterator[Order]:
+    deadline = time.monotonic() + _SECONDS_A_SIDE * contenders
+    yield from balanced_orders(contenders, _FEWEST_ROUNDS)
+    for _ in range(_FEWEST_ROUNDS, _MOST_ROUNDS, 2):
+        if time.monotonic() < deadline:
+            yield from balanced_orders(contenders, 2)
 
 
 def _time_shape(
     entrants: list[_Entrant], index: int
-) -> dict[int, tuple[side.Outcome, list[float]]]:
-    for entrant in (each for each in entrants if not each.failure):
-        entrant.ask(partial(side.load, entrant.number, index))
-    samples = _take_turns([each for each in entrants if not each.failure])
+) -> dict[int, tuple[side.SideReport, list[float]]]:
+    loaded = {each.number: contender for each in entrants if (contender := each.load(index))}
+    turns = take_turns(list(loaded.values()), _orders(len(loaded)))
+    samples = dict(zip(loaded, turns, strict=True))
     found = {}
     for entrant in entrants:
         if not entrant.failure and (outcome := entrant.ask(side.unload)):
@@ -143,7 +138,7 @@ def _time_case(entrants: list[_Entrant], given: set[str], report: Listener) -> I
     for shape, found in zip(shapes, by_shape, strict=True):
         for each in entrants:
             outcome, samples = (
-                (side.Outcome(each.failure), []) if each.failure else found[each.number]
+                (side.SideReport(each.failure), []) if each.failure else found[each.number]
             )
             samples = samples if outcome.record.verdict.passed else []
             yield Timing(each.name, each.name.backend in given, shape, outcome, samples)
