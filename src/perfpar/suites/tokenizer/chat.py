@@ -1,20 +1,15 @@
 """Conversations, and the text that a model's chat template makes of them."""
 
 import json
-import re
 from collections.abc import Callable
-from datetime import datetime
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from perfpar.errors import Cause, Skip, Stopped, missing_extra
 from perfpar.system.hub import model_file
 
-# This tag only marks the assistant's words for training.
 _SETTINGS = "tokenizer_config.json"
-_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _EXCHANGES = [
     ["Hello"],
     ["What is a fjord?", "A long, narrow inlet."],
@@ -55,7 +50,7 @@ def _read(model: str, filename: str) -> str:
         return ""
 
 
-def _template_and_tokens(model: str) -> tuple[str, dict[str, str]]:
+def _template_and_tokens(model: str) -> tuple[str, dict[str, Any]]:
     config = json.loads(_read(model, _SETTINGS) or "{}")
     template = _read(model, "chat_template.jinja") or config.get("chat_template")
     if isinstance(template, list):
@@ -72,44 +67,31 @@ def _template_and_tokens(model: str) -> tuple[str, dict[str, str]]:
     return template, tokens
 
 
-class _Rejected(Exception):
-    pass
-
-
-def _reject(message: str) -> NoReturn:
-    raise _Rejected(message)
-
-
 def renderer(model: str) -> Callable[[Conversation], str | None]:
-    """Jinja as `transformers` sets it up. None stands for a conversation that is not allowed."""
-    if reason := missing_extra("jinja2"):
+    """As `transformers` renders. None stands for a conversation that is not allowed."""
+    if reason := missing_extra("jinja2") or missing_extra("transformers"):
         raise Skip(reason, Cause.REFERENCE)
     from jinja2 import TemplateError
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    jinja = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    jinja.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-    given: dict[str, Any] = {"tools": None, "documents": None, "raise_exception": _reject}
-    given["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+    from transformers.utils.chat_template_utils import render_jinja_template
 
     def unusable(error: Exception) -> Stopped:
         return Stopped(f"the chat template of {model} is not usable: {error}", Cause.REFERENCE)
 
     try:
-        source, tokens = _template_and_tokens(model)
-        source = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if 1"), source)
-        template = jinja.from_string(source, given | tokens)
-    except (ValueError, LookupError, TypeError, AttributeError, TemplateError) as error:
+        template, tokens = _template_and_tokens(model)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise unusable(error) from error
 
     def render(conversation: Conversation) -> str | None:
+        messages, prompted = conversation
         try:
-            return template.render(conversation._asdict())
-        except _Rejected:
-            return None
+            rendered = render_jinja_template(
+                [messages], chat_template=template, add_generation_prompt=prompted, **tokens
+            )
         except Exception as error:  # a template may raise whatever Python can
+            if type(error) is TemplateError:  # by `raise_exception`; Jinja raises its subclasses
+                return None
             raise unusable(error) from error
+        return rendered[0][0]
 
     return render
