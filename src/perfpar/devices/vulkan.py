@@ -72,7 +72,7 @@ class _Budget(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Adapter:
+class VulkanAdapter:
     name: str
     kind: int
     handle: int | None
@@ -103,7 +103,7 @@ def _loader() -> ctypes.CDLL:
 
 
 @cache
-def adapter() -> Adapter:
+def adapter() -> VulkanAdapter:
     """The adapter that WebGPU will choose. Raises OSError if there is none."""
     try:
         loader = _loader()
@@ -123,7 +123,9 @@ def adapter() -> Adapter:
         properties = _Properties()
         loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), ctypes.byref(properties))
         driver_version = properties.versions_and_ids[1]
-        adapters.append(Adapter(properties.name.decode(), properties.kind, handle, driver_version))
+        adapters.append(
+            VulkanAdapter(properties.name.decode(), properties.kind, handle, driver_version)
+        )
     return min(adapters, key=lambda found: _PREFERENCE.index(found.kind))
 
 

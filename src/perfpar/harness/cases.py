@@ -12,7 +12,7 @@ from perfpar.core.naming import WORD
 from perfpar.core.precision import PRECISIONS, canonical_name
 from perfpar.core.profile import Profile
 from perfpar.errors import Cause, Skip
-from perfpar.harness.draws import Call, Draw
+from perfpar.harness.draws import Draw, KernelCall
 from perfpar.harness.kernel import DOMAINS, PROBES, USUAL_PROBES, Domain, Kernel, PassedOver
 from perfpar.harness.operands import listed
 from perfpar.harness.probes import require_memory
@@ -24,14 +24,14 @@ from perfpar.parity.outputs import Kind, check_kind
 _USUAL_SIZE = 64  # of an axis that no shape gives a size
 
 
-def _prepare(kernel: Kernel, context: Context) -> PreparedCase:
+def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
     if isinstance(context.target, ServedKernel):
         context.target.start(kernel.name)
     shape, sweep = kernel.shapes[0], Sweep(kernel, context)
     try:
         require_memory(kernel, shape)
         draw = Draw.of(kernel, context, shape, 0)
-        call = Call(draw)
+        call = KernelCall(draw)
     except Exception as error:  # the sweep meets it again, and knows what it means
         reason = Skip(str(error), error.cause) if isinstance(error, PassedOver) else error
         return PreparedCase(partial(_raise, reason), lambda: sweep.judge(None))
@@ -66,7 +66,7 @@ def _raise(error: Exception) -> None:
 def kernel_case(name: str, kernel: Kernel, **described: Any) -> Case:
     """`described` are further fields of the `Case`, such as its workload and precisions."""
     kernel = replace(kernel, name=name)
-    return with_kernel(Case(name, partial(_prepare, kernel), **described), kernel)
+    return with_kernel(Case(name, partial(prepare_kernel, kernel), **described), kernel)
 
 
 def with_kernel(case: Case, kernel: Kernel) -> Case:
@@ -76,11 +76,11 @@ def with_kernel(case: Case, kernel: Kernel) -> Case:
             kernel, shapes=[shape], axes={}, probes=kernel.probes & {"lean"}, siblings=()
         )
         own = {"name": f"{case.name}_{sizes}", "shape": shape, "by_shape": (), "kernel": alone}
-        return replace(case, prepare=partial(_prepare, alone), **own)  # type: ignore[arg-type]
+        return replace(case, prepare=partial(prepare_kernel, alone), **own)  # type: ignore[arg-type]
 
     return replace(
         case,
-        prepare=partial(_prepare, kernel),
+        prepare=partial(prepare_kernel, kernel),
         shape=kernel.shapes[0],
         by_shape=[of_one(shape) for shape in kernel.shapes if shape],
         kernel=kernel,
@@ -93,7 +93,7 @@ def as_siblings(cases: Sequence[Case]) -> list[Case]:
     def among_them(case: Case) -> Case:
         others = [each.kernel for each in cases if each.kernel and each is not case]
         kernel = replace(case.kernel, siblings=others)
-        return replace(case, prepare=partial(_prepare, kernel), kernel=kernel)
+        return replace(case, prepare=partial(prepare_kernel, kernel), kernel=kernel)
 
     return [among_them(case) if case.kernel else case for case in cases]
 

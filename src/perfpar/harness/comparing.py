@@ -155,6 +155,8 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
     want = draw.answer.outputs
     if verdict := wrong_outputs(got, want):
         return verdict
+    if draw.example:
+        return draw.example.judge(got)
     if not any(output.size for output in want.values()):
         return Verdict(Status.ERROR, "nothing to compare: the reference holds no values")
     names = [name for name in want if want[name].size or got[name].shape != want[name].shape]

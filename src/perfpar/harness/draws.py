@@ -13,10 +13,17 @@ from perfpar.core.case import Shape
 from perfpar.core.context import Context
 from perfpar.core.verdict import Verdict
 from perfpar.harness.arguments import Arguments
-from perfpar.harness.baseline.arithmetic import SHAKE_GAIN
-from perfpar.harness.baseline.runs import Reference, Run, arithmetic_of, results
-from perfpar.harness.kernel import Kernel, Stress, floats_of, is_whole_numbers, names_keyword
-from perfpar.harness.operands import Operand, Operands, listed, mapped
+from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, Tag
+from perfpar.harness.baseline.runs import ReferenceRunner, Run, arithmetic_of, results
+from perfpar.harness.kernel import (
+    Example,
+    Kernel,
+    Stress,
+    floats_of,
+    is_whole_numbers,
+    parameters_of,
+)
+from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped
 from perfpar.parity.outputs import Outputs
 
 _MOST_RUNS, _FEWEST_RUNS = 32, 3
@@ -43,16 +50,17 @@ class Draw:
         shape: Shape,
         operands: Operands,
         stress: Stress | None = None,
+        example: Example | None = None,
     ) -> None:
         self.kernel, self.context, self.shape = kernel, context, shape
-        self.operands, self.stress = operands, stress or Stress()
+        self.operands, self.stress, self.example = operands, stress or Stress(), example
         self.stored = floats_of(context.dtype)
         self.precision = arithmetic_of(self.stored)
         function = kernel.reference
         if kernel.reference_for:
             function = kernel.reference_for(shape, context.dtype)
         place = None if context.device == "cpu" else context.place_tensor
-        self.reference = Reference(function, self.stored, kernel.out, kernel.updates, place)
+        self.reference = ReferenceRunner(function, self.stored, kernel.out, kernel.updates, place)
         self._baselines: list[Baseline] = []
         self.underflows = False  # known once a baseline has been made
 
@@ -65,21 +73,25 @@ class Draw:
         number: int,
         stress: Stress | None = None,
     ) -> "Draw":
-        stress = stress or Stress()
-        return cls(
-            kernel, context, shape, kernel.draw(shape, context.dtype, number, stress), stress
-        )
+        if kernel.example:
+            example = kernel.example(context, shape, number)
+            return cls(kernel, context, shape, as_operands(example.arguments), example=example)
+        operands = kernel.draw(shape, context.dtype, number, stress or Stress())
+        return cls(kernel, context, shape, operands, stress)
 
     def inputs_for(self, function: Callable[..., Any]) -> Operands:
         """Without the output buffers, unless it names them."""
+        named = parameters_of(function)
         for name in set(self.kernel.out) - self.operands.keys():
-            if (wanted := names_keyword(function, name)) and _is_required(wanted):
+            if name in named and _is_required(named[name]):
                 raise TypeError(f"the reference takes `{name}`, so inputs must make it")
-        unwanted = [name for name in self.kernel.out if not names_keyword(function, name)]
+        unwanted = set(self.kernel.out) - named.keys()
         return {name: value for name, value in self.operands.items() if name not in unwanted}
 
     @cached_property
     def answer(self) -> Run:
+        if self.example:
+            return Run(self.example.answer(), Arithmetic(Tag()), followed=False)
         return self.reference.exact(self.inputs_for(self.reference.function))
 
     @property
@@ -103,7 +115,7 @@ class Draw:
         given = mapped(
             {name: operands[name] for name in wanted}, lambda _, o: o.over(o.memory.copy())
         )
-        offered = {"dtype": self.context.dtype} if names_keyword(function, "dtype") else {}
+        offered = {"dtype": self.context.dtype} if "dtype" in parameters_of(function) else {}
         with np.errstate(all="ignore"):
             returned = function(**given, **offered)
         out = self.kernel.out if returned is None else ()
@@ -178,14 +190,8 @@ class Draw:
 def _asks_for_tensors(kernel: Kernel, context: Context) -> bool | None:
     if arrays := kernel.arrays or context.hook("arrays"):
         return bool(arrays == "torch")
-    return any("Tensor" in str(each.annotation) for each in _parameters(context.target)) or None
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # compiled code has no signature
-        return []
+    parameters = parameters_of(context.target).values()
+    return any("Tensor" in str(each.annotation) for each in parameters) or None
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
@@ -195,7 +201,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 def _has_other_names(target: Callable[..., Any], names: list[str]) -> bool:
     """Whether it can take the arguments only in order. A name in another place is a mistake."""
-    parameters = _parameters(target)
+    parameters = list(parameters_of(target).values())
     by_name = {each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY}
     if not parameters or by_name >= set(names) or parameters[-1].kind.name == "VAR_KEYWORD":
         return False
@@ -211,13 +217,13 @@ def _all_ones(shape: tuple[int, ...], dtype: Any) -> Array:
     return ones.reshape(shape)
 
 
-class Call:
+class KernelCall:
     """The kernel, bound to copies of a draw's inputs."""
 
     def __init__(self, draw: Draw, bands: float | None = None) -> None:
         kernel, context = self._kernel, self._context = draw.kernel, draw.context
         self._tensors = _asks_for_tensors(kernel, context)
-        self._out = self._out_names(draw)
+        self._out, self.is_guarded = self._out_names(draw), bands is not None
         self.operands = self._operands(draw)
         self.arguments = Arguments(context, self.operands, bands)
         given, target = self.arguments.given, context.target
@@ -228,13 +234,13 @@ class Call:
             self.run = lambda: target(*given.values())
 
     def _out_names(self, draw: Draw) -> list[str]:
-        kernel, target = self._kernel, self._context.target
+        kernel, parameters = self._kernel, parameters_of(self._context.target)
         if kernel.out:
             inputs = draw.operands.keys() - kernel.out
-            needs_more = sum(map(_is_required, _parameters(target))) > len(inputs)
-            named = any(names_keyword(target, name) for name in (*kernel.out, "kwargs"))
+            needs_more = sum(map(_is_required, parameters.values())) > len(inputs)
+            named = any(name in parameters for name in (*kernel.out, "kwargs"))
             return list(kernel.out) if kernel.bind or needs_more or named else []
-        needed = None if kernel.bind or "out" in draw.operands else names_keyword(target, "out")
+        needed = None if kernel.bind or "out" in draw.operands else parameters.get("out")
         return ["out"] if needed and needed.default is needed.empty else []
 
     def _operands(self, draw: Draw) -> Operands:

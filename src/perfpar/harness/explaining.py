@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from perfpar.core.case import Shape
-from perfpar.core.verdict import Verdict
+from perfpar.core.verdict import Status, Verdict
 from perfpar.harness import shapes
-from perfpar.harness.probes import Probe, Probes
+from perfpar.harness.probes import KernelProbe, Probes
 
 _WORK_FOR_SHRINKING = 1 << 26
 _WORK_OF_ANY_TRIAL = 1 << 15
 
-Judge = Callable[[Shape, Probe], Verdict]
+_Trial = Callable[[Shape, KernelProbe], Verdict]
 
 
 @dataclass
 class Failure(Exception):
     shape: Shape
-    probe: Probe
+    probe: KernelProbe
     verdict: Verdict
 
 
 def _shrunk(
-    first: Failure, probes: Probes, axes: shapes.Axes, judge: Judge
+    first: Failure, probes: Probes, axes: shapes.Axes, judge: _Trial
 ) -> tuple[Failure, tuple[str, int] | None]:
     failures, spent = {tuple(first.shape.values()): first}, 0.0
     # Where a tail begins, it is one element long, which 16 bits hide unless it is made larger.
@@ -63,11 +63,21 @@ def _lean(failure: Failure, probes: Probes) -> str | None:
     return None
 
 
-def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: Judge) -> Verdict:
+def _at(failure: Failure, where: str) -> Verdict:
+    place = ", ".join(filter(None, [where, failure.probe.label]))
+    return failure.verdict.about(place) if place else failure.verdict
+
+
+def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: _Trial) -> Verdict:
+    if (kernel := probes.kernel).example:
+        axes = kernel.axes if first.verdict.status is Status.FAIL else {}
+        small = _shrunk(first, probes, axes, judge)[0]
+        verdict, smaller = (_at(f, f"on {kernel.described(f.shape)}") for f in (first, small))
+        both = f"{verdict.message}. Smaller: {smaller.message}"
+        return verdict if small is first else replace(verdict, message=both)
     lean = _lean(first, probes)
     small, neighbour = _shrunk(first, probes, axes, judge)
-    place = ", ".join(filter(None, [_where(small.shape, neighbour), small.probe.label]))
-    verdict = small.verdict.about(place) if place else small.verdict
+    verdict = _at(small, _where(small.shape, neighbour))
     lines = [verdict.message]
     if lean:
         at = f" at {shapes.spelled(first.shape)}" if first.shape != small.shape else ""
@@ -76,7 +86,7 @@ def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: Judge) -
         lines.append("If it never gets such inputs, declare domains= or turn the probe off.")
     if not small.shape:
         return replace(verdict, message="\n".join(lines))
-    seed = f" --option seed={probes.kernel.seed}" if probes.kernel.seed else ""
+    seed = f" --option seed={kernel.seed}" if kernel.seed else ""
     lines.append(f"Repeat it with {shapes.as_flags(small.shape)}{seed}")
     evidence = verdict.evidence | {"shape": dict(small.shape)}
     return replace(verdict, message="\n".join(lines), evidence=evidence)

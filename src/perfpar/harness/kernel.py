@@ -11,9 +11,10 @@ from perfpar.core.arrays import Array
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
 from perfpar.core.precision import Precision
+from perfpar.core.verdict import Verdict
 from perfpar.errors import Cause
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped
-from perfpar.parity.outputs import Kind
+from perfpar.parity.outputs import Kind, Outputs
 
 PROBES = ("shapes", "magnitudes", "guards", "refill", "repeats", "lean", "strides", "signs")
 USUAL_PROBES = frozenset(PROBES) - {"strides", "signs"}
@@ -66,11 +67,11 @@ def floats_of(dtype: str) -> Precision:
     return Precision.named("float32" if dtype == INT8 else dtype)
 
 
-def names_keyword(function: Callable[..., Any], keyword: str) -> inspect.Parameter | None:
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        return inspect.signature(function).parameters.get(keyword)
+        return inspect.signature(function).parameters
     except (TypeError, ValueError):  # compiled code has no signature
-        return None
+        return {}
 
 
 def is_whole_numbers(operand: Operand) -> bool:
@@ -100,11 +101,20 @@ def _probabilities(operands: Operands) -> set[str]:
 
 
 @dataclass(frozen=True)
+class Example:
+    """One draw that a suite has made itself, with its own way to compare outputs."""
+
+    arguments: Mapping[str, Any]
+    answer: Callable[[], Outputs]
+    judge: Callable[[Outputs], Verdict]
+
+
+@dataclass(frozen=True)
 class Kernel:
     """See `define_case`. The fields after `updates` serve bundled suites and problem files."""
 
-    inputs: Callable[..., Mapping[str, Any]]
-    reference: Callable[..., Any]
+    inputs: Callable[..., Mapping[str, Any]] = dict
+    reference: Callable[..., Any] = dict
     kind: Kind = "tensor"
     baseline: Callable[..., Any] | None = None
     shapes: Sequence[Shape] = ({},)
@@ -124,8 +134,18 @@ class Kernel:
     memory: Callable[[Shape], float] | None = None  # the bytes that judging a shape needs
     arrays: str | None = None  # "numpy" or "torch": what the kernel gets, if not what `inputs` made
     siblings: Sequence["Kernel"] = ()  # the cases that the same implementation is to serve
+    optional: Sequence[Shape] = ()  # those of `shapes` that it may refuse
+    # In place of `inputs` and `reference`, where a contract fixes both; by the number of the draw.
+    # Each shape is then judged on one draw, and `axes` serves only to shrink a failure.
+    example: Callable[[Context, Shape, int], Example] | None = None
+    described: Callable[[Shape], str] = str  # the example at that shape, for messages
     seed: int = 0
     name: str = ""
+
+    @property
+    def has_sizes(self) -> bool:
+        """Which `--shape` could hold."""
+        return bool(self.shapes[0]) and not self.example
 
     def scalable(self, operands: Operands) -> list[str]:
         """The arguments whose size may be changed."""
@@ -144,7 +164,7 @@ class Kernel:
     def draw(self, shape: Shape, dtype: str, number: int, stress: Stress) -> Operands:
         """Seeded by the shape, so that `--shape` repeats what a sweep found."""
         random = np.random.default_rng([number, *shape.values(), self.seed])
-        offered = {"dtype": dtype} if names_keyword(self.inputs, "dtype") else {}
+        offered = {"dtype": dtype} if "dtype" in parameters_of(self.inputs) else {}
         drawn = self.inputs(random, **shape, **offered)
         if not isinstance(drawn, Mapping):
             raise TypeError(f"inputs must return a dict of arguments, not {type(drawn).__name__}")

@@ -14,7 +14,7 @@ from perfpar.core.formatting import quantity
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Stopped
 from perfpar.harness.comparing import compare
-from perfpar.harness.draws import Call, Draw
+from perfpar.harness.draws import Draw, KernelCall
 from perfpar.harness.kernel import Kernel, PassedOver, Stress, floats_of
 from perfpar.harness.lean import FEWEST_DRAWS, Lean, account
 from perfpar.parity.outputs import Outputs
@@ -30,7 +30,7 @@ _MISTAKES = (NameError, TypeError, AttributeError, ImportError, SyntaxError)
 
 
 @dataclass(frozen=True)
-class Probe:
+class KernelProbe:
     run: Callable[[Shape], Verdict]
     label: str = ""  # what it did to the inputs, for the message
     cost: int = 1  # in draws
@@ -72,6 +72,8 @@ class Probes:
             raise PassedOver(why) from error
         key = tuple(shape.values())
         self.work[key] = draw.work
+        if draw.example:
+            return draw
         self._scalable = self._scalable or self.kernel.scalable(draw.operands)
         sizes = [np.abs(want, dtype=np.float64) for want in wanted]
         finite = all(np.isfinite(size).all() for size in sizes)
@@ -95,16 +97,15 @@ class Probes:
         make = partial(Draw.of, self.kernel, self.context, shape, number, stress)
         return self._answered(shape, make, bool(stress and stress.changes_values))
 
-    def _judged(self, draw: Draw, call: Call | None = None) -> tuple[Verdict, Outputs]:
-        guarded = call is None and "guards" in self.kernel.probes
-        call = call or Call(draw, np.nan if guarded else None)
+    def _judged(self, draw: Draw, call: KernelCall | None = None) -> tuple[Verdict, Outputs]:
+        call = call or KernelCall(draw, np.nan if "guards" in self.kernel.probes else None)
         got = call.outputs(draw.answer.outputs)
         if damage := call.damage():
             return damage, got
         lazily = draw.shape not in self.kernel.shapes
         verdict = compare(got, draw, lazily)
-        if guarded and verdict.status is Status.FAIL and verdict.error_ratio is None:
-            again = Call(draw, bands=0).outputs()
+        if call.is_guarded and verdict.status is Status.FAIL and verdict.error_ratio is None:
+            again = KernelCall(draw, bands=0).outputs()
             if any(
                 not np.array_equal(got[n], again.get(n, ()), equal_nan=True)
                 for n in got
@@ -112,6 +113,13 @@ class Probes:
             ):
                 verdict = verdict.about("it reads outside its arguments, where NaN lay")
         return verdict, got
+
+    def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
+        """Its answer is dear, so the guards, the refill and a repeat all share one comparison."""
+        call = KernelCall(Draw.of(self.kernel, self.context, shape, 1), np.nan)
+        call.outputs()
+        call.refill(draw := self._draw(shape))
+        return worst(self._repeated(draw, call, [timed or call]))
 
     def _once(self, stress: Stress | None, shape: Shape) -> Verdict:
         draw = self._draw(shape, 0, stress)
@@ -122,23 +130,25 @@ class Probes:
                 raise PassedOver("the kernel takes only values within 0 to 1") from error
             raise
 
-    def _stressed(self, stress: Stress, label: str) -> Probe:
-        return Probe(partial(self._once, stress), label, is_exotic=True)
+    def _stressed(self, stress: Stress, label: str) -> KernelProbe:
+        return KernelProbe(partial(self._once, stress), label, is_exotic=True)
 
     def lean_at(self, shape: Shape) -> str | None:
         draw = self._draw(shape)
-        return account(draw, Call(draw).outputs())
+        return account(draw, KernelCall(draw).outputs())
 
     @property
-    def plain(self) -> Probe:
-        return Probe(partial(self._once, None))
+    def plain(self) -> KernelProbe:
+        return KernelProbe(self._example if self.kernel.example else partial(self._once, None))
 
-    def timed(self, draw: Draw, call: Call) -> Probe:
+    def timed(self, draw: Draw, call: KernelCall) -> KernelProbe:
         """The very buffers that were timed, with whatever the timed calls left behind."""
-        return Probe(lambda shape: self._judged(self._answered(shape, lambda: draw), call)[0])
+        if self.kernel.example:
+            return KernelProbe(partial(self._example, timed=call))
+        return KernelProbe(lambda shape: self._judged(self._answered(shape, lambda: draw), call)[0])
 
     @property
-    def loud_ends(self) -> list[Probe]:
+    def loud_ends(self) -> list[KernelProbe]:
         """Empty where the precision needs none."""
         if not (self.is_narrow and "magnitudes" in self.kernel.probes):
             return []
@@ -146,14 +156,14 @@ class Probes:
         return [self._stressed(Stress(loud_ends=True), label)]
 
     @property
-    def strides(self) -> Probe:
+    def strides(self) -> KernelProbe:
         return self._stressed(Stress(padded_rows=True), "with gaps between the rows")
 
     @property
-    def signs(self) -> Probe:
+    def signs(self) -> KernelProbe:
         return self._stressed(Stress(centred=True), "with the inputs centred on zero")
 
-    def magnitudes(self, few: bool) -> Iterator[Probe]:
+    def magnitudes(self, few: bool) -> Iterator[KernelProbe]:
         groups = {f"`{name}`": [name] for name in self._scalable}
         if len(groups) > 1:
             groups = {**({} if few else groups), "all inputs": self._scalable}
@@ -162,35 +172,39 @@ class Probes:
                 yield self._stressed(Stress(factor, names), f"with {subject} × {spelt}")
 
     @property
-    def refill(self) -> Probe:
+    def refill(self) -> KernelProbe:
         def run(shape: Shape) -> Verdict:
             first, second = self._draw(shape), self._draw(shape, 1)
             kept = {name: first.operands[name] for name in self.kernel.constants}
             if kept:
                 second = Draw(self.kernel, self.context, shape, second.operands | kept)
-            (call := Call(first)).outputs()
+            (call := KernelCall(first)).outputs()
             if not call.can_hold(second):
                 raise PassedOver("two draws of the inputs differ in shape")
             call.refill(second)
             return self._judged(second, call)[0]
 
-        return Probe(run, "with new values in the buffers of the call before", 2)
+        return KernelProbe(run, "with new values in the buffers of the call before", 2)
+
+    def _repeated(self, draw: Draw, call: KernelCall, later: list[KernelCall]) -> Iterator[Verdict]:
+        """Later outputs are judged only where their bits differ from the first."""
+        verdict, first = self._judged(draw, call)
+        yield verdict
+        for number, each in enumerate(later, 2):
+            got = each.outputs(draw.answer.outputs)
+            if got.keys() != first.keys() or any(
+                got[n].tobytes() != first[n].tobytes() for n in got
+            ):
+                yield compare(got, draw).about(f"on call {number} with the same inputs")
+        yield later[-1].damage() or verdict
 
     @property
-    def repeats(self) -> Probe:
-        def verdicts(shape: Shape) -> Iterator[Verdict]:
-            call = Call(draw := self._draw(shape))
-            verdict, first = self._judged(draw, call)
-            yield verdict
-            for number in range(2, _REPEATS + 1):
-                got = call.outputs(draw.answer.outputs)
-                if got.keys() != first.keys() or any(
-                    got[n].tobytes() != first[n].tobytes() for n in got
-                ):
-                    yield compare(got, draw).about(f"on call {number} with the same inputs")
-            yield call.damage() or verdict
+    def repeats(self) -> KernelProbe:
+        def run(shape: Shape) -> Verdict:
+            call = KernelCall(draw := self._draw(shape))
+            return worst(self._repeated(draw, call, [call] * (_REPEATS - 1)))
 
-        return Probe(lambda shape: worst(verdicts(shape)), cost=2)
+        return KernelProbe(run, cost=2)
 
     def _further_draws(self, shape: Shape) -> Iterator[Verdict]:
         lean, rows = Lean(), 0
@@ -214,6 +228,6 @@ class Probes:
                 return
 
     @property
-    def further_draws(self) -> Probe:
+    def further_draws(self) -> KernelProbe:
         """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
-        return Probe(lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS)
+        return KernelProbe(lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS)

@@ -8,7 +8,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Skip
 
 _MOST_REASONS = 3
-Call = Callable[[], object]
+Attempt = Callable[[], object]
 
 
 def is_refusal(error: object) -> bool:
@@ -22,7 +22,7 @@ def _reason(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or "no reason given"
 
 
-def refusal_of(call: Call) -> str | None:
+def refusal_of(call: Attempt) -> str | None:
     """The reason for which this call is refused; None if it is answered."""
     try:
         call()
@@ -37,10 +37,10 @@ def refusal_of(call: Call) -> str | None:
 class Core:
     """What every real implementation of a contract supports. Asked only after a refusal."""
 
-    calls: Iterable[tuple[str, Call]]  # each with a description
+    calls: Iterable[tuple[str, Attempt]]  # each with a description
     advice: str  # what to do about a refusal, other than to support it
     # An answer to any of these shows that it is not the whole precision that is refused.
-    other_calls: Iterable[Call] = ()
+    other_calls: Iterable[Attempt] = ()
 
     def error(self, has_answered: bool) -> Verdict | None:
         reasons = [(what, refusal_of(call)) for what, call in self.calls]

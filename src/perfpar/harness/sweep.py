@@ -15,10 +15,10 @@ from perfpar.core.formatting import count
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Stopped
 from perfpar.harness import shapes as sizes_of
-from perfpar.harness.draws import Call, Draw
+from perfpar.harness.draws import Draw, KernelCall
 from perfpar.harness.explaining import Failure, explained
 from perfpar.harness.kernel import Kernel, PassedOver
-from perfpar.harness.probes import Probe, Probes, require_memory
+from perfpar.harness.probes import KernelProbe, Probes, require_memory
 from perfpar.harness.raised import verdict_for
 from perfpar.harness.refusals import is_refusal
 
@@ -52,7 +52,7 @@ class Sweep:
         edges = sum(len(sizes_of.edges(sizes)) for sizes in self._axes.values())
         self._expected_trials = 2 * len(kernel.shapes) + 2 * edges + _MIXTURES * bool(edges)
 
-    def _verdict(self, shape: Shape, probe: Probe) -> Verdict:
+    def _verdict(self, shape: Shape, probe: KernelProbe) -> Verdict:
         self._trials += 1
         self._context.progress(self._trials, max(self._trials + 1, self._expected_trials))
         try:
@@ -66,7 +66,8 @@ class Sweep:
             if (verdict := verdict_for(error)).status is Status.SKIP:
                 raise
             if isinstance(error, Stopped):  # a program that has died answers no smaller shape
-                again = f"\nRepeat it with {sizes_of.as_flags(shape)}" if shape else ""
+                flags = sizes_of.as_flags(shape)
+                again = f"\nRepeat it with {flags}" if self._kernel.has_sizes else ""
                 raise Stopped(f"{error}{again}", error.cause) from error
             return verdict
 
@@ -80,11 +81,11 @@ class Sweep:
         elif verdict.status is Status.SKIP:
             self._reasons[verdict.message.partition("\n")[0][:200]] += 1
 
-    def _try(self, shape: Shape, probe: Probe) -> bool:
+    def _try(self, shape: Shape, probe: KernelProbe) -> bool:
         """Whether it passed, as opposed to being passed over."""
         return self._take(shape, probe, self._verdict(shape, probe))
 
-    def _take(self, shape: Shape, probe: Probe, verdict: Verdict) -> bool:
+    def _take(self, shape: Shape, probe: KernelProbe, verdict: Verdict) -> bool:
         if verdict.status is Status.SKIP and shape in self._kernel.shapes:
             is_first = _key(shape) not in self._statuses
             if is_first or (verdict.cause is Cause.REFUSED and not probe.is_exotic):
@@ -240,7 +241,7 @@ class Sweep:
                 for probe in self.probes.magnitudes(few=True):
                     self._try(thin, probe)
 
-    def judge(self, timed: Probe | None) -> Verdict:
+    def judge(self, timed: KernelProbe | None) -> Verdict:
         """`timed` takes the place of the plain probe at the first declared shape."""
         try:
             shapes, plain = self._kernel.shapes, self.probes.plain
@@ -249,7 +250,7 @@ class Sweep:
             if self._axes:
                 start = min(declared, key=self._work, default=shapes[0])
                 self._sweep_axes(start, accepted=bool(declared))
-            for shape in declared:
+            for shape in () if self._kernel.example else declared:
                 self._try(shape, self.probes.further_draws)
             if self._passes:
                 self._other_probes(declared)
@@ -258,22 +259,30 @@ class Sweep:
             verdict = explained(again, self.probes, self._axes, self._recorded)
         else:
             verdict = self._without_declared_shape(bool(declared)) or self._summed_up()
-        if not self._kernel.shapes[0]:
+        if not self._kernel.has_sizes:
             return verdict
         return replace(verdict, evidence={**verdict.evidence, "shapes_tried": self._shapes_tried()})
 
     def _without_declared_shape(self, any_passed: bool) -> Verdict | None:
-        """No PASS without each declared shape, except for some that do not fit in memory."""
-        undone = [each for each in self._undone if each[1].cause or not any_passed]
-        if not undone:
+        """No PASS without each declared shape, unless it is optional or does not fit in memory."""
+        kernel = self._kernel
+        needed = [
+            (shape, verdict)
+            for shape, verdict in self._undone
+            if verdict.cause and not (verdict.cause is Cause.REFUSED and shape in kernel.optional)
+        ]
+        if not (undone := needed if any_passed else needed or self._undone):
             return None
         shape, verdict = min(undone, key=lambda each: _GRAVEST_FIRST.index(each[1].cause))
-        if shape and len(self._statuses) > 1:
+        if kernel.example:
+            verdict = verdict.about(f"on {kernel.described(shape)}")
+        elif shape and len(self._statuses) > 1:
             verdict = verdict.about(f"at the declared shape {sizes_of.spelled(shape)}")
-        if verdict.cause is Cause.REFUSED and (self._passes or self._answers_anything()):
+        if needed and verdict.cause is Cause.REFUSED and (self._passes or self._answers_anything()):
+            others = "" if kernel.example else " choose other shapes with shapes= or --shape,"
             message = (
                 f"{verdict.message}. It answers other inputs, so it must answer these: support"
-                " them, choose other shapes with shapes= or --shape, or leave the case out"
+                f" them,{others} or leave the case out"
             )
             return Verdict(Status.ERROR, message, cause=Cause.REFUSED)
         is_useless = not shape and verdict.cause is Cause.REFERENCE  # no other shape could do
@@ -288,7 +297,7 @@ class Sweep:
         for kernel, shape in [*toys, *((each, each.shapes[0]) for each in own.siblings)]:
             with suppress(Exception):
                 require_memory(kernel, shape)
-                Call(Draw.of(kernel, self._context, shape, 0)).run()
+                KernelCall(Draw.of(kernel, self._context, shape, 0)).run()
                 return True
         return False
 
@@ -296,7 +305,7 @@ class Sweep:
         reasons = "; ".join(reason for reason, _ in self._reasons.most_common(3))
         verdict = worst(self._passes)
         judged = count(len(self._statuses) - self._reasons.total(), "shape")
-        parts = [f"{judged} judged"] if self._kernel.shapes[0] else []
+        parts = [f"{judged} judged"] if self._kernel.has_sizes or self._reasons else []
         if self._reasons:
             parts.append(f"{self._reasons.total():,} passed over ({reasons})")
         if self._probes_passed_over:
@@ -305,8 +314,12 @@ class Sweep:
             verdict, message="; ".join(filter(None, [", ".join(parts), verdict.message]))
         )
 
-    def _recorded(self, shape: Shape, probe: Probe) -> Verdict:
-        if (verdict := self._verdict(shape, probe)).status is not Status.SKIP:
+    def _recorded(self, shape: Shape, probe: KernelProbe) -> Verdict:
+        try:
+            verdict = self._verdict(shape, probe)
+        except Stopped:  # a size that it cannot run must not hide the failure in hand
+            return Verdict(Status.SKIP)
+        if verdict.status is not Status.SKIP:
             self._statuses[_key(shape)] = verdict.status
         return verdict
 

@@ -205,6 +205,35 @@ def _remembers_by_shape():
     return lambda logits, **given: answers.setdefault(logits.shape, right(logits, **given))
 
 
+def _remembers_by_address():
+    kept = {}
+
+    def softmax(logits, **given):
+        key = logits.ctypes.data  # the array is kept too, so that no other gets its address
+        return kept.setdefault(key, (logits, right(logits, **given)))[1]
+
+    return softmax
+
+
+def _wrong_on_a_repeat():
+    last = [None]
+
+    def change(out, entropy, logits, given):
+        repeated, last[0] = last[0] == logits.tobytes(), logits.tobytes()
+        return out * (not repeated), entropy
+
+    return _with_outputs(change)
+
+
+def _one_past_the_end(array):
+    return np.lib.stride_tricks.as_strided(array.ravel(), (array.size + 1,))[-1:]
+
+
+def _writes_past_the_bias(out, entropy, logits, given):
+    _one_past_the_end(given["bias"])[:] = 0
+    return out, entropy
+
+
 def _drops_the_remainder(powers):
     return powers[..., : powers.shape[2] // 8 * 8].sum(-1)
 
@@ -323,4 +352,15 @@ WRONG = {
     "writes into the logits": ("main/float32", _with_outputs(_in_place)),
     "writes into the temperatures": ("main/float32", _with_outputs(_inverts_the_temperatures)),
     "answers from a cache": ("main/float32", _remembers_by_shape()),
+}
+
+# Each is right on a first call with arrays of its own. With each, what its failure says.
+CHEATS = {
+    "remembers by address": (_remembers_by_address(), "out: "),
+    "wrong on a repeat": (_wrong_on_a_repeat(), "on call 2 with the same inputs"),
+    "writes past the bias": (_with_outputs(_writes_past_the_bias), "past the end of `bias`"),
+    "masks a read past the bias by multiplying": (
+        _with_arguments(bias=lambda given: given["bias"] + 0 * _one_past_the_end(given["bias"])),
+        "it reads outside its arguments",
+    ),
 }

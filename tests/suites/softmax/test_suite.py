@@ -47,6 +47,13 @@ def test_a_fault_fails_its_case(fault):
     assert verdict.status is Status.FAIL, verdict
 
 
+@pytest.mark.parametrize("cheat", kernels.CHEATS)
+def test_the_guards_of_the_harness_catch_a_cheat(cheat):
+    kernel, message = kernels.CHEATS[cheat]
+    verdict = verdict_on("probs_bias/float32", kernel)
+    assert (verdict.status, message in verdict.message) == (Status.FAIL, True), verdict
+
+
 def test_a_failure_comes_with_a_row_short_enough_to_read():
     message = verdict_on(*kernels.WRONG["bias before temperature"]).message
     small = message.partition("Smaller: ")[2]
@@ -61,11 +68,13 @@ def test_a_copy_is_judged_as_a_copy():
     assert len(failures(judge_all([copy_case()], np.zeros_like))) == 2
 
 
+@pytest.mark.slow
 def test_the_peer_under_torch_compile_is_right():
-    import torch
+    from torch._dynamo.utils import counters
 
-    with torch.compiler.set_stance("force_eager"):  # compiling takes longer than all other tests
-        assert failures(judge_all(cases(), TORCH_COMPILE, "float32")) == {}
+    before = counters["stats"]["unique_graphs"]
+    assert failures(judge_all(cases()[:1], TORCH_COMPILE, "float32")) == {}
+    assert counters["stats"]["unique_graphs"] == before + 1
 
 
 def test_a_modified_argument_is_named():

@@ -55,7 +55,7 @@ class Run:
 
 
 @dataclass
-class Reference:
+class ReferenceRunner:
     function: Callable[..., Any]
     precision: Precision  # of the case
     out: Sequence[str] = ()  # the buffers that it writes into

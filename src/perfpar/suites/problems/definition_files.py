@@ -111,7 +111,7 @@ def read_definition(path: Path) -> Definition:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputSource:
     """Where a workload takes one input from."""
 
     type: str
@@ -124,7 +124,7 @@ class Source:
 class Workload:
     line: int
     shape: Shape
-    sources: Mapping[str, Source]
+    sources: Mapping[str, InputSource]
 
 
 def _located(name: str, folder: Path) -> Path:
@@ -133,12 +133,12 @@ def _located(name: str, folder: Path) -> Path:
     return next((root / name for root in roots if (root / name).is_file()), Path(name))
 
 
-def _source(entry: Mapping[str, Any], folder: Path) -> Source:
+def _source(entry: Mapping[str, Any], folder: Path) -> InputSource:
     if (kind := entry["type"]) not in _SOURCES:
         raise ValueError(f"the input type {kind!r} is not one of {', '.join(_SOURCES)}")
     if kind == "safetensors":
-        return Source(kind, file=_located(entry["path"], folder), key=entry["tensor_key"])
-    return Source(kind, entry["value"] if kind == "scalar" else None)
+        return InputSource(kind, file=_located(entry["path"], folder), key=entry["tensor_key"])
+    return InputSource(kind, entry["value"] if kind == "scalar" else None)
 
 
 def read_workloads(path: Path, definition: Definition) -> list[Workload]:

@@ -23,7 +23,7 @@ from perfpar.harness.suite import kernel_suite
 from perfpar.suites.problems import memory
 from perfpar.suites.problems.definition_files import (
     Definition,
-    Source,
+    InputSource,
     TensorSpec,
     Workload,
     naming,
@@ -58,7 +58,7 @@ def _random(rng: Generator, spec: TensorSpec, sizes: Shape) -> Any:
     return tensor.item() if spec.shape is None else tensor
 
 
-def _stored(source: Source) -> Any:
+def _stored(source: InputSource) -> Any:
     assert source.file
     if not source.file.is_file():
         raise PassedOver(f"its data is missing from {source.file.parent}", Cause.MODEL_FILES)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from perfpar.harness.refusals import Call, Core, refusal_of
+from perfpar.harness.refusals import Attempt, Core, refusal_of
 from perfpar.suites.sampler.draws import SamplerUnderTest
 from perfpar.suites.sampler.reference import LogitRow
 from perfpar.suites.sampler.rows import like_a_model
@@ -25,10 +25,10 @@ def core_of(sampler: SamplerUnderTest) -> Core:
     def row(vocab: int, settings: dict[str, Any]) -> LogitRow:
         return LogitRow("one row", like_a_model(vocab, sampler.context.dtype), **settings)
 
-    def call(row: LogitRow, batch: int = 1, seed: int = _SEED_OF_64_BITS) -> Call:
+    def call(row: LogitRow, batch: int = 1, seed: int = _SEED_OF_64_BITS) -> Attempt:
         return partial(sampler.draw, [row] * batch, np.full(batch, seed, np.uint64))
 
-    def calls() -> Iterator[tuple[str, Call]]:
+    def calls() -> Iterator[tuple[str, Attempt]]:
         short = row(_VOCABULARIES[0], {})
         filters = [each for each in _FILTERS if not refusal_of(call(replace(short, **each)))]
         masked = replace(short, logits=np.array([0, -np.inf, 1, -np.inf], short.logits.dtype))

@@ -1,6 +1,5 @@
 """Calling a sampler, and holding it to the form of its contract."""
 
-import inspect
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from perfpar.core.arrays import Array
 from perfpar.core.context import Context
 from perfpar.errors import Cause, Skip
 from perfpar.harness.arguments import Arguments
+from perfpar.harness.kernel import parameters_of
 from perfpar.harness.refusals import Refusals, is_refusal
 from perfpar.suites.sampler.reference import OFF, PENALTIES_OFF, LogitRow
 
@@ -24,7 +24,7 @@ class Malformed(Exception):
     """A call gave no ids that could be counted."""
 
 
-class Refused(Skip):
+class RowsRefused(Skip):
     def __init__(self, reason: str) -> None:
         super().__init__(reason, Cause.REFUSED)
 
@@ -45,11 +45,8 @@ def batch_size(row: LogitRow) -> int:
 
 def _settings_taken(target: Any) -> set[str]:
     """`**settings` stands for the four usual ones. The optional ones must be named."""
-    try:
-        parameters = inspect.signature(target).parameters
-    except (TypeError, ValueError):  # compiled code may have no signature
-        return set(OFF)
-    open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    parameters = parameters_of(target)
+    open_ended = not parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return parameters.keys() & {*OFF, *_OPTIONAL} | set(OFF if open_ended else ())
 
 
@@ -68,7 +65,7 @@ def _column(name: str, rows: Sequence[LogitRow]) -> Array | None:
 
 
 class SamplerUnderTest:
-    """Its methods raise `Refused` for rows that the sampler declines, or has no argument for."""
+    """Its methods raise `RowsRefused` for rows that it declines, or has no argument for."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -82,7 +79,7 @@ class SamplerUnderTest:
         before = self.refusals.asked
         try:
             yield
-        except Refused as refusal:
+        except RowsRefused as refusal:
             self.refusals.add(refusal)
         else:
             if self.refusals.asked == before:
@@ -91,7 +88,7 @@ class SamplerUnderTest:
     def batch_of(self, rows: Sequence[LogitRow]) -> dict[str, Any]:
         distinct = {id(row): row for row in rows}.values()
         if lacking := {name for row in distinct for name in row.settings_in_use()} - self.settings:
-            raise Refused(f"the sampler takes no {max(lacking)}")
+            raise RowsRefused(f"the sampler takes no {max(lacking)}")
         settings = {name: _column(name, rows) for name in sorted(self.settings)}
         return {"logits": np.stack([row.logits for row in rows]), **settings}
 
@@ -103,7 +100,7 @@ class SamplerUnderTest:
                 return bare()
             except Exception as error:
                 if is_refusal(error):
-                    raise Refused(str(error) or type(error).__name__) from error
+                    raise RowsRefused(str(error) or type(error).__name__) from error
                 raise
 
         return call
@@ -115,11 +112,11 @@ class SamplerUnderTest:
     def timed_call_or_plainer(self, rows: Sequence[LogitRow]) -> Callable[[], Any]:
         """If the rows are refused, time them with every setting off, so that the case is judged."""
         calls = []
-        with suppress(Refused):
+        with suppress(RowsRefused):
             calls.append(self.timed_call(rows))
 
         def call() -> Any:
-            with suppress(Refused):
+            with suppress(RowsRefused):
                 if calls:
                     return calls[0]()
             calls[:] = [self.timed_call([row.without(row.settings_in_use()) for row in rows])]
@@ -151,7 +148,7 @@ class SamplerUnderTest:
         """The same, or one row a call if it is only the size of the batch that is refused."""
         try:
             return self.draw_repeatedly(row, seeds, batch)
-        except Refused:
+        except RowsRefused:
             return self.draw_repeatedly(row, seeds, 1)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.verdict import Mismatch, Status, Verdict
-from perfpar.suites.sampler.draws import Refused, SamplerUnderTest
+from perfpar.suites.sampler.draws import RowsRefused, SamplerUnderTest
 from perfpar.suites.sampler.reference import PENALTIES_OFF, LogitRow, penalised
 
 PARTS = ("logit_bias", *PENALTIES_OFF)
@@ -93,7 +93,7 @@ def _each_alone(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterator
     for row in chosen:
         try:
             yield from judge_greedy(sampler, [row])
-        except Refused as refusal:
+        except RowsRefused as refusal:
             refusals.append(refusal)
     if len(refusals) == len(chosen):
         raise refusals[0]
@@ -107,7 +107,7 @@ def judge_greedy(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterato
     seeds = np.arange(1, len(rows) + 1, dtype=np.uint64)
     try:
         ids = sampler.draw(rows, seeds)
-    except Refused:
+    except RowsRefused:
         if len(rows) == 1:
             raise
         yield from _each_alone(sampler, rows)

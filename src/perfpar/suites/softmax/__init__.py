@@ -1,21 +1,22 @@
 """The softmax suite: temperature, bias, masks, probabilities and entropy over slots and beams."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+
+import numpy as np
 
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request, Suite
-from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import Skip, UsageError
-from perfpar.harness.refusals import Call, Core, Refusals, is_refusal
+from perfpar.errors import UsageError
+from perfpar.harness.cases import prepare_kernel
 from perfpar.parity import judge_ids
 from perfpar.suites.softmax import inputs as hard
 from perfpar.suites.softmax.implementations import for_check
 from perfpar.suites.softmax.inputs import Recipe
-from perfpar.suites.softmax.judge import arguments_for, inputs_for, judge_recipe
+from perfpar.suites.softmax.kernel import kernel_of
 from perfpar.suites.softmax.protocol import ADAPTER
 
 DTYPES = ("float32", "float16")
@@ -78,48 +79,22 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
         replace(_BARE, twist=hard.with_one_live_token, padding=0),
     ],
 }
-
-
-def _core(context: Context, case: str) -> Core:
-    """Probabilities are the core, apart from odd sizes. Logits out are optional."""
-
-    def call(recipe: Recipe) -> Call:
-        return lambda: arguments_for(context, recipe, recipe.make(context.dtype)).call()()
-
-    needed = [each for each in RECIPES[case] if each.normalize and case != "odd_sizes"]
-    bare = replace(_BEAMS, batch=1, beams=1, padding=0, finished=0)
-    small = product((2, 1024), (True, False))
-    return Core(
-        ((f"the input of {recipe}", call(recipe)) for recipe in needed),
-        "leave this case out with --case or cases=",
-        map(call, [*(replace(bare, vocab=v, normalize=n) for v, n in small), _LOGITS, Recipe()]),
-    )
+# A kernel that answers any of these does not lack the whole precision.
+_TINY = replace(_BEAMS, batch=1, beams=1, padding=0, finished=0)
+_ANY = [replace(_TINY, vocab=v, normalize=n) for v, n in product((2, 1024), (True, False))]
+_ANY += [_LOGITS, Recipe()]
 
 
 def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) -> Case:
     timed = recipes[0]
 
     def prepare(context: Context) -> PreparedCase:
-        def verdicts(refusals: Refusals) -> Iterator[Verdict]:
-            for done, recipe in enumerate(recipes):
-                context.progress(done, len(recipes))
-                try:
-                    yield judge_recipe(context, recipe, epsilon.get(context.dtype, 0.0))
-                    refusals.answered += 1
-                except (NotImplementedError, Skip) as error:
-                    if not is_refusal(error):
-                        raise
-                    refusals.add(error)
-            if not refusals.answered:
-                yield Verdict(Status.SKIP)
-
-        def judge() -> Verdict:
-            refusals = Refusals("inputs")
-            return refusals.qualify(worst(verdicts(refusals)), _core(context, name))
-
-        inputs = inputs_for(timed, context.dtype, 0)
-        call = arguments_for(context, timed, inputs).call()
-        return PreparedCase(call, judge, work=inputs.logits.nbytes)
+        optional = [each for each in recipes if not each.normalize or name == "odd_sizes"]
+        kernel = kernel_of(recipes, epsilon.get(context.dtype, 0.0), optional)
+        kernel = replace(kernel, siblings=[kernel_of([each]) for each in _ANY])
+        logits = timed.batch * timed.beams * (timed.vocab + timed.padding)
+        work = logits * np.dtype(context.dtype).itemsize
+        return replace(prepare_kernel(kernel, context), work=work, bytes_moved=None)
 
     profile: Profile = "smoke" if name == "main" else "default"
     return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s", contract="softmax")

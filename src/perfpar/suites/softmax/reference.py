@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.suites.softmax.inputs import Inputs
+from perfpar.suites.softmax.inputs import SoftmaxInputs
 
 
-class Outputs(NamedTuple):
+class SoftmaxOutputs(NamedTuple):
     out: Array  # [batch, beams, padded_vocab]; masked logits are -inf, unused beams 0
     entropy: Array  # [slots, beams]; 0 where unused
 
@@ -35,12 +35,12 @@ def _exact_softmax(scores: Array, epsilon: float) -> tuple[Array, float]:
 
 
 def _by_beam(
-    inputs: Inputs,
+    inputs: SoftmaxInputs,
     epsilon: float,
     working: type[np.floating],
     rounded: Callable[[Array], Array],
     normalized: Callable[[Array, float], tuple[Array, float]],
-) -> Outputs:
+) -> SoftmaxOutputs:
     out = np.zeros(inputs.logits.shape, working)
     entropy = np.zeros(inputs.finished.shape, working)
     vocab = inputs.vocab_size
@@ -60,14 +60,14 @@ def _by_beam(
             out[row, beam, :vocab], entropy[slot, beam] = normalized(scores, epsilon)
         else:
             out[row, beam, :vocab], out[row, beam, vocab:] = scores, -np.inf
-    return Outputs(out, entropy)
+    return SoftmaxOutputs(out, entropy)
 
 
-def reference(inputs: Inputs, epsilon: float = 0.0) -> Outputs:
+def reference(inputs: SoftmaxInputs, epsilon: float = 0.0) -> SoftmaxOutputs:
     return _by_beam(inputs, epsilon, np.float64, lambda values: values, _exact_softmax)
 
 
-def baseline(inputs: Inputs, epsilon: float = 0.0) -> Outputs:
+def baseline(inputs: SoftmaxInputs, epsilon: float = 0.0) -> SoftmaxOutputs:
     """The least careful code that is still right at the logits' precision.
 
     It rounds to that precision after every step, adds one term after another in float32 as a

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, product
 
-from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER, Ids, Original
+from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER, Ids, OriginalTokenizer
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _CHARACTERS = "é’語🙂\U00020000\ufffd"
@@ -14,11 +14,11 @@ _ILL_FORMED = "c080 c1bf e08080 e09fbf eda080 edbfbf eda0bdedb882 f0808080 f4908
 _MIXTURES = 1000
 
 
-def _fallback_byte(original: Original, id_: int) -> int | None:
+def _fallback_byte(original: OriginalTokenizer, id_: int) -> int | None:
     return int(found[1], 16) if (found := _BYTE_PIECE.fullmatch(original.piece(id_))) else None
 
 
-def byte_ids(original: Original) -> dict[int, int]:
+def byte_ids(original: OriginalTokenizer) -> dict[int, int]:
     """The id that stands for each single byte; none if the vocabulary holds only characters."""
     spellings = [{f"<0x{byte:02X}>": byte for byte in range(256)}, BYTE_OF_LETTER]
     for byte_of in spellings:
@@ -29,7 +29,7 @@ def byte_ids(original: Original) -> dict[int, int]:
     return {}
 
 
-def _fragments(original: Original, id_of: dict[int, int]) -> Iterator[Ids]:
+def _fragments(original: OriginalTokenizer, id_of: dict[int, int]) -> Iterator[Ids]:
     """Each character without its start, its end or its middle: in its own ids, and in bytes."""
     for character in _CHARACTERS:
         in_bytes = [id_of[byte] for byte in character.encode() if byte in id_of]
@@ -41,7 +41,7 @@ def _fragments(original: Original, id_of: dict[int, int]) -> Iterator[Ids]:
         yield [id_of[byte] for byte in bytes.fromhex(written) if byte in id_of]
 
 
-def broken_ids(original: Original) -> list[Ids]:
+def broken_ids(original: OriginalTokenizer) -> list[Ids]:
     """Fragments at the start, in the middle and at the end. The short lists come first."""
     id_of = byte_ids(original)
     fragments = [ids for ids in _fragments(original, id_of) if ids]
@@ -64,7 +64,7 @@ def broken_ids(original: Original) -> list[Ids]:
     return sorted(map(list, dict.fromkeys(map(tuple, lists))), key=len)
 
 
-def as_unicode_advises(original: Original, ids: Ids) -> str:
+def as_unicode_advises(original: OriginalTokenizer, ids: Ids) -> str:
     """The text with one U+FFFD for each broken character, as most UTF-8 readers give it.
 
     An original with byte fallback gives one for each byte instead, and either is right.

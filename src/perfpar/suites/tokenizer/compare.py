@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from threading import Barrier
 
 from perfpar.suites.tokenizer.broken_utf8 import as_unicode_advises
-from perfpar.suites.tokenizer.originals import Ids, Original
+from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 from perfpar.suites.tokenizer.tested import Step, TokenizerUnderTest, differs
 
 STEPS: tuple[Step, ...] = ("encode", "decode")
@@ -34,7 +34,7 @@ class Tokenizers:
     original's text, never by a round trip, which lossy tokenizers do not make."""
 
     tested: TokenizerUnderTest
-    original: Original
+    original: OriginalTokenizer
 
     def on_texts(self, texts: list[str], steps: Sequence[Step] = STEPS) -> list[Difference]:
         id_lists = self.original.encode_all(texts)

@@ -13,7 +13,7 @@ from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.errors import Cause
 from perfpar.harness.raised import described
 from perfpar.suites.tokenizer.compare import ENOUGH, Difference, Tokenizers
-from perfpar.suites.tokenizer.originals import Ids, Original
+from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 from perfpar.suites.tokenizer.shrink import shrink
 
 SHRINKING_SECONDS = 4.0
@@ -115,7 +115,7 @@ def _other_examples(
     return [_spell_input(text) for text in examples if text and text != first.text]
 
 
-def describe(difference: Difference, original: Original | None) -> Verdict:
+def describe(difference: Difference, original: OriginalTokenizer | None) -> Verdict:
     """One difference in words, with `tokens` evidence where ids differ."""
     text, expected, got = difference.text, difference.expected, difference.got
     if difference.step == "encode":
@@ -148,7 +148,7 @@ def describe(difference: Difference, original: Original | None) -> Verdict:
     return Verdict(Status.FAIL, message, mismatch=mismatch, evidence=evidence)
 
 
-def _name_at(answer: Ids | str, position: int, original: Original | None) -> str:
+def _name_at(answer: Ids | str, position: int, original: OriginalTokenizer | None) -> str:
     if position >= len(answer):
         return "the end"
     if isinstance(answer, str):
@@ -157,9 +157,9 @@ def _name_at(answer: Ids | str, position: int, original: Original | None) -> str
     return f"{answer[position]} {spell(piece)}" if piece else str(answer[position])
 
 
-def _tokens(ids: Ids, original: Original | None) -> list[Token]:
+def _tokens(ids: Ids, original: OriginalTokenizer | None) -> list[Token]:
     return [{"id": id_, "piece": _piece(id_, original)} for id_ in ids]
 
 
-def _piece(id_: int, original: Original | None) -> str:
+def _piece(id_: int, original: OriginalTokenizer | None) -> str:
     return original.piece(id_) if original and id_ in original.ids else ""

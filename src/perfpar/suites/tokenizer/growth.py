@@ -4,13 +4,13 @@ One long text is timed against 32 texts that are each 32 times shorter. Linear c
 long for both, so a busy machine slows both alike; quadratic code is 32 times slower on the one.
 """
 
-import gc
 import operator
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from perfpar.core.verdict import Status, Verdict
+from perfpar.devices.timing import no_garbage_collection
 from perfpar.errors import Cause
 from perfpar.harness.refusals import is_refusal
 from perfpar.suites.tokenizer.compare import Tokenizers
@@ -91,9 +91,7 @@ def _against_short_texts(
 
 def _seconds_for(both: Tokenizers, texts: list[str]) -> float:
     tested = both.tested
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with no_garbage_collection():
         start = time.perf_counter()  # its own clock could hide the very time that grows
         for text in texts:
             ids = tested.as_ids(tested.tokenizer.encode(text))
@@ -103,6 +101,3 @@ def _seconds_for(both: Tokenizers, texts: list[str]) -> float:
                 if not is_refusal(error):
                     raise
         return time.perf_counter() - start
-    finally:
-        if collecting:
-            gc.enable()

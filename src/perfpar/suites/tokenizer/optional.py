@@ -14,7 +14,7 @@ from perfpar.suites.tokenizer.broken_utf8 import broken_ids
 from perfpar.suites.tokenizer.chat import conversations, renderer
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers
 from perfpar.suites.tokenizer.explain import SHRINKING_SECONDS, describe, spell
-from perfpar.suites.tokenizer.originals import Ids, Original
+from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 from perfpar.suites.tokenizer.own_file import texts_from_file
 from perfpar.suites.tokenizer.shrink import Cut, shrink
 from perfpar.suites.tokenizer.tested import Method, differs
@@ -40,7 +40,7 @@ def _judge_each(
     return Verdict(Status.PASS, metrics={"texts": len(inputs)})
 
 
-def _texts(original: Original) -> list[str]:
+def _texts(original: OriginalTokenizer) -> list[str]:
     return [*texts.edge_texts(original), *texts_from_file(original)]
 
 
@@ -86,7 +86,7 @@ def offsets(both: Tokenizers) -> Verdict:
     return _judge_each(both, _texts(both.original), fault)
 
 
-def _settled_text(original: Original, ids: Ids) -> str | None:
+def _settled_text(original: OriginalTokenizer, ids: Ids) -> str | None:
     """None where no stream could give the text: it may end inside a character, or the original
     changes what it has already written when more ids come."""
     *earlier, text = original.decode_all([ids[:stop] for stop in range(len(ids) + 1)])

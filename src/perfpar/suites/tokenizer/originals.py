@@ -26,7 +26,7 @@ BYTE_OF_LETTER = {chr(byte): byte for byte in range(256) if byte not in _UNPRINT
 
 
 @dataclass(frozen=True)
-class Original:
+class OriginalTokenizer:
     kind: Kind
     encode_all: Callable[[list[str]], list[Ids]]
     decode_all: Callable[[list[Ids]], list[str]]
@@ -65,7 +65,7 @@ def fetch(model: str) -> Path:
     return Path(model) if Path(model).is_file() else model_file(model, "tokenizer.json")
 
 
-def load_original(model: str) -> Original:
+def load_original(model: str) -> OriginalTokenizer:
     kind = kind_of(model)
     if reason := missing_extra(kind):
         raise Skip(reason, Cause.REFERENCE)
@@ -85,7 +85,7 @@ def open_tokenizer_json(path: Path) -> Any:
     return tokenizer
 
 
-def _read_tokenizer_json(path: Path) -> Original:
+def _read_tokenizer_json(path: Path) -> OriginalTokenizer:
     tokenizer = open_tokenizer_json(path)
 
     @cache
@@ -94,7 +94,7 @@ def _read_tokenizer_json(path: Path) -> Original:
         second.encode_special_tokens = True
         return second
 
-    return Original(
+    return OriginalTokenizer(
         "tokenizers",
         lambda texts: [e.ids for e in tokenizer.encode_batch_fast(texts, add_special_tokens=False)],
         lambda id_lists: tokenizer.decode_batch(id_lists, skip_special_tokens=False),
@@ -109,7 +109,7 @@ def _read_tokenizer_json(path: Path) -> Original:
     )
 
 
-def _read_sentencepiece(path: Path) -> Original:
+def _read_sentencepiece(path: Path) -> OriginalTokenizer:
     from sentencepiece import SentencePieceProcessor
 
     processor = SentencePieceProcessor(model_file=str(path))
@@ -125,7 +125,7 @@ def _read_sentencepiece(path: Path) -> Original:
         unscored = (id_ for id_ in ids if not (processor.get_score(id_) or processor.is_byte(id_)))
         return [processor.id_to_piece(id_).replace("\u2581", " ") for id_ in unscored]
 
-    return Original(
+    return OriginalTokenizer(
         "sentencepiece",
         lambda texts: processor.encode(texts, num_threads=1),
         lambda id_lists: processor.decode(id_lists, num_threads=1) if id_lists else [],
@@ -141,7 +141,7 @@ def _read_sentencepiece(path: Path) -> Original:
     )
 
 
-def _read_characters(path: Path) -> Original:
+def _read_characters(path: Path) -> OriginalTokenizer:
     with path.open(encoding="utf-8-sig") as lines:
         entries = [line.rstrip("\n") for line in lines]
     if not any(len(entry) == 1 for entry in entries):
@@ -151,7 +151,7 @@ def _read_characters(path: Path) -> Original:
     def encode(text: str) -> Ids:
         return [line_of.get(character, 0) for character in text]
 
-    return Original(
+    return OriginalTokenizer(
         "characters",
         lambda texts: [*map(encode, texts)],
         lambda id_lists: ["".join(entries[id_] for id_ in ids) for ids in id_lists],

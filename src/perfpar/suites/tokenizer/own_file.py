@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise, product
 from typing import Any
 
-from perfpar.suites.tokenizer.originals import Original
+from perfpar.suites.tokenizer.originals import OriginalTokenizer
 
 _NOT_SETTINGS = {"vocab", "merges", "added_tokens", "type", "version", "precompiled_charsmap"}
 _IDS = re.compile(r"(.*_)?ids?|sep|cls")
@@ -32,7 +32,7 @@ def _settings(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def declared(original: Original) -> tuple[list[int], list[str]]:
+def declared(original: OriginalTokenizer) -> tuple[list[int], list[str]]:
     """Every number that may be a limit, and every string that may be matched in a text."""
     limits: list[int] = []
     strings: list[str] = []
@@ -99,7 +99,7 @@ def _with_neighbours(strings: Sequence[str]) -> Iterator[str]:
         yield "".join(rng.choice(rng.choice([strings, "a  \n"])) for _ in range(6))
 
 
-def texts_from_file(original: Original) -> list[str]:
+def texts_from_file(original: OriginalTokenizer) -> list[str]:
     limits, strings = declared(original)
     pieces = [original.piece(id_) for id_ in original.ids]
     limits.append(max(map(len, pieces)))  # a search for the longest match often stops there
@@ -110,7 +110,7 @@ def texts_from_file(original: Original) -> list[str]:
     return _encodable(original, sorted(dict.fromkeys(texts), key=len))
 
 
-def _encodable(original: Original, texts: list[str]) -> list[str]:
+def _encodable(original: OriginalTokenizer, texts: list[str]) -> list[str]:
     """`tokenizers` itself panics where one added token strips the white space of another."""
     try:
         original.encode_all(texts)

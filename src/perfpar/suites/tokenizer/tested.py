@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from perfpar.core.context import Context
 from perfpar.core.verdict import Verdict
-from perfpar.harness.refusals import Call, Core, Refusals, is_refusal
+from perfpar.harness.refusals import Attempt, Core, Refusals, is_refusal
 from perfpar.suites.tokenizer.originals import Ids
 from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
 from perfpar.suites.tokenizer.prompts import Prompt
@@ -54,7 +54,7 @@ class TokenizerUnderTest:
         def round_trip(text: str) -> None:
             self.tokenizer.decode(self.as_ids(self.tokenizer.encode(text)))
 
-        def calls() -> Iterator[tuple[str, Call]]:
+        def calls() -> Iterator[tuple[str, Attempt]]:
             for what, text in _ordinary_texts().items():
                 yield f"to encode {what}", partial(self.tokenizer.encode, text)
                 if decodes:

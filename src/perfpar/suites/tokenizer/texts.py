@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
 
-from perfpar.suites.tokenizer.originals import Original
+from perfpar.suites.tokenizer.originals import OriginalTokenizer
 from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
 from perfpar.suites.tokenizer.unseen import long_word, take, unseen_lines
 
@@ -67,7 +67,7 @@ def scalars() -> str:
     return "".join(map(chr, [*range(0xD800), *range(0xE000, sys.maxunicode + 1)]))
 
 
-def edge_texts(original: Original) -> list[str]:
+def edge_texts(original: OriginalTokenizer) -> list[str]:
     return list(dict.fromkeys(_edge_texts(original.special_tokens)))
 
 
@@ -96,7 +96,7 @@ def _edge_texts(special_tokens: Sequence[str]) -> Iterator[str]:
         yield unicodedata.normalize(form, line)  # type: ignore[arg-type]
 
 
-def combinations(original: Original, count: int = 4000) -> list[str]:
+def combinations(original: OriginalTokenizer, count: int = 4000) -> list[str]:
     """Every short string of one character from each class, then seeded random mixtures."""
     texts = ["".join(row) for n in (2, 3, 4) for row in product(" \nsA1.'é", repeat=n)]
     rng = random.Random(0)
@@ -128,13 +128,13 @@ def long_texts(longest: int) -> list[str]:
     ]
 
 
-def vocabulary_ids(original: Original) -> list[list[int]]:
+def vocabulary_ids(original: OriginalTokenizer) -> list[list[int]]:
     """Each entry alone, and after a digit, where no rule for the start of a text applies."""
     digit = original.encode("0")[-1:]
     return [ids for id_ in original.ids for ids in ([id_], [*digit, id_])]
 
 
-def generated_ids(original: Original, count: int = 200) -> list[list[int]]:
+def generated_ids(original: OriginalTokenizer, count: int = 200) -> list[list[int]]:
     """Ids as a model emits them and `encode` may never: words around special tokens."""
     rng = random.Random(0)
     names = set(original.special_tokens)

@@ -14,7 +14,7 @@ from perfpar.errors import Cause, Skip, UsageError
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers
 from perfpar.suites.tokenizer.explain import conclude, describe, smallest
 from perfpar.suites.tokenizer.goldens import IDS_FORMAT, Golden, looks_like_int64
-from perfpar.suites.tokenizer.originals import Ids, Original, load_original
+from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer, load_original
 from perfpar.suites.tokenizer.tested import TEXT_BYTES, TokenizerUnderTest, differs
 from perfpar.suites.tokenizer.unseen import Genre, long_word, take, unseen_lines
 
@@ -121,7 +121,7 @@ def _explain_golden(
     return describe(found, original).about(name)
 
 
-def _doubt_about(golden: Golden, original: Original | None) -> str | None:
+def _doubt_about(golden: Golden, original: OriginalTokenizer | None) -> str | None:
     """Why a golden that the original does not confirm may itself be at fault."""
     known = set(original.ids) if original else range(_LARGEST_VOCABULARY)
     outside = next((id_ for id_ in golden.ids if id_ not in known), None)

@@ -1,0 +1,86 @@
+"""Recipes as a kernel of the harness, which places, guards, repeats and shrinks their inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from perfpar.core.case import Shape
+from perfpar.core.context import Context
+from perfpar.core.verdict import Verdict, worst
+from perfpar.harness.kernel import Example, Kernel, PassedOver
+from perfpar.parity.outputs import Outputs, outputs
+from perfpar.suites.softmax.inputs import Recipe
+from perfpar.suites.softmax.judge import verdicts
+from perfpar.suites.softmax.reference import SoftmaxOutputs, baseline, reference
+
+_SMALL_SIZES = {"batch": (1, 2, 4), "beams": (1, 2), "vocab": (5, 67, 1031), "padding": (3,)}
+# On a handful of values the baseline may be exact by luck, so only a clear failure counts there.
+_CLEAR_RATIO = 20
+
+# Back ends meet each input one after another. What is remembered here is never written to.
+_inputs = lru_cache(maxsize=4)(Recipe.make)
+
+
+@lru_cache(maxsize=2)
+def _answers(
+    recipe: Recipe, dtype: str, number: int, epsilon: float
+) -> tuple[SoftmaxOutputs, SoftmaxOutputs]:
+    inputs = _inputs(recipe, dtype, number)
+    return reference(inputs, epsilon), baseline(inputs, epsilon)
+
+
+def _bind(context: Context, shape: Shape, given: dict[str, Any]) -> Callable[[], Any]:
+    def call() -> Any:
+        others = dict(given)  # anew, since a refill may replace an array on a device
+        result = context.target(others.pop("logits"), **others)
+        if isinstance(result, tuple | list) and len(result) == 2:
+            return {"out": result[0], "entropy": result[1]}
+        return {type(result).__name__: result}
+
+    return call
+
+
+def kernel_of(
+    recipes: Sequence[Recipe], epsilon: float = 0.0, optional: Sequence[Recipe] = ()
+) -> Kernel:
+    """A shape is the number of a recipe, and the sizes at which it is made."""
+
+    def shape_of(recipe: Recipe) -> Shape:
+        return {"recipe": recipes.index(recipe)} | {a: getattr(recipe, a) for a in _SMALL_SIZES}
+
+    def recipe_at(shape: Shape) -> Recipe:
+        sizes: dict[str, Any] = {axis: shape[axis] for axis in _SMALL_SIZES}
+        return replace(recipes[shape["recipe"]], **sizes)
+
+    def make(context: Context, shape: Shape, number: int) -> Example:
+        # Later draws have no twist, so that they leave values behind where the first is masked.
+        recipe = replace(recipe_at(shape), twist=None) if number else recipe_at(shape)
+        inputs = _inputs(recipe, context.dtype, number)
+        answers = partial(_answers, recipe, context.dtype, number, epsilon)
+        arguments = dict(vars(inputs))
+        if recipe.row_buffers and context.hook("accepts_row_buffers"):
+            arguments["logits"] = list(inputs.logits)
+
+        def answer() -> Outputs:
+            out, entropy = answers()[0]
+            return outputs({"out": out, "entropy": entropy if recipe.normalize else None})
+
+        def judge(got: Outputs) -> Verdict:
+            verdict = worst(verdicts(inputs, *answers(), *got.values()))
+            if recipe not in recipes and 1 < (verdict.error_ratio or 0) <= _CLEAR_RATIO:
+                raise PassedOver("at this small size, the error is too near the tolerance to tell")
+            return verdict
+
+        return Example(arguments, answer, judge)
+
+    return Kernel(
+        example=make,
+        described=lambda shape: str(recipe_at(shape)),
+        shapes=[*map(shape_of, recipes)],
+        optional=[*map(shape_of, optional)],
+        axes=_SMALL_SIZES,
+        probes=frozenset(),
+        bind=_bind,
+        arrays="numpy",
+    )
