@@ -15,6 +15,7 @@ from result_card import commit_lines, show_commands
 from perfpar.history.changes import Change
 from perfpar.report.changes import largest
 from perfpar.report.charts.trend import trend_figure
+from perfpar.report.findings import TONES
 from perfpar.report.html.evidence import verdict_lines
 from perfpar.report.html.markup import caption, chip, name, notice, state_chip, tag
 from perfpar.report.views import kernel
@@ -28,7 +29,6 @@ _MARK_KEY = {
     "benchmark": "■ The benchmark changed.",
     "gap": "○ A result is lost.",
 }
-_MARK_TONES = {"worse": "warn", "better": "good"}
 
 
 def main() -> None:
@@ -116,9 +116,9 @@ def _caption(trend: Trend) -> str:
 def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
     parts = [commit_lines(row), tag("p", tag("b", row["text"], css="figure"))]
     for mark in trend.marks:
-        if mark.x == row["x"] and mark.kind in _MARK_TONES:
+        if mark.x == row["x"] and mark.kind in TONES:
             shape = "drift" if " over " in mark.text else "step"
-            parts.append(tag("p", chip(f"{shape}: {mark.text}", _MARK_TONES[mark.kind])))
+            parts.append(tag("p", chip(f"{shape}: {mark.text}", TONES[mark.kind])))
         elif mark.x == row["x"]:
             parts.append(notice(f"{_MARK_KEY[mark.kind]} {mark.text}"))
     if row["runs"] > 1:

@@ -10,6 +10,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.scratch import perfpar
+
 HEADER = """\
 import os, sys
 sys.path.insert(0, os.path.join(os.environ["ASV_ENV_DIR"], "project"))
@@ -71,10 +73,9 @@ class PlainProject:
         return subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
 
     def perfpar(self, *arguments):
-        with self.start(*arguments) as process:
-            out, err = process.communicate()
-        assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        done = perfpar(self.folder, *arguments)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     def git_files(self):
         return {p: p.read_bytes() for p in (self.folder / ".git").rglob("*") if p.is_file()}

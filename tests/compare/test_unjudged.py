@@ -146,7 +146,7 @@ def test_a_renamed_function_fails_every_gate(tmp_path):
         assert perfpar(tmp_path, *gate).returncode == 1
         assert perfpar(tmp_path, *gate, "--no-strict").returncode == 0
     # The working tree against HEAD: both lack it.
-    done = perfpar(tmp_path, "compare", "HEAD", "--run", "--max-pairs", 6, *loose)
+    done = perfpar(tmp_path, "compare", "HEAD", "--run", "--bench", "track_parity")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "Failed: 1 no longer run")
 
     # Once the benchmarks follow, the commit that had the old name keeps its results.
@@ -160,20 +160,21 @@ def test_a_renamed_function_fails_every_gate(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("first", "later"), [("x + x", 0), ("x + x + 1", 1)])
-def test_run_fails_when_a_kernel_turns_to_skip_and_for_as_long_as_it_had_failed(
-    tmp_path, first, later
-):
-    both = f"a = lambda x: x + x\nb = lambda x: {first}"
-    commit(tmp_path, "Add both", project_files(BINDING, both))
-    perfpar(tmp_path, "run")
-    refusing = "a = lambda x: x + x\ndef b(x): raise NotImplementedError"
-    commit(tmp_path, "Give one up", {"kernel.py": refusing})
-    done = perfpar(tmp_path, "run")
-    assert (done.returncode, "double/b/float32/cpu is no longer run" in done.stderr) == (1, True)
+def test_run_fails_when_a_kernel_turns_to_skip_and_for_as_long_as_it_had_failed(tmp_path):
+    def dropped(*arguments):
+        done = perfpar(tmp_path, "run", *arguments)
+        return done.returncode, sorted(re.findall(r"/(\w)/float32/cpu is no longer", done.stderr))
+
+    kernels = "a = b = lambda x: x + x\nc = lambda x: x + x + 1"
+    commit(tmp_path, "Add three", project_files(BINDING.replace('"ab"', '"abc"'), kernels))
+    assert dropped() == (1, [])
+    refusing = "a = lambda x: x + x\ndef b(x): raise NotImplementedError\nc = b"
+    commit(tmp_path, "Give up the right one and the wrong one", {"kernel.py": refusing})
+    assert dropped() == (1, ["b", "c"])
     commit(tmp_path, "Go on")
-    assert perfpar(tmp_path, "run").returncode == later
-    assert perfpar(tmp_path, "run", "--last", 2).returncode == 1
+    assert dropped("--bench", "/[ab]/") == (0, [])
+    assert dropped() == (1, ["c"])
+    assert dropped("--last", 2) == (1, ["b", "c"])
     perfpar(tmp_path, "report", "--output", tmp_path / "report.html")
     counted = re.search("Parity now: (.*?)</p>", (tmp_path / "report.html").read_text())[1]
     assert re.findall(r"\d+ PASS", counted) == ["1 PASS"]

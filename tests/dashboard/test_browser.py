@@ -46,7 +46,15 @@ def browser():
         if not Path(program).exists():
             pytest.skip("Chromium is not installed")
         expect.set_options(timeout=PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=program)
+        # This keeps it to loopback. Playwright's own way, a route, would turn the cache off.
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=program, args=[rules])
+
+
+@pytest.fixture(scope="module")
+def history_url(tmp_path_factory):
+    with served(made.write_history(tmp_path_factory.mktemp("results"))) as (url, _):
+        yield url
 
 
 @contextmanager
@@ -54,15 +62,10 @@ def opened(browser, **options):
     """Fails the test if the page asks any other host for anything."""
     with browser.new_context(**options) as context:
         context.set_default_timeout(PATIENCE_MS)
-        elsewhere = []
-
-        def refuse(route):
-            elsewhere.append(route.request.url)
-            route.abort()
-
-        context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), refuse)
+        asked = []
+        context.on("request", lambda request: asked.append(request.url))
         yield context.new_page()
-        assert elsewhere == []
+        assert [url for url in asked if re.match(r"https?://(?!127\.0\.0\.1:)", url)] == []
 
 
 @pytest.fixture
@@ -118,72 +121,70 @@ def test_two_clicks_lead_to_the_first_mismatch_of_the_demo(page, demo_project):
         expect(mismatch).to_have_text(seen, use_inner_text=True)
 
 
-def test_points_filters_and_the_report_work_and_text_stays_text(page, tmp_path):
-    with served(made.write_history(tmp_path)) as (url, _):
-        page.goto(f"{url}/trends?benchmark={made.PLAIN}.track_time&with=none")
-        point = page.locator(".subplot.xy .trace .point").nth(made.SLOWER_FROM)
-        settled(page)
-        point.hover(force=True)
-        expect(page.locator(".hoverlayer")).to_contain_text(made.SUBJECT)
-        point.click(force=True)
-        expect(page.get_by_text("step: 1.50× slower")).to_be_visible()
-        expect(page.locator(".pp p", has_text=f"{made.SUBJECT} {made.SLOWER_FROM}")).to_be_visible()
-        expect(page).to_have_url(re.compile(commit_hash(made.SLOWER_FROM)))
+def test_points_filters_and_the_report_work_and_text_stays_text(page, history_url):
+    page.goto(f"{history_url}/trends?benchmark={made.PLAIN}.track_time&with=none")
+    point = page.locator(".subplot.xy .trace .point").nth(made.SLOWER_FROM)
+    settled(page)
+    point.hover(force=True)
+    expect(page.locator(".hoverlayer")).to_contain_text(made.SUBJECT)
+    point.click(force=True)
+    expect(page.get_by_text("step: 1.50× slower")).to_be_visible()
+    expect(page.locator(".pp p", has_text=f"{made.SUBJECT} {made.SLOWER_FROM}")).to_be_visible()
+    expect(page).to_have_url(re.compile(commit_hash(made.SLOWER_FROM)))
 
-        page.locator("nav").get_by_role("link", name="Compare").click()
-        expect(page.locator("h1")).to_contain_text("1 slower")
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Download the Markdown report").click()
-        assert "1.50× slower" in download.value.path().read_text(encoding="utf-8")
+    page.locator("nav").get_by_role("link", name="Compare").click()
+    expect(page.locator("h1")).to_contain_text("1 slower")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download the Markdown report").click()
+    assert "1.50× slower" in download.value.path().read_text(encoding="utf-8")
 
-        page.get_by_role("textbox", name="Search").fill("onnx")
-        page.keyboard.press("Enter")
-        expect(page.locator("table.results tbody tr")).to_have_text([re.compile(made.PEER)])
-        expect(page).to_have_url(re.compile(f"base={commit_hash(made.SLOWER_FROM - 1)}.*q=onnx"))
-        page.reload()
-        expect(page.locator("table.results tbody tr")).to_have_text([re.compile(made.PEER)])
+    page.get_by_role("textbox", name="Search").fill("onnx")
+    page.keyboard.press("Enter")
+    expect(page.locator("table.results tbody tr")).to_have_text([re.compile(made.PEER)])
+    expect(page).to_have_url(re.compile(f"base={commit_hash(made.SLOWER_FROM - 1)}.*q=onnx"))
+    page.reload()
+    expect(page.locator("table.results tbody tr")).to_have_text([re.compile(made.PEER)])
 
 
-def test_a_zoom_outlives_a_click_and_a_view_keeps_its_place(page, tmp_path):
-    with served(made.write_history(tmp_path)) as (url, _):
-        page.goto(f"{url}/changes")
-        page.locator("tr", has_text="1.50× slower").get_by_role("link", name=made.PLAIN).click()
-        expect(page.get_by_text("step: 1.50× slower")).to_be_visible()
-        points = page.locator(".subplot.xy .trace").filter(has=page.locator(".point")).first
-        points = points.locator(".point")
-        expect(points).to_have_count(made.COMMITS)
-        settled(page)
-        (left, y), (right, _) = middle(points.nth(14)), middle(points.nth(20))
-        page.mouse.move(left - 5, y)
-        page.mouse.down()
-        page.mouse.move(right + 5, y, steps=5)
-        page.mouse.up()
-        zoomed = "document.querySelector('.js-plotly-plot')?.layout?.xaxis.range[0] > 13"
-        page.wait_for_function(zoomed)
-        page.wait_for_timeout(500)  # sooner, Plotly would take the next press for a double click
-        points.nth(17).hover(force=True)
-        expect(page.locator(".hoverlayer")).to_contain_text(commit_hash(17)[:8])
-        points.nth(17).click(force=True)
-        expect(page).to_have_url(re.compile(commit_hash(17)))
-        highlight = "document.querySelector('.js-plotly-plot')?.layout?.shapes[0].x0 > 16"
-        page.wait_for_function(f"{highlight} && {zoomed}")
+def test_a_zoom_outlives_a_click_and_a_view_keeps_its_place(page, history_url):
+    page.goto(f"{history_url}/changes")
+    page.locator("tr", has_text="1.50× slower").get_by_role("link", name=made.PLAIN).click()
+    expect(page.get_by_text("step: 1.50× slower")).to_be_visible()
+    points = page.locator(".subplot.xy .trace").filter(has=page.locator(".point")).first
+    points = points.locator(".point")
+    expect(points).to_have_count(made.COMMITS)
+    settled(page)
+    (left, y), (right, _) = middle(points.nth(14)), middle(points.nth(20))
+    page.mouse.move(left - 5, y)
+    page.mouse.down()
+    page.mouse.move(right + 5, y, steps=5)
+    page.mouse.up()
+    zoomed = "document.querySelector('.js-plotly-plot')?.layout?.xaxis.range[0] > 13"
+    page.wait_for_function(zoomed)
+    page.wait_for_timeout(500)  # sooner, Plotly would take the next press for a double click
+    points.nth(17).hover(force=True)
+    expect(page.locator(".hoverlayer")).to_contain_text(commit_hash(17)[:8])
+    points.nth(17).click(force=True)
+    expect(page).to_have_url(re.compile(commit_hash(17)))
+    highlight = "document.querySelector('.js-plotly-plot')?.layout?.shapes[0].x0 > 16"
+    page.wait_for_function(f"{highlight} && {zoomed}")
 
-        page.goto(f"{url}/parity")
-        last = commit_hash(made.COMMITS - 1)
-        expect(page).to_have_url(re.compile(f"commit={last}.*variant=decoder.step%2Ftorch"))
-        choose(page, "Commit", commit_hash(20)[:8])
-        expect(page.locator("h2.first + div")).to_contain_text(commit_hash(20)[:8])
-        expect(page.locator("h2.first")).to_contain_text(made.PLAIN)
+    page.goto(f"{history_url}/parity")
+    last = commit_hash(made.COMMITS - 1)
+    expect(page).to_have_url(re.compile(f"commit={last}.*variant=decoder.step%2Ftorch"))
+    choose(page, "Commit", commit_hash(20)[:8])
+    expect(page.locator("h2.first + div")).to_contain_text(commit_hash(20)[:8])
+    expect(page.locator("h2.first")).to_contain_text(made.PLAIN)
 
-        page.locator("nav").get_by_role("link", name="Compare").click()
-        choose(page, "Compare", "Implementations")
-        expect(page.locator(".banner")).to_contain_text(f"{commit_hash(20)[:8]} onnxruntime")
+    page.locator("nav").get_by_role("link", name="Compare").click()
+    choose(page, "Compare", "Implementations")
+    expect(page.locator(".banner")).to_contain_text(f"{commit_hash(20)[:8]} onnxruntime")
 
-        page.locator("nav").get_by_role("link", name="Overview").click()
-        page.locator("a.tile", has_text="skipped").click()
-        skipped = page.locator("table.results tbody tr")
-        expect(skipped).to_have_text([re.compile("no CUDA device")])
-        expect(skipped).to_be_in_viewport()
+    page.locator("nav").get_by_role("link", name="Overview").click()
+    page.locator("a.tile", has_text="skipped").click()
+    skipped = page.locator("table.results tbody tr")
+    expect(skipped).to_have_text([re.compile("no CUDA device")])
+    expect(skipped).to_be_in_viewport()
 
 
 def test_a_phone_shows_a_kernel_and_a_server_on_cuda_on_two_machines(phone, tmp_path):
@@ -241,7 +242,7 @@ def test_a_missing_folder_or_a_busy_port_exits_2(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = [tmp_path, "--port", str(taken.getsockname()[1])]
         for arguments, reason in [([tmp_path / "x"], "does not exist"), (busy, "cannot listen")]:
-            done = subprocess.run([*DASHBOARD, *arguments], capture_output=True, text=True)
+            done = run_perfpar(tmp_path, "dashboard", *arguments)
             assert done.returncode == 2
             assert reason in done.stderr
 

@@ -53,7 +53,7 @@ def scope_of(folder):
         (made.WRONG_FROM, ("Failed: 1 newly failing, 1 faster but wrong", "bad")),
         (made.SLOWER_FROM, ("Failed: 1 slower", "warn")),
         (made.SLOWER_FROM + 1, ("No regression found", "good")),
-        (0, ("No regression found, 4 new", "plain")),
+        (0, ("No regression found, 4 not compared", "plain")),
     ],
 )
 def test_the_headline(scope, number, said):

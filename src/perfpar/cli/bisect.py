@@ -80,5 +80,6 @@ def command(
     else:
         show(*comparison_parts(bisection.ends, out.width, strict, everything=False))
         show(f"No commit was found that is {_SOUGHT[only]}.")
-    code = 1 if bisection.culprits else bisection.ends.exit_code(strict)
-    finish(code, why_undone(bisection.ends) if code == 2 else "")
+    if bisection.culprits:
+        finish(1)
+    finish(bisection.ends.exit_code(strict), why_undone(bisection.ends, strict))

@@ -18,7 +18,7 @@ from perfpar.cli.options import (
     checked_output,
 )
 from perfpar.cli.output import finish, out, progress, show
-from perfpar.compare.comparison import CompareOptions, Comparison, Side
+from perfpar.compare.comparison import PARTS_OF_A_NAME, CompareOptions, Comparison, Side
 from perfpar.compare.revisions import merge_base, with_note_on_parting
 from perfpar.errors import UsageError
 from perfpar.report.findings import why_undone
@@ -87,7 +87,7 @@ def _paired(
             "compare two from stored results"
         )
     device, env, machine = (selection.get(key, [""])[0] for key in ("device", "env", "machine"))
-    parts = {k: (v[0], v[-1]) for k, v in selection.items() if k in ("backend", "dtype", "device")}
+    parts = {k: (v[0], v[-1]) for k, v in selection.items() if k in PARTS_OF_A_NAME}
     if len({checked_device(name) for name in parts.get("device", ())}) > 1:
         device = ""
     else:  # one device is chosen as for any run, which plain benchmarks survive
@@ -179,5 +179,4 @@ def command(
     for path in output or []:
         document = _document(comparison, _FORMAT_OF_SUFFIX[path.suffix.lower()], strict)
         write_atomically(path, document.encode())
-    code = comparison.exit_code(strict)
-    finish(code, why_undone(comparison) if code == 2 else "")
+    finish(comparison.exit_code(strict), why_undone(comparison, strict))

@@ -9,11 +9,12 @@ from perfpar.cli.options import checked_bench
 from perfpar.cli.output import progress, tell
 from perfpar.compare.comparison import MOST_PAIRS_ALLOWED, Comparison
 from perfpar.errors import UsageError
+from perfpar.history.steps import SMALLEST_STEP
 
 if TYPE_CHECKING:
     from perfpar.history.loading import History
 
-DEFAULT_THRESHOLD = "2%"
+DEFAULT_THRESHOLD = f"{SMALLEST_STEP:.0%}"
 
 Results = Annotated[
     list[Path] | None,

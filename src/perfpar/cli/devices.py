@@ -8,7 +8,7 @@ from rich.table import Table
 from perfpar import devices
 from perfpar.cli.options import AsJson
 from perfpar.cli.output import print_json, progress, show
-from perfpar.core.formatting import count, quantity, rate
+from perfpar.core.formatting import count, quantity
 from perfpar.errors import missing_extra
 from perfpar.report.terminal.cells import table_of, text
 
@@ -55,9 +55,9 @@ def _peaks(device: str, again: bool) -> list[dict[str, Any]]:
 def _print_peaks(found: list[dict[str, Any]]) -> None:
     columns = {
         row["device"] + (f", {count(peaks['threads'], 'thread')}" if peaks["threads"] else ""): {
-            "copy, in memory": rate(peaks["bytes_per_second"], "B/s"),
-            "copy, in a cache": rate(peaks["cached_bytes_per_second"], "B/s"),
-            **{f"matmul, {k}": rate(v, "FLOP/s") for k, v in peaks["flops_per_second"].items()},
+            "copy, in memory": quantity(peaks["bytes_per_second"], "B/s"),
+            "copy, in a cache": quantity(peaks["cached_bytes_per_second"], "B/s"),
+            **{f"matmul, {k}": quantity(v, "FLOP/s") for k, v in peaks["flops_per_second"].items()},
         }
         for row in found
         for peaks in row["peaks"]

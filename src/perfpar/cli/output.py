@@ -53,10 +53,12 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def progress_bar() -> Progress:
-    """A Rich progress display on standard error, which vanishes when the work is done."""
+@contextmanager
+def progress(first_step: str) -> Iterator[Callable[[str, float], None]]:
+    """Yields `update(step, share done)`: a bar on a terminal, a line now and then in a log."""
+    last_line = time.monotonic()
     label = Column(ratio=2, no_wrap=True, overflow="ellipsis")
-    return Progress(
+    with Progress(
         BarColumn(20),
         TaskProgressColumn(),
         TimeElapsedColumn(),
@@ -66,14 +68,7 @@ def progress_bar() -> Progress:
         redirect_stdout=False,
         refresh_per_second=2,  # drawing competes with what is being timed
         disable=not err.is_terminal,
-    )
-
-
-@contextmanager
-def progress(first_step: str) -> Iterator[Callable[[str, float], None]]:
-    """Yields `update(step, share done)`: a bar on a terminal, a line now and then in a log."""
-    last_line = time.monotonic()
-    with progress_bar() as bar:
+    ) as bar:
         task = bar.add_task(text(first_step).plain, total=1.0)
 
         def update(step: str, share: float) -> None:

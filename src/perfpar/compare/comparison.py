@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, Self
 
 from perfpar.errors import UNJUDGED, Cause
 from perfpar.history.environments import EnvironmentChange
+from perfpar.history.steps import SMALLEST_STEP
 
-DEFAULT_THRESHOLD = 0.02
 MOST_PAIRS_ALLOWED = 2000
-SELECTORS = ("backend", "dtype", "device", "machine", "env")  # what may set two sides apart
+PARTS_OF_A_NAME = ("backend", "dtype", "device")
+SELECTORS = (*PARTS_OF_A_NAME, "machine", "env")  # what may set two sides apart
 BASE_IS_WRONG, HEAD_IS_WRONG = "base is wrong", "head is wrong"
 WRONG_ELSEWHERE = "faster, but the same code fails another case"
 NEW, TOO_LITTLE_HISTORY = "new", "too little history"
@@ -50,7 +51,7 @@ class CompareOptions:
     """What to compare, and how closely. After the first two, they are for paired runs."""
 
     bench: list[str] = field(default_factory=list)
-    threshold: float = DEFAULT_THRESHOLD
+    threshold: float = SMALLEST_STEP
     profile: str = "default"
     most_pairs: int = 180
     device: str | None = None
@@ -175,6 +176,10 @@ class Row:
     def variant(self) -> str:
         """Of a benchmark of perfpar's: its name without the metric."""
         return self.benchmark.rpartition(".")[0]
+
+    @property
+    def ran_on_head(self) -> bool:
+        return self.head is not None or self.head_status not in (None, "SKIP")
 
     @property
     def fails_gate(self) -> bool:

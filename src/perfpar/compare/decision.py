@@ -78,9 +78,8 @@ def _only_shared(found: Comparison) -> Comparison:
 
     def counts(row: Row) -> bool:
         on_base = row.base is not None or row.base_status not in (None, "SKIP")
-        on_head = row.head is not None or row.head_status not in (None, "SKIP")
         fails = row.parity in (*FAILING, Parity.FIXED) or row.base_status in ("FAIL", "ERROR")
-        return on_base == on_head or fails or row.cause in UNJUDGED
+        return on_base == row.ran_on_head or fails or row.cause in UNJUDGED
 
     rows = list(filter(counts, found.rows))
     left_out = len(found.rows) - len(rows)

@@ -6,13 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from perfpar.compare import past
-from perfpar.compare.comparison import (
-    DEFAULT_THRESHOLD,
-    SELECTORS,
-    Comparison,
-    Side,
-    worst_first,
-)
+from perfpar.compare.comparison import SELECTORS, Comparison, Side, worst_first
 from perfpar.compare.decision import decided
 from perfpar.compare.paired.evidence import best_rows, paired_rows, runs_of
 from perfpar.compare.stored import advice, compare_results, outcome_of
@@ -20,6 +14,7 @@ from perfpar.core.formatting import count, short
 from perfpar.errors import UsageError
 from perfpar.history.lines import gaps, named_gaps
 from perfpar.history.loading import History
+from perfpar.history.steps import SMALLEST_STEP
 
 _LONGEST_LIST = 12
 
@@ -29,7 +24,7 @@ def compare(
     base: Side,
     head: Side,
     runs: Iterable[Comparison] = (),
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float = SMALLEST_STEP,
 ) -> Comparison:
     """Two commits, or two implementations, precisions, devices or machines.
 
@@ -43,7 +38,7 @@ def compare_with_past(
     history: History,
     head: Side,
     runs: Iterable[Comparison] = (),
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float = SMALLEST_STEP,
 ) -> Comparison:
     """A commit against its nearest ancestor that was measured in the same place, if it has one."""
     line = _line(history, head)

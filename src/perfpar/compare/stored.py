@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from perfpar.compare.comparison import (
+    PARTS_OF_A_NAME,
     SELECTORS,
     TOO_LITTLE_HISTORY,
     Comparison,
@@ -27,6 +28,7 @@ from perfpar.compare.comparison import (
     worst_first,
 )
 from perfpar.compare.quantising import quantising_notes
+from perfpar.core.naming import VariantName
 from perfpar.errors import UsageError
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import on_line
@@ -47,7 +49,7 @@ Result = dict[str, Any]
 
 # A benchmark that often moves by more than this is never called the same: too much would hide.
 _WIDEST_USUAL_NOISE = 0.1
-_NAME_PARTS = ("suite", "case", "backend", "dtype", "device")
+_NAME_PARTS = VariantName._fields
 
 
 def compare_results(
@@ -130,7 +132,7 @@ def advice(rows: list[Row], base: Side, head: Side) -> list[str]:
     commits = dict.fromkeys(side.commit[:8] for side in (base, head))
     sides = dict.fromkeys(
         f"--{name} {value}"
-        for name in ("backend", "dtype", "device")
+        for name in PARTS_OF_A_NAME
         for side in (base, head)
         if (value := getattr(side, name))
     )
@@ -147,13 +149,17 @@ def rows_of_side(table: pd.DataFrame, side: Side) -> pd.DataFrame:
 
 
 def as_results(chosen: pd.DataFrame) -> list[Result]:
+    if chosen.empty:  # the usual case, and pandas is slow to do nothing
+        return []
     chosen = chosen.drop_duplicates(["benchmark", "machine", "env"], keep="last")
     is_verdict = chosen["kind"] == "parity"
     # A verdict has a row of its own only where its variant has no time.
     reported = chosen.index.isin(verdict_rows(chosen).index)
     kept = (chosen["kind"] != "rate") & (reported | ~is_verdict)
     chosen = chosen.assign(value=chosen["value"].mask(is_verdict))[kept].drop(columns="date")
-    return cast(list[Result], chosen.astype(object).where(chosen.notna(), None).to_dict("records"))
+    names, values = chosen.columns.tolist(), chosen.to_numpy(object, copy=True)
+    values[pd.isna(values)] = None
+    return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
 
 def _place(result: Result) -> tuple[str, str]:
@@ -243,10 +249,9 @@ def _noises(
             window = measured[first : first + COMMITS_OF_HISTORY]
             near |= on_machine & (orders >= window[0]) & (orders <= window[-1])
     recent = table[near]
-    recent = recent[trusted(recent)]
     values, order = np.abs(recent["value"].to_numpy()), recent["order"].to_numpy()
     noises = {}
-    for key, rows in numbered_series(recent):
+    for key, rows in numbered_series(recent, trusted(recent)):
         sizes = np.log(np.maximum(values[rows], np.finfo(float).tiny))
         # The difference under test is no evidence of noise.
         tested = (order[rows][1:] == max(ends)) & (len(ends) > 1)

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
-_SCALES = {
-    "seconds": (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)),
-    "bytes": (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("B", 1)),
-}
 _PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0))
+_SCALES = {
+    "seconds": [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)],
+    "bytes": [("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10), ("B", 1.0)],
+    **{unit: [(prefix + unit, size) for prefix, size in _PREFIXES] for unit in ("B/s", "FLOP/s")},
+}
 _ROUNDS_TO_ONE = 0.9995
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -24,25 +25,12 @@ def quantity(value: float | None, unit: str) -> str:
     """Such as "1.50 ms". `unit` is as asv spells it: "seconds", "bytes", or "unit" for none."""
     if value is None:
         return ""
-    if unit in ("B/s", "FLOP/s"):
-        return rate(value, unit)
     if unit not in _SCALES:
         return f"{value:.4g}" if unit == "unit" else f"{value:.4g} {unit}"
     scales = _SCALES[unit]
     name, size = next((s for s in scales if abs(value) >= _ROUNDS_TO_ONE * s[1]), scales[-1])
-    return f"{_three_digits(value / size)} {name}"
-
-
-def rate(value: float | None, unit: str) -> str:
-    """Such as "25.1 GB/s", for the unit "B/s"."""
-    if value is None:
-        return ""
-    prefix, size = next((p for p in _PREFIXES if value >= _ROUNDS_TO_ONE * p[1]), _PREFIXES[-1])
-    return f"{_three_digits(value / size)} {prefix}{unit}"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    value /= size
+    return f"{value:.0f} {name}" if abs(value) >= 99.95 else f"{value:#.3g} {name}"
 
 
 def number(value: float) -> str:

@@ -24,7 +24,7 @@ from perfpar.history.changes import (
 from perfpar.history.confirmation import is_confirmed, recent_jumps
 from perfpar.history.lines import retired_series
 from perfpar.history.loading import History
-from perfpar.history.series import trusted
+from perfpar.history.series import SeriesKey
 from perfpar.history.shift_cache import cached_shifts
 from perfpar.history.steps import SMALLEST_STEP
 
@@ -125,9 +125,9 @@ def _confirmed(rows: pd.DataFrame, smallest: float, wanted: Series) -> Iterator[
                     yield as_change_point(rows, key, own, shift)
 
 
-def _series(rows: pd.DataFrame) -> list[tuple[tuple[str, ...], Any, int, float]]:
+def _series(rows: pd.DataFrame) -> list[tuple[SeriesKey, Any, int, float]]:
     """Each with its rows' positions, -1 if higher is better, and its share of false alarms."""
     higher = rows["higher_is_better"].to_numpy()
-    series = [(key, own) for key, own in counted_series(rows, trusted(rows)) if len(own) > 1]
+    series = [(key, own) for key, own in counted_series(rows) if len(own) > 1]
     rate = _FALSE_ALARM_RATE / max(len(series), 1)
     return [(key, own, -1 if higher[own[-1]] else 1, rate) for key, own in series]

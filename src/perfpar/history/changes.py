@@ -13,12 +13,12 @@ from perfpar.errors import UNJUDGED
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import end_of_line, gaps, on_line, retired_series
 from perfpar.history.loading import History
-from perfpar.history.series import counted, failing, in_place, numbered_series, trusted
+from perfpar.history.series import SeriesKey, counted, failing, in_place, numbered_series, trusted
 from perfpar.history.shift_cache import cached_shifts
 from perfpar.history.shifts import Shift
 from perfpar.history.steps import SMALLEST_STEP
 
-Series = Container[tuple[str, ...]]
+Series = Container[SeriesKey]
 Change = Mapping[str, Any]  # one of `as_records`
 
 BAD_KINDS = ("broke", "missing", "slower", "worse")
@@ -34,7 +34,7 @@ _fitted: WeakKeyDictionary[History, dict[tuple[Any, ...], pd.DataFrame]] = WeakK
 class ChangePoint(NamedTuple):
     """A change, by the positions of its rows among those of one line."""
 
-    series: tuple[str, ...]
+    series: SeriesKey
     row: int
     previous_row: int | None
     kind: str
@@ -69,9 +69,16 @@ def changes_at(
 def change_points(
     rows: pd.DataFrame, smallest: float, unfitted: Series = frozenset()
 ) -> list[ChangePoint]:
-    series = (each for each in counted_series(rows, trusted(rows)) if each[0] not in unfitted)
-    shifts = [found for key, own in series for found in shifts_of(rows, key, own, smallest)]
-    return [*shifts, *_flips(rows), *_crashes(rows)]
+    """Being faster by being wrong is no step."""
+    values, is_right = rows["value"].to_numpy(), rows["wrong_in"].isna().to_numpy()
+    shifts = [
+        as_change_point(rows, key, own, shift)
+        for key, own in counted_series(rows)
+        if key not in unfitted
+        for shift in cached_shifts(key, values[own], smallest)
+    ]
+    steps = [each for each in shifts if each.kind in BAD_KINDS or is_right[each.row]]
+    return [*steps, *_flips(rows), *_crashes(rows)]
 
 
 def branch_lines(history: History) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -160,23 +167,14 @@ def _is_retired_failure(rows: pd.DataFrame, change: ChangePoint, retired: Series
     return bool(later.empty or (failing(later) | (later["outcome"] == "failed")).any())
 
 
-def series_where(rows: pd.DataFrame, wanted: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each series' key, and the positions of those of its rows that are wanted."""
-    positions = np.flatnonzero(wanted)
-    for key, part in numbered_series(rows.iloc[positions]):
-        yield key, positions[part]
-
-
-def counted_series(rows: pd.DataFrame, wanted: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """As `series_where`, without the figures of code that another verdict showed to be wrong."""
+def counted_series(rows: pd.DataFrame) -> Iterator[tuple[SeriesKey, Any]]:
+    """As `numbered_series`, without the figures of code that another verdict showed to be wrong."""
     wrong = rows["wrong_in"].notna().to_numpy()
-    for key, own in series_where(rows, wanted):
+    for key, own in numbered_series(rows, trusted(rows)):
         yield key, own[counted(wrong[own])]
 
 
-def as_change_point(
-    rows: pd.DataFrame, key: tuple[str, ...], own: Any, shift: Shift
-) -> ChangePoint:
+def as_change_point(rows: pd.DataFrame, key: SeriesKey, own: Any, shift: Shift) -> ChangePoint:
     """A shift of the series whose rows lie at `own`."""
     first, last, before, after, held, doubt = shift
     worse, better = (
@@ -188,21 +186,11 @@ def as_change_point(
     return ChangePoint(key, own[last], own[first - 1], kind, shape, held is not None, *levels)
 
 
-def shifts_of(
-    rows: pd.DataFrame, key: tuple[str, ...], own: Any, smallest: float
-) -> Iterator[ChangePoint]:
-    """Of one of `counted_series`. Being faster by being wrong is no step."""
-    for shift in cached_shifts(key, rows["value"].to_numpy()[own], smallest):
-        found = as_change_point(rows, key, own, shift)
-        if found.kind in BAD_KINDS or pd.isna(rows["wrong_in"].iat[found.row]):
-            yield found
-
-
 def _flips(rows: pd.DataFrame) -> Iterator[ChangePoint]:
     """A case that has failed from its first result is a break with no commit before it."""
     skipped, passed = ((rows["status"] == status).to_numpy() for status in ("SKIP", "PASS"))
     levels = np.where(passed, 0, 1 + failing(rows).to_numpy())  # 1 is a declared failure
-    for key, every in series_where(rows, (rows["kind"] == "parity") & rows["status"].notna()):
+    for key, every in numbered_series(rows, (rows["kind"] == "parity") & rows["status"].notna()):
         own = every[~skipped[every]]
         steps = np.diff(levels[own], prepend=0)
         for turn in (turns := np.flatnonzero(steps)):
@@ -224,7 +212,7 @@ def _crashes(rows: pd.DataFrame) -> Iterator[ChangePoint]:
     ran = rows["status"].isna() & (rows["outcome"] != "skipped")
     failed = (rows["outcome"] == "failed").to_numpy()
     # A run that failed may have stored no version.
-    for key, own in series_where(rows.assign(version=""), ran):
+    for key, own in numbered_series(rows.assign(version=""), ran):
         if failed[own[-1]] and not failed[own].all():
             last_good = np.flatnonzero(~failed[own])[-1]
             version = rows["version"].iat[own[-1]]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from perfpar.asv.config_file import CONFIG_NAMES
 from perfpar.core.naming import PARITY, TIME
 from perfpar.errors import UsageError
 from perfpar.history.commits import branch_heads
@@ -21,7 +22,8 @@ def project_or_folder(start: Path) -> Path:
     """The asv project that `start` lies in or, if there is none, `start` itself."""
     start = start.resolve()
     folders = [] if start.is_file() else [start, *start.parents]
-    return next((folder for folder in folders if any(folder.glob("asv.conf.json*"))), start)
+    homes = (folder for folder in folders for name in CONFIG_NAMES if (folder / name).is_file())
+    return next(homes, start)
 
 
 def stored_commit(history: History, revision: str) -> str:

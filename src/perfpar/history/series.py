@@ -1,21 +1,24 @@
 """Which results may be joined into one series, and which count in it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 SERIES_COLUMNS = ("benchmark", "machine", "env", "version")
+SeriesKey = tuple[str, ...]
 
 
 def in_place(table: pd.DataFrame, machine: str, env: str) -> pd.DataFrame:
     return table[(table["machine"] == machine) & (table["env"] == env)]
 
 
-def numbered_series(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], NDArray[np.intp]]]:
-    """Each series' key and the positions of its rows: oldest first, a commit's last run only."""
-    if table.empty:
+def numbered_series(table: pd.DataFrame, wanted: Any) -> Iterator[tuple[SeriesKey, Any]]:
+    """Each series' key and the positions of its wanted rows: oldest first, one for a commit."""
+    positions = np.flatnonzero(wanted)
+    if (table := table.iloc[positions]).empty:
         return
     codes, labels = zip(*(pd.factorize(table[name]) for name in SERIES_COLUMNS), strict=True)
     names = [[*found.tolist(), ""] for found in labels]  # a missing label has the code -1
@@ -25,7 +28,8 @@ def numbered_series(table: pd.DataFrame) -> Iterator[tuple[tuple[str, ...], NDAr
     ends_series = np.append(np.diff(series[rows]) != 0, True)
     last_run = ends_series | np.append(np.diff(order[rows]) != 0, True)
     for part in np.split(rows[last_run], np.flatnonzero(ends_series[last_run])[:-1] + 1):
-        yield tuple(known[code[part[0]]] for known, code in zip(names, codes, strict=True)), part
+        key = tuple(known[code[part[0]]] for known, code in zip(names, codes, strict=True))
+        yield key, positions[part]
 
 
 def trusted(table: pd.DataFrame) -> NDArray[np.bool_]:

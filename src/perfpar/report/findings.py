@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from perfpar.compare.comparison import (
     NEW,
+    PARTS_OF_A_NAME,
     TOO_LITTLE_HISTORY,
     WRONG_ELSEWHERE,
     Comparison,
@@ -42,9 +43,9 @@ TONES = {
     "unsure": "plain",
     "same": "plain",
     NEW: "plain",
+    "skipped": "plain",
     NOT_COMPARED: "plain",
     "pass": "plain",
-    "skipped": "plain",
     NOT_CHECKED: "plain",
 }
 # Between implementations or machines nothing broke and nothing was fixed: a side fails.
@@ -106,7 +107,7 @@ class Finding:
         if row.is_faster_but_wrong:
             return FASTER_BUT_WRONG
         if row.speed is None:
-            return "" if row.head is None else NEW if row.note == NEW else NOT_COMPARED
+            return "" if row.head is None else NOT_COMPARED
         return (row.kind != "time" and _OF_OTHER_FIGURES.get(row.speed)) or str(row.speed)
 
     @property
@@ -125,7 +126,7 @@ class Finding:
             return self.speed_word
         if self.is_notable:
             return self.parity_word
-        return self.speed_word or self.parity_word or NOT_COMPARED
+        return NEW if self.row.note == NEW else self.speed_word or self.parity_word or NOT_COMPARED
 
     @property
     def tone(self) -> str:
@@ -204,8 +205,8 @@ def _on_failing_side(comparison: Comparison, row: Row) -> Row:
         return row
     base, name = comparison.base, row.benchmark
     if (parsed := naming.parse(name)) and parsed[1]:
-        chosen = {"backend": base.backend, "dtype": base.dtype, "device": base.device}
-        name = parsed[0]._replace(**{k: v for k, v in chosen.items() if v}).benchmark(parsed[1])
+        chosen = {part: value for part in PARTS_OF_A_NAME if (value := getattr(base, part))}
+        name = parsed[0]._replace(**chosen).benchmark(parsed[1])
     return replace(
         row, benchmark=name, machine=base.machine or row.machine, env=base.env or row.env
     )
@@ -294,12 +295,14 @@ def _doubts(comparison: Comparison, amounts: Counter[str]) -> list[str]:
     unsure = comparison.with_speed(Speed.UNSURE)
     worst = max((row.ratio or 1.0 for row in unsure if row.kind == "time"), default=1.0)
     suspect = f" (one took {factor(worst)} as long)" if worst > 1 + comparison.threshold else ""
-    doubts = {"unsure": suspect, NEW: "", NOT_COMPARED: ""}
+    doubts = {"unsure": suspect, NOT_COMPARED: ""}
     return [f"{amounts[word]:,} {word}{more}" for word, more in doubts.items() if amounts[word]]
 
 
-def why_undone(comparison: Comparison) -> str:
-    """The reason for an exit code of 2."""
+def why_undone(comparison: Comparison, strict: bool) -> str:
+    """The reason for an exit code of 2; empty for any other."""
+    if comparison.exit_code(strict) != 2:
+        return ""
     if not comparison.measured_anything:
         return "nothing was measured"
     row = next(row for row in comparison.rows if row.is_unjudged)

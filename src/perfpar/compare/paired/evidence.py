@@ -4,12 +4,18 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import FAILING, Comparison, Row, Side, Speed, speed_of
+from perfpar.compare.comparison import (
+    FAILING,
+    PARTS_OF_A_NAME,
+    Comparison,
+    Row,
+    Side,
+    Speed,
+    speed_of,
+)
 from perfpar.core import naming
 from perfpar.history.selection import is_selected
 from perfpar.history.verdict_columns import RATE
-
-_PARTS_OF_A_NAME = ("backend", "dtype", "device")
 
 
 def runs_of(
@@ -32,7 +38,7 @@ def runs_of(
 def _is_of(row: Row, side: Side) -> bool:
     parsed = naming.parse(row.benchmark)
     own = {"machine": row.machine, "env": row.env}
-    own |= {part: getattr(parsed[0], part) if parsed else "" for part in _PARTS_OF_A_NAME}
+    own |= {part: getattr(parsed[0], part) if parsed else "" for part in PARTS_OF_A_NAME}
     return all(getattr(side, part) in (None, value) for part, value in own.items())
 
 
@@ -55,7 +61,7 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
         sources.append(
             [r if run.threshold == threshold else _at_threshold(r, threshold) for r in own]
         )
-        ran_later.update(_key(row) for row in own if _has_run(row))
+        ran_later.update(_key(row) for row in own if row.ran_on_head)
     rows = best_rows(sources)
     # A rate mostly repeats its time, and stored results have no row for it.
     slower = {_variant(row) for row in rows if row.speed is Speed.SLOWER and row.kind == "time"}
@@ -101,12 +107,8 @@ def _key(row: Row) -> tuple[str, ...]:
     return name.removesuffix(f".track_{naming.PARITY}"), row.machine, row.env
 
 
-def _has_run(row: Row) -> bool:
-    return row.head is not None or row.head_status not in (None, "SKIP")
-
-
 def _weight(row: Row) -> tuple[bool, ...]:
     firm = row.speed in (Speed.SLOWER, Speed.FASTER)
     firm |= row.pairs is not None and row.ratio is not None and row.speed is not Speed.UNSURE
     fails = row.parity in FAILING and not row.failed_at
-    return fails, _has_run(row), bool(row.failed_at), firm, row.head is not None
+    return fails, row.ran_on_head, bool(row.failed_at), firm, row.head is not None

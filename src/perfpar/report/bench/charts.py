@@ -7,7 +7,7 @@ from typing import Any
 
 from perfpar.compare.bench import RankedTiming
 from perfpar.core.case import Shape
-from perfpar.core.formatting import quantity, rate
+from perfpar.core.formatting import quantity
 from perfpar.devices.peaks import Peaks
 from perfpar.report.bench.table import peak_words, shape_words
 from perfpar.report.charts.figures import (
@@ -38,8 +38,8 @@ def _about(row: RankedTiming) -> str:
         row.name.backend,
         shape_words(row.shape),
         quantity(row.seconds.value, "seconds") if row.seconds else "",
-        rate(row.bytes_per_second, "B/s"),
-        rate(row.flops_per_second, "FLOP/s"),
+        quantity(row.bytes_per_second, "B/s"),
+        quantity(row.flops_per_second, "FLOP/s"),
         f"{row.share.value:.0%} of the peak" if row.share else "",
     )
 
@@ -114,7 +114,7 @@ def _roof(peaks: Peaks, copy: float, matmul: float, ends: list[float], cached: b
             "width": 1 if peaks.threads == 1 else 2.5,
             "dash": "dot" if cached else "solid",
         },
-        "hovertext": plain(name, rate(copy, "B/s"), rate(matmul, "FLOP/s")),
+        "hovertext": plain(name, quantity(copy, "B/s"), quantity(matmul, "FLOP/s")),
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from perfpar.compare.bench import RankedTiming
 from perfpar.core.case import Shape
-from perfpar.core.formatting import change, count, factor, quantity, rate
+from perfpar.core.formatting import change, count, factor, quantity
 from perfpar.devices.peaks import Peaks
 from perfpar.report.terminal.cells import Parts, table_of, text
 from perfpar.report.terminal.verdicts import status_label
@@ -51,8 +51,8 @@ _CELLS: dict[str, Callable[[RankedTiming], str]] = {
     "status": lambda row: row.record.verdict.status,
     "time": _time,
     "on the host": lambda row: quantity(row.host_seconds, "seconds"),
-    "memory": lambda row: rate(row.bytes_per_second, "B/s"),
-    "arithmetic": lambda row: rate(row.flops_per_second, "FLOP/s"),
+    "memory": lambda row: quantity(row.bytes_per_second, "B/s"),
+    "arithmetic": lambda row: quantity(row.flops_per_second, "FLOP/s"),
     "share of the peak": _share,
     "rank": _rank,
 }

@@ -9,6 +9,7 @@ from perfpar.report.charts.figures import (
     GREY,
     LINE_COLOURS,
     RED,
+    SYMBOLS,
     Figure,
     figure,
     level_line,
@@ -17,7 +18,6 @@ from perfpar.report.charts.figures import (
 )
 from perfpar.report.views.tradeoff import MEASURES, Choice, Point
 
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "star", "hexagon")
 _LABEL_SIZE = (0.14, 0.06)  # as shares of the plot
 _WIDEST = 1e100  # keeps the rows beyond the errors within floating point
 
@@ -63,7 +63,7 @@ def tradeoff_figure(
     traces = [{**at(choice.frontier), **steps, "name": "best trade-offs", "hoverinfo": "skip"}]
     for n, dtype in enumerate(sorted({point.dtype for point in points})):
         own = [point for point in points if point.dtype == dtype and point.state == "PASS"]
-        look = {"color": LINE_COLOURS[n % len(LINE_COLOURS)], "symbol": _SYMBOLS[n % len(_SYMBOLS)]}
+        look = {"color": LINE_COLOURS[n % len(LINE_COLOURS)], "symbol": SYMBOLS[n % len(SYMBOLS)]}
         traces.append({**labelled(own), "name": plain(dtype), "marker": {**look, "size": 12}})
     wrong = [point for point in points if point.state != "PASS"]
     cross = {"color": RED, "symbol": "x", "size": 12}

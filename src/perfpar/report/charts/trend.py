@@ -7,17 +7,7 @@ import pandas as pd
 
 from perfpar.core.formatting import number, short
 from perfpar.report.charts import figures as charts
-from perfpar.report.charts.figures import (
-    AMBER,
-    GREEN,
-    GREY,
-    LINE_COLOURS,
-    RED,
-    STATE_MARKERS,
-    SYMBOLS,
-    level_line,
-    plain,
-)
+from perfpar.report.charts.figures import AMBER, GREEN, GREY, RED, STATE_MARKERS, plain
 from perfpar.report.states import FAILING
 from perfpar.report.views.trend import Mark, Trend
 
@@ -96,8 +86,8 @@ def _strips(trend: Trend) -> list[tuple[str, pd.DataFrame]]:
 
 def _look(row: int) -> dict[str, str]:
     """A colour comes back with another dash."""
-    lap, place = divmod(row, len(LINE_COLOURS))
-    return {"color": LINE_COLOURS[place], "dash": _DASHES[lap % len(_DASHES)]}
+    lap, place = divmod(row, len(charts.LINE_COLOURS))
+    return {"color": charts.LINE_COLOURS[place], "dash": _DASHES[lap % len(_DASHES)]}
 
 
 def _decades_a_tick(ratios: "pd.Series[float]") -> int | None:
@@ -134,7 +124,10 @@ def _line(label: str, rows: pd.DataFrame, row: int) -> list[Trace]:
             "name": plain(label, longest=70),
             "showlegend": number == 0,
             "line": {**_look(row), "width": (2 if in_focus else 1.4) * size / 7},
-            "marker": {"size": size - (not in_focus), "symbol": SYMBOLS[row % len(SYMBOLS)]},
+            "marker": {
+                "size": size - (not in_focus),
+                "symbol": charts.SYMBOLS[row % len(charts.SYMBOLS)],
+            },
         }
         for number, (_, part) in enumerate(measured.groupby("stretch"))
     ]
@@ -236,7 +229,7 @@ def _shapes(trend: Trend, selected: int | None, has_errors: bool) -> list[Trace]
         shapes.append(
             {"type": "line", **upright, "x0": mark.x - 0.5, "x1": mark.x - 0.5, "line": line}
         )
-    return [*shapes, level_line(1, RED, "y3")] if has_errors else shapes
+    return [*shapes, charts.level_line(1, RED, "y3")] if has_errors else shapes
 
 
 def _commit_axis(commits: pd.DataFrame) -> dict[str, Any]:

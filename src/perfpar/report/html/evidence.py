@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from perfpar.core.evidence import Departure
-from perfpar.core.formatting import number, quantity, rate
+from perfpar.core.formatting import number, quantity
 from perfpar.core.record import Record
 from perfpar.report.charts.figures import (
     GREY,
@@ -48,8 +48,8 @@ def details(record: Record) -> list[Html]:
         "ran on": " · ".join(filter(None, [record.ran_on, record.hardware])),
         "timer": record.timer or "",
         "a call on the host": quantity(record.host_seconds, "seconds"),
-        "memory": rate(record.bytes_per_second, "B/s"),
-        "arithmetic": rate(record.flops_per_second, "FLOP/s"),
+        "memory": quantity(record.bytes_per_second, "B/s"),
+        "arithmetic": quantity(record.flops_per_second, "FLOP/s"),
         "share of the peak": f"{record.share_of_peak:.0%}" if record.share_of_peak else "",
     }
     rows = [(muted(k), v) for k, v in {**facts, **record.environment}.items() if v]

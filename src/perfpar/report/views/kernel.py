@@ -9,7 +9,7 @@ from perfpar.core import naming
 from perfpar.core.naming import PARITY, TIME, VariantName
 from perfpar.devices.peaks import Work
 from perfpar.report.states import FAILING
-from perfpar.report.views.scope import Scope
+from perfpar.report.views.scope import Scope, has_time
 
 _WRONG = " (wrong)"
 
@@ -41,7 +41,7 @@ def timed_shapes(scope: Scope, whole: VariantName, commit: str) -> list[RankedTi
     for part in ("suite", "dtype", "device"):
         here = here[here[part] == getattr(whole, part)]
     found = []
-    for _, row in here[(here["kind"] == TIME) & (here["value"] > 0)].iterrows():
+    for _, row in here[has_time(here)].iterrows():
         record = scope.history.record(row)
         backend, seconds = row["backend"], row["value"]
         if not (record and record.shape) or row["covered_by"] != str(

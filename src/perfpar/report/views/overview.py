@@ -16,7 +16,7 @@ from perfpar.history.series import verdict_rows
 from perfpar.history.steps import LONG_SERIES
 from perfpar.report.findings import Finding, findings
 from perfpar.report.states import FAILING, NOT_CHECKED, count_states
-from perfpar.report.views.scope import Scope, crashed
+from perfpar.report.views.scope import Scope, crashed, has_time
 
 _COMMITS_LISTED = 8
 _COMMITS_IN_SPARKLINE = 30
@@ -87,9 +87,9 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
 
 
 def _cell(rows: pd.DataFrame, moved: dict[str, str]) -> Cell:
-    sound = rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["kind"] == "time")
-    sound &= rows["wrong_in"].isna()
-    timed = rows[sound & rows["value"].between(0, math.inf, inclusive="neither")]
+    timed = rows[
+        has_time(rows) & rows["state"].isin(["PASS", NOT_CHECKED]) & rows["wrong_in"].isna()
+    ]
     return Cell(
         count_states(rows["state"].mask(crashed(rows), "ERROR")),
         statistics.geometric_mean(timed["value"]) if len(timed) else None,

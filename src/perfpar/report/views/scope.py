@@ -1,5 +1,6 @@
 """The part of a history that one page looks at: one machine and one environment."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -87,6 +88,10 @@ def commit_labels(rows: pd.DataFrame) -> dict[str, str]:
         commit: f"{short(commit)} {subject or day}"
         for commit, subject, day in zip(firsts["commit"], firsts["subject"], days, strict=True)
     }
+
+
+def has_time(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return (rows["kind"] == "time") & rows["value"].between(0, math.inf, inclusive="neither")
 
 
 def crashed(rows: pd.DataFrame) -> "pd.Series[bool]":

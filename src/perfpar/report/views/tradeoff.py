@@ -13,7 +13,7 @@ from perfpar.core.metric import METRICS
 from perfpar.history.loading import History
 from perfpar.history.series import verdict_rows
 from perfpar.report.states import FAILING
-from perfpar.report.views.scope import Scope
+from perfpar.report.views.scope import Scope, has_time
 
 ERROR_RATIO = "error_ratio"
 # Those that can be compared across precisions come first. A tolerance grows with the rounding
@@ -51,7 +51,7 @@ def cases(scope: Scope, commit: str) -> list[str]:
     """The timed cases: first those that measure what quantising loses, then by their precisions."""
     here = scope.at(commit)
     here = here[(here["outcome"] == "ok") & here["status"].notna()]
-    facts = here.assign(timed=_timed(here), loss=_is_loss(here)).groupby(
+    facts = here.assign(timed=has_time(here), loss=_is_loss(here)).groupby(
         ["suite", "case"], observed=True
     )
     sizes = facts.agg(loss=("loss", "any"), dtypes=("dtype", "nunique"), timed=("timed", "sum"))
@@ -73,14 +73,10 @@ def _is_loss(rows: pd.DataFrame) -> "pd.Series[bool]":
     return named & (rows["outcome"] == "ok")
 
 
-def _timed(rows: pd.DataFrame) -> "pd.Series[bool]":
-    return (rows["kind"] == "time") & rows["value"].between(0, math.inf, inclusive="neither")
-
-
 def points(history: History, scope: Scope, commit: str, case: str) -> list[Point]:
     """Fastest first. Code that fails another case does not pass."""
     rows = verdict_rows(scope.at(commit))
-    rows = rows[_timed(rows) & rows["variant"].str.startswith(f"{case}/")]
+    rows = rows[has_time(rows) & rows["variant"].str.startswith(f"{case}/")]
     mixed = not all(map(QUANTISED.match, rows["dtype"]))
     found = []
     for _, row in rows.iterrows():

@@ -25,6 +25,7 @@ from perfpar.report.views.scope import Scope
 
 _BAND_DEVIATIONS = 2
 _MOST_SIBLINGS = 5
+_WITHOUT_A_VALUE = {"failed": "run failed", "skipped": "skipped"}
 _WORDS_FOR_A_STEP = {"time": ("slower", "faster"), "rate": ("faster", "slower")}
 
 
@@ -197,15 +198,10 @@ def line_rows(table: pd.DataFrame, line: Line) -> pd.DataFrame:
     return rows.assign(state=states(rows), version=version, stretch=stretch).reset_index(drop=True)
 
 
-def value_text(value: float, unit: str, outcome: str) -> str:
-    return {"failed": "run failed", "skipped": "skipped"}.get(outcome) or quantity(value, unit)
-
-
 def _placed(rows: pd.DataFrame, place: dict[int, int]) -> pd.DataFrame:
     rows = rows[rows["order"].isin(place)]
-    text = [
-        value_text(*row) for row in zip(rows["value"], rows["unit"], rows["outcome"], strict=True)
-    ]
+    results = zip(rows["value"], rows["unit"], rows["outcome"], strict=True)
+    text = [_WITHOUT_A_VALUE.get(how) or quantity(value, unit) for value, unit, how in results]
     return rows.assign(x=rows["order"].map(place), text=text)
 
 
