@@ -3,6 +3,7 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.system import worker
@@ -15,6 +16,15 @@ def _run_here(job):
         raise
     except Exception as error:
         raise UsageError(repr(error), Cause.RAISED) from error
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On the tests' small models, waking a second one takes longer than the product."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,7 @@ from perfpar.parity.calls import WHOLE, Arrays, ModuleCall, Observed
 _MOST_ELEMENTS = 2**26  # of the outputs recorded; past that, the innermost modules are left out
 
 Modules = Mapping[str, nn.Module]
+Hook = Callable[..., Any]
 
 
 def mapped(value: Any, change: Callable[[str, Tensor], Any], place: str = "") -> Any:
@@ -143,20 +144,11 @@ class _FollowData(TorchFunctionMode):
 
 
 @contextmanager
-def _watching(
-    modules: Modules | None, enter: Callable[..., Any], leave: Callable[..., Any]
-) -> Iterator[None]:
-    """Hook these modules, or every module there is. A hook's first argument is the module's name.
-
-    For every module, torch gives no names, and the keywords only to `leave`.
-    """
+def _watching(tagged: Iterable[tuple[Any, nn.Module]], enter: Hook, leave: Hook) -> Iterator[None]:
+    """Hook these modules. A hook gets its module's tag first."""
     with ExitStack() as hooks:
-        if modules is None:
-            add = hooks.enter_context
-            add(all_modules.register_module_forward_pre_hook(partial(enter, "", kwargs=None)))
-            add(all_modules.register_module_forward_hook(partial(leave, ""), with_kwargs=True))
-        for name, module in (modules or {}).items():
-            before, after = partial(enter, name), partial(leave, name)
+        for tag, module in tagged:
+            before, after = partial(enter, tag), partial(leave, tag)
             hooks.enter_context(
                 module.register_forward_pre_hook(before, with_kwargs=True, prepend=True)
             )
@@ -167,7 +159,10 @@ def _watching(
 def record(
     run: Callable[[], Any], modules: Modules | None, keep: Callable[[nn.Module, Any], Arrays]
 ) -> tuple[Any, list[ModuleCall]]:
-    """What `run` returns, and each call with what `keep` makes of its inputs and its outputs."""
+    """What `run` returns, and each call with what `keep` makes of its inputs and its outputs.
+
+    None stands for every module there is. Those have no names, and show their keywords late.
+    """
     calls: list[ModuleCall] = []
     entered: dict[int, list[Arrays]] = defaultdict(list)
     counts: Counter[str] = Counter()
@@ -185,7 +180,13 @@ def record(
         for tensor in tensors(output).values() if modules else ():
             _mark(tensor, _upstream(tensor) | 1 << (len(calls) - 1))
 
-    with _watching(modules, enter, leave):
+    if modules is not None:
+        with _watching(modules.items(), enter, leave):
+            return run(), calls
+    with (
+        all_modules.register_module_forward_pre_hook(partial(enter, "", kwargs=None)),
+        all_modules.register_module_forward_hook(partial(leave, ""), with_kwargs=True),
+    ):
         return run(), calls
 
 
@@ -196,7 +197,7 @@ def _outermost_that_fit(model: nn.Module, inputs: ModuleInputs) -> dict[str, nn.
     def count(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         sizes[name.count(".")] += sum(tensor.numel() for tensor in tensors(output).values())
 
-    with _watching(modules, lambda *_: None, count):
+    with _watching(modules.items(), lambda *_: None, count):
         inputs.to("float64").run(model)
     while sizes.total() > _MOST_ELEMENTS:
         del sizes[max(sizes)]
@@ -240,19 +241,23 @@ def observe(
     inherits no error, not even from the modules inside it.
     """
     seen: dict[str, list[Any]] = {name: [] for name in modules}
-    given = {call.id: (_as_tensors(call.inputs), _as_tensors(call.outputs)) for call in alone}
+    given: dict[str, dict[int, Any]] = {name: {} for name in modules}
+    for call in alone:
+        name, number = call.id
+        given.get(name, {})[number] = _as_tensors(call.inputs), _as_tensors(call.outputs)
 
-    # torch.compile can trace these two.
-    def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        call = name, len(seen[name])
-        return _replaced((args, kwargs), given[call][0]) if call in given else None
+    # torch.compile traces these two, and would do so anew for each layer if they knew its name.
+    def enter(own: Any, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        number, replacing = len(own[0]), own[1]
+        return _replaced((args, kwargs), replacing[number][0]) if number in replacing else None
 
-    def leave(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
-        call = name, len(seen[name])
-        seen[name].append({place: tensor.clone() for place, tensor in tensors(output).items()})
-        return _replaced(output, given[call][1]) if call in given else None
+    def leave(own: Any, module: nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
+        number, replacing = len(own[0]), own[1]
+        own[0].append({place: tensor.clone() for place, tensor in tensors(output).items()})
+        return _replaced(output, replacing[number][1]) if number in replacing else None
 
-    with _watching(modules, enter, leave):
+    tagged = (((seen[name], given[name]), module) for name, module in modules.items())
+    with _watching(tagged, enter, leave):
         seen[""] = [inputs.run(model)]
     return {
         (name, number): arrays(output) if name else outputs_of(output)

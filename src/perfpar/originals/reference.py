@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from perfpar.core import precision as table
 from perfpar.core.arrays import as_array
+from perfpar.devices.cpu import free_memory
 from perfpar.errors import Cause, Skip, Stopped, missing_extra
 from perfpar.originals.model import Model
 from perfpar.system.cache import Cache
@@ -49,7 +49,7 @@ def needed_bytes(model: Model, length: int) -> int:
 
 
 def require_memory(needed: int) -> None:
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := free_memory()):
         sizes = f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
         raise Skip(f"the reference needs {sizes}", Cause.REFERENCE)
 

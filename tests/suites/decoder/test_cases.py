@@ -4,10 +4,12 @@ from perfpar.core.context import Context
 from perfpar.core.variant import variants
 from perfpar.engine import llama_onnx
 from perfpar.errors import Cause
-from perfpar.runner.judging import judge, judge_all, measure
+from perfpar.originals.model import SMOLLM2
+from perfpar.runner.judging import judge, measure
 from perfpar.suites.decoder import cases
 from perfpar.suites.decoder.implementations import TRACKED
 from tests.suites.decoder import decoders, faults
+from tests.suites.decoder.checking import check
 
 VARIANTS = {str(variant.name): variant for variant in variants("decoder", cases(), TRACKED)}
 
@@ -54,7 +56,7 @@ def test_timed_steps_follow_each_other_and_restart_outside_the_timer():
 @pytest.mark.slow
 def test_on_real_weights_another_order_of_sums_passes_and_a_wrong_epsilon_fails():
     def verdict_of(load):
-        return judge_all([named("smollm2_prefill")], load, "float32")["smollm2_prefill/float32"]
+        return check(load, "whole", SMOLLM2, context="32")
 
     bundled = verdict_of(llama_onnx.load)
     if bundled.cause is Cause.NO_DOWNLOAD:

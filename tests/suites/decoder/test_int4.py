@@ -56,6 +56,7 @@ def test_int8_activations_are_a_precision_of_their_own():
         return llama_onnx.load(model, dtype="int4_int8")
 
     assert check(load, "chunks", dtype="int4_int8").passed
+    assert check(load, "whole", dtype="q4_0").passed
     assert check(load, "chunks", dtype="int4").status is Status.FAIL
 
 

@@ -118,6 +118,24 @@ def test_a_wrong_compiler_is_traced_through_its_compiled_code():
     assert with_own_errors(verdict) == ["layers.3.act (GELU)"]
 
 
+@pytest.mark.slow
+def test_layers_that_are_compiled_one_by_one_share_their_code_while_they_are_watched():
+    graphs = []
+
+    def backend(graph, examples):
+        graphs.append(graph)
+        return graph
+
+    def change(model):  # past a few graphs, torch would run the later layers uncompiled
+        wrong_epsilon(model)
+        for layer in model.layers:
+            layer.act.compile(backend=backend)
+            layer.act.forward = lambda x: nn.functional.gelu(x)
+
+    assert with_own_errors(check(change)) == ["layers.1.norm (LayerNorm)"]
+    assert 0 < len(graphs) < 10
+
+
 def test_a_quantised_model_is_held_to_what_quantising_explains():
     def quantised(model):
         return torch.ao.quantization.quantize_dynamic(model, {nn.Linear})

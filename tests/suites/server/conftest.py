@@ -1,5 +1,6 @@
 import pytest
 
+from tests.suites.in_process import one_thread  # noqa: F401
 from tests.suites.server.tiny import write_model
 
 

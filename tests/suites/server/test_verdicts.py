@@ -175,8 +175,13 @@ def test_a_key_is_sent_only_when_its_variable_is_named(tiny, monkeypatch):
     assert {key for _, key, _ in server.engine.requests} == {None, "Bearer sk-for-this-server"}
 
 
+@pytest.fixture(scope="module")
+def untamed(tmp_path_factory):
+    """The tame model's head is ruined by 8 bits already."""
+    return write_model(tmp_path_factory.mktemp("untamed"), tame=False)
+
+
 @pytest.mark.parametrize(("habits", "dtype"), [("int4", "int8"), ("rope_base", "bfloat16")])
-def test_a_coarse_precision_does_not_excuse_everything(tmp_path, habits, dtype):
-    model = write_model(tmp_path, tame=False)  # the tame one's head is ruined by 8 bits already
-    assert check(model, dtype, "logprobs", dtype)["logprobs"].passed
-    assert check(model, habits, "logprobs", dtype)["logprobs"].status is Status.FAIL
+def test_a_coarse_precision_does_not_excuse_everything(untamed, habits, dtype):
+    assert check(untamed, dtype, "logprobs", dtype)["logprobs"].passed
+    assert check(untamed, habits, "logprobs", dtype)["logprobs"].status is Status.FAIL

@@ -55,7 +55,6 @@ class Reply:
     finish: str | None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    cached_tokens: int = 0
     scored: tuple[Scored, ...] = ()
     arrivals: tuple[float, ...] = ()  # seconds from the request to each chunk that holds text
 
@@ -126,7 +125,6 @@ def join(
         finish and _FINISHES.get(finish, finish),
         int(usage.get("prompt_tokens") or 0) or None,
         None if completion_tokens is None else int(completion_tokens),
-        int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
         tuple(token for choice in choices for token in _scored(choice.get("logprobs") or {})),
         tuple(arrivals),
     )

@@ -40,5 +40,4 @@ WIDE = (
 # Replies to these tend to end by themselves.
 BRIEF = ("Say hello.", "What is 2 + 2?", "Thank you, goodbye!")
 
-COUNTING = "Count on: 1, 2, 3, 4, 5, 6,"
 STORY = "Tell a very long story. Once upon a time, in a small town by the sea, there lived"
