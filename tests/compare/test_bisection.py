@@ -1,8 +1,12 @@
 import json
+import math
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
+from perfpar.cli.main import build_app
+from perfpar.compare import bisection, comparison
 from perfpar.compare.bisection import is_broken, is_slower
 from perfpar.compare.comparison import Parity, Row, Speed
 from tests.compare.plain_project import PlainProject
@@ -28,12 +32,43 @@ def test_a_slowdown_is_found_past_a_commit_that_does_not_build(tmp_path):
     assert project.git_files() == files
 
 
-@pytest.mark.slow
-def test_a_slowdown_alone_is_found_behind_a_wrong_end(tmp_path):
-    project = PlainProject.create(tmp_path)
-    good, culprit, bad = (project.commit(f"COST = {cost}") for cost in (1.0, 2.0, None))
-    done = project.perfpar("bisect", good, bad, "-b", "work", "--only", "speed", "--json")
-    assert (done.returncode, found(done)) == (1, [("speed", culprit, [])])
+@pytest.fixture
+def bisect_costs(tmp_path, monkeypatch):
+    """The search alone, on commits whose times are given. One with None crashes."""
+
+    def bisect(costs, *arguments):
+        project = PlainProject.create(tmp_path)
+        times = {project.commit(f"COST = {cost}"): cost for cost in costs}
+
+        def measure(builder, env, base, head, options, *_, **__):
+            old, new = (comparison.SideResult(times[c], crashed=not times[c]) for c in (base, head))
+            estimate = comparison.Estimate()
+            if old.value and new.value:
+                change = math.log(new.value / old.value)
+                speed = comparison.speed_of(change, 0, options.threshold)
+                estimate = comparison.Estimate.around(speed, change, 0, 0.05)
+            rows = [comparison.make_row("time_work", old, new, estimate)]
+            sides = map(comparison.Side, (base, head))
+            return comparison.Comparison(*sides, "paired", options.threshold, rows, [], [])
+
+        monkeypatch.setattr(bisection, "measure", measure)
+        monkeypatch.chdir(tmp_path)
+        command = ["bisect", next(iter(times)), "HEAD", "-b", "work", "--json", *arguments]
+        done = CliRunner().invoke(build_app(("bisect",)), command, catch_exceptions=False)
+        return list(times), done
+
+    return bisect
+
+
+def test_a_slowdown_alone_is_found_behind_a_wrong_end(bisect_costs):
+    commits, done = bisect_costs([1.0, 2.0, None], "--only", "speed")
+    assert (done.exit_code, found(done)) == (1, [("speed", commits[1], [])])
+
+
+def test_a_speed_up_does_not_hide_the_slowdown_after_it(bisect_costs):
+    commits, done = bisect_costs([1.0, 0.5, 0.8, 0.8])
+    assert (done.exit_code, found(done)) == (1, [("speed", commits[2], [])])
+    assert json.loads(done.stdout)["findings"][0]["rows"][0]["ratio"] == pytest.approx(1.6)
 
 
 @pytest.mark.slow
@@ -92,12 +127,3 @@ def test_only_a_judged_commit_moves_the_search_for_a_wrong_one(row, answer):
 )
 def test_an_open_verdict_sides_with_the_nearer_end(row, answer):
     assert is_slower(row, Row("b", Speed.SLOWER, 1.5)) is answer
-
-
-@pytest.mark.slow
-def test_a_speed_up_does_not_hide_the_slowdown_after_it(tmp_path):
-    project = PlainProject.create(tmp_path)
-    good, _, culprit, bad = (project.commit(f"COST = {cost}") for cost in (1.0, 0.5, 0.8, 0.8))
-    done = project.perfpar("bisect", good, bad, "--bench", "work", "--json")
-    assert (done.returncode, found(done)) == (1, [("speed", culprit, [])])
-    assert json.loads(done.stdout)["findings"][0]["rows"][0]["ratio"] == pytest.approx(1.6)
