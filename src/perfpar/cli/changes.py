@@ -34,7 +34,7 @@ def command(
     smallest = shared.as_fraction(threshold)
     history = shared.read_history(results, bench=bench, branches=branch)
     changes, notes = survey(history, since, smallest)
-    left_out = sorted({*left_out_since(history, stored_commit(history, since))}) if since else []
+    left_out = left_out_since(history, stored_commit(history, since)) if since else []
     if left_out:
         notes.append(
             f"No longer run since {since}: {some_of(left_out, 1)}. That fails `--fail`, "

@@ -9,7 +9,6 @@ import typer
 
 from perfpar.cli.options import AsJson
 from perfpar.cli.output import out, print_json, progress, show, tell
-from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
 from perfpar.report.terminal.verdicts import diff_parts
 
@@ -92,5 +91,4 @@ def command(
         print_json({"status": judged.status, "results": results, "not_judged": judged.unjudged})
     else:
         show(*diff_parts(out, judged, got))
-    # No code runs here, so an ERROR means that the files gave nothing to judge by.
-    raise typer.Exit({Status.PASS: 0, Status.FAIL: 1, Status.ERROR: 2}[judged.status])
+    raise typer.Exit(judged.exit_code)

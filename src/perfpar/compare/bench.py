@@ -16,6 +16,7 @@ from perfpar.runner.bench.run import Timing
 from perfpar.runner.peaks import find_peaks, try_to_raise
 
 _NORMAL_QUANTILE = 1.96  # for 95% intervals
+_LUCK_OF_A_PROCESS = 1.03  # the same code differs this much with its memory layout
 _BEATEN = 1.1  # a share of the peak that noise does not explain
 
 
@@ -72,6 +73,11 @@ class RankedTiming:
     threads: int | None = None  # of the CPU, that it used
     peaks: Peaks | None = None
     ratio: Interval | None = None  # of its time to that of the fastest; None for that one
+
+    @property
+    def is_slower(self) -> bool:
+        """Than the fastest, beyond noise."""
+        return self.ratio is not None and self.ratio.low > _LUCK_OF_A_PROCESS
 
     def _rate(self, amount: float | None) -> float | None:
         return amount / self.seconds.value if amount and self.seconds else None

@@ -3,7 +3,7 @@
 Whether a case is no longer run is left to the rows of a comparison, as it is for `compare`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -115,12 +115,12 @@ def exit_of_changes(history: "History", alerts: int, since: str | None, strict: 
     return Exit(0)
 
 
-def left_out_since(history: "History", commit: str) -> Iterator[str]:
+def left_out_since(history: "History", commit: str) -> list[str]:
     """What a place last ran up to this commit, and has left out of all its later runs."""
     from perfpar.compare.stored import as_results, outcome_of
     from perfpar.history.changes import branch_lines
 
-    old = history.ancestry.up_to(commit)
+    old, left_out = history.ancestry.up_to(commit), set()
     for _, rows in branch_lines(history):
         for _, own in rows.groupby(["machine", "env"], observed=True):
             is_old = own["commit"].isin(old)
@@ -130,4 +130,5 @@ def left_out_since(history: "History", commit: str) -> Iterator[str]:
                 name = result["variant"] or result["benchmark"]
                 row = make_row(name, outcome_of(result), SideResult(), Estimate())
                 if row.is_dropped and name not in later:
-                    yield name
+                    left_out.add(name)
+    return sorted(left_out)

@@ -23,10 +23,10 @@ from perfpar.parity.logits import ONLY_SHIFTED
 from perfpar.parity.logprobs import Logprobs
 from perfpar.parity.outputs import Kind, judge_outputs
 from perfpar.parity.tolerance import depth_advice, depth_that_passes
-from perfpar.system.tensor_files import (
-    UNNAMED,
-)
+from perfpar.system.tensor_files import UNNAMED
 
+# No code runs here, so an ERROR means that the files gave nothing to judge by.
+_EXIT_CODES = {Status.FAIL: 1, Status.ERROR: 2, Status.PASS: 0}
 _NEAR_MISS = 30  # error ÷ tolerance that a long float32 sum can reach without a baseline
 _COARSEST_PRINT = 0.01  # of the values' mean size, beyond which the digits can excuse real faults
 
@@ -44,7 +44,11 @@ class Diff:
     @property
     def status(self) -> Status:
         found = {verdict.status for verdict in self.verdicts.values()}
-        return next(s for s in (Status.FAIL, Status.ERROR, Status.PASS) if s in found)
+        return next(status for status in _EXIT_CODES if status in found)
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.status]
 
 
 def naming_a_depth(at_depth: Callable[[int], Diff], depth: int) -> Diff:

@@ -14,7 +14,6 @@ from perfpar.report.terminal.verdicts import status_label
 
 _WORD_COLUMNS = ("shape", "implementation", "status")  # the others hold numbers
 _WIDE_MARGIN = 0.1
-_LUCK_OF_A_PROCESS = 1.03  # the same code differs this much with its memory layout
 
 
 def shape_words(shape: Shape) -> str:
@@ -41,8 +40,7 @@ def _share(row: RankedTiming) -> str:
 def _rank(row: RankedTiming) -> str:
     if not row.ratio:
         return "fastest" if row.seconds else ""
-    is_slower = row.ratio.low > _LUCK_OF_A_PROCESS
-    return change(row.ratio.value, "slower" if is_slower else "(within noise)")
+    return change(row.ratio.value, "slower" if row.is_slower else "(within noise)")
 
 
 _CELLS: dict[str, Callable[[RankedTiming], str]] = {
