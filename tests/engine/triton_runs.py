@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from perfpar.core.context import Context
+from perfpar.harness.cases import prepare_kernel
 from perfpar.suites import sampler, softmax
 from perfpar.suites.sampler import draws, rows
-from perfpar.suites.softmax.judge import judge_recipe
+from perfpar.suites.softmax.kernel import kernel_of
 
 
 def set_variable(name, value):
@@ -19,15 +20,14 @@ def softmax_verdicts():
     """Every kind of input that the suite has, with few enough beams for the interpreter."""
     from perfpar.engine.softmax_triton import softmax as kernel
 
+    small = [
+        replace(r, batch=min(r.batch, 4), beams=min(r.beams, 2), vocab=min(r.vocab, 8300))
+        for each in softmax.RECIPES.values()
+        for r in each
+    ]
     return [
-        judge_recipe(
-            Context(kernel, dtype),
-            replace(recipe, batch=min(recipe.batch, 4), beams=min(recipe.beams, 2), vocab=vocab),
-            0.0,
-        )
-        for number, recipe in enumerate(r for each in softmax.RECIPES.values() for r in each)
-        for vocab in [min(recipe.vocab, 8300)]
-        for dtype in [softmax.DTYPES[number % 2]]
+        prepare_kernel(kernel_of([recipe]), Context(kernel, softmax.DTYPES[number % 2])).judge()
+        for number, recipe in enumerate(small)
     ]
 
 

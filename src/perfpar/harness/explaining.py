@@ -82,7 +82,7 @@ def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: _Trial) 
     if lean:
         at = f" at {shapes.spelled(first.shape)}" if first.shape != small.shape else ""
         lines.append(f"Most of the error{at} is a lean, {lean}.")
-    if small.probe.is_exotic:
+    if small.probe.is_stressed:
         lines.append("If it never gets such inputs, declare domains= or turn the probe off.")
     if not small.shape:
         return replace(verdict, message="\n".join(lines))

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from perfpar.core.arrays import Array, as_array, as_tensor, is_floating, is_tensor
 
 Operands = dict[str, Any]  # keyword arguments, with an `Operand` for each array, at any depth
+Leaf = TypeVar("Leaf")
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,12 @@ def mapped(operands: Operands, change: Callable[[str, Operand], Any]) -> dict[st
     return {name: rebuilt(value, of_argument(name)) for name, value in operands.items()}
 
 
+def leaves(value: Any, kind: type[Leaf]) -> list[Leaf]:
+    """All of that kind within lists, tuples and dicts."""
+    found: list[Any] = []
+    rebuilt(value, found.append)
+    return [item for item in found if isinstance(item, kind)]
+
+
 def listed(operands: Operands) -> list[tuple[str, Operand]]:
-    found: list[tuple[str, Any]] = []
-    for name, value in operands.items():
-        rebuilt(value, lambda item, name=name: found.append((name, item)))  # type: ignore[misc]
-    return [(name, item) for name, item in found if isinstance(item, Operand)]
+    return [(name, each) for name, value in operands.items() for each in leaves(value, Operand)]

@@ -34,7 +34,7 @@ class KernelProbe:
     run: Callable[[Shape], Verdict]
     label: str = ""  # what it did to the inputs, for the message
     cost: int = 1  # in draws
-    is_exotic: bool = False  # whether its inputs differ in kind from the case's own
+    is_stressed: bool = False  # whether its inputs differ in kind from the case's own
 
 
 def require_memory(kernel: Kernel, shape: Shape) -> None:
@@ -131,7 +131,7 @@ class Probes:
             raise
 
     def _stressed(self, stress: Stress, label: str) -> KernelProbe:
-        return KernelProbe(partial(self._once, stress), label, is_exotic=True)
+        return KernelProbe(partial(self._once, stress), label, is_stressed=True)
 
     def lean_at(self, shape: Shape) -> str | None:
         draw = self._draw(shape)

@@ -88,7 +88,7 @@ class Sweep:
     def _take(self, shape: Shape, probe: KernelProbe, verdict: Verdict) -> bool:
         if verdict.status is Status.SKIP and shape in self._kernel.shapes:
             is_first = _key(shape) not in self._statuses
-            if is_first or (verdict.cause is Cause.REFUSED and not probe.is_exotic):
+            if is_first or (verdict.cause is Cause.REFUSED and not probe.is_stressed):
                 self._undone.append((shape, verdict))
         self._note(shape, verdict)
         if verdict.status in (Status.FAIL, Status.ERROR):

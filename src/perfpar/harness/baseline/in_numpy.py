@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from perfpar.core.arrays import Array, is_floating
 from perfpar.harness.baseline.arithmetic import Arithmetic, Tag, promoted, sum_in_a_loop
-from perfpar.harness.operands import rebuilt
+from perfpar.harness.operands import leaves, rebuilt
 
 _running: ContextVar[Arithmetic] = ContextVar("arithmetic")
 _PRODUCTS = {np.matmul, np.vecdot, np.dot, np.vdot, np.inner, np.tensordot, np.einsum}
@@ -28,18 +28,12 @@ def _each(value: Any, change: Callable[[Array], Any]) -> Any:
     return rebuilt(value, lambda item: change(item) if isinstance(item, np.ndarray) else item)
 
 
-def _arrays(value: Any) -> list[Array]:
-    found: list[Array] = []
-    _each(value, found.append)
-    return found
-
-
 def plain(value: Any) -> Any:
     return _each(value, _asarray)
 
 
 def _tags(value: Any) -> list[Tag]:
-    return [array.tag for array in _arrays(value) if isinstance(array, Tagged)]
+    return [array.tag for array in leaves(value, Tagged)]
 
 
 def tagged(values: Any, tag: Tag) -> "Tagged":
@@ -135,7 +129,7 @@ class Tagged(np.ndarray[Any, Any]):
         return outs if len(outs) > 1 else outs[0]
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        given = _arrays((args, kwargs))
+        given = leaves((args, kwargs), np.ndarray)
         tag = _widened(kwargs, promoted(_tags(given)))
         if function in _PRODUCTS and kwargs.get("out") is None:
             args, kwargs = plain(args), plain(kwargs)
@@ -148,7 +142,8 @@ class Tagged(np.ndarray[Any, Any]):
             if "dtype" in kwargs:
                 result.tag = tag
             return result
-        if any(starmap(np.may_share_memory, product(plain(_arrays(result)), plain(given)))):
+        returned = plain(leaves(result, np.ndarray))
+        if any(starmap(np.may_share_memory, product(returned, plain(given)))):
             return _each(result, lambda view: tagged(view, tag))
         if _is_wide(result) and result.size:  # a norm, say, which sums out of our sight
             terms = max(array.size for array in given) / result.size

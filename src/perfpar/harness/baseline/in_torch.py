@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from perfpar.core.precision import canonical_name
 from perfpar.harness.baseline.arithmetic import Arithmetic, Tag, promoted, sum_in_a_loop
-from perfpar.harness.operands import rebuilt
+from perfpar.harness.operands import leaves, rebuilt
 
 _CASTS = {"float": "float32", "half": "float16", "bfloat16": "bfloat16", "double": "float64"}
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -46,8 +46,7 @@ def _each(value: Any, change: Callable[[Tensor], Any]) -> Any:
 
 
 def _wide(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    _each(tuple(value) if isinstance(value, tuple) else value, found.append)  # also named tuples
+    found = leaves(tuple(value) if isinstance(value, tuple) else value, Tensor)  # also named tuples
     return [tensor for tensor in found if tensor.dtype == torch.float64]
 
 

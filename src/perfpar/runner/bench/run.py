@@ -62,7 +62,7 @@ class _Workers:
 
 
 @dataclass
-class _Entrant:
+class _BenchVariant:
     """One implementation on one case."""
 
     workers: _Workers
@@ -94,7 +94,7 @@ class _Entrant:
         turn = partial(self._run, worker, side.turn)
         return Contender(worker.process, worker.process.pid, threaded, turn)
 
-    def hear(self, record: Record | None) -> None:
+    def keep_failure(self, record: Record | None) -> None:
         if record and record.verdict.cause is Cause.NOT_FOUND:
             raise UsageError(f"--impl: {record.verdict.message}")
         if record and not record.verdict.passed:
@@ -110,33 +110,35 @@ def _orders(contenders: int) -> Iterator[Order]:
 
 
 def _time_shape(
-    entrants: list[_Entrant], index: int
+    variants: list[_BenchVariant], index: int
 ) -> dict[int, tuple[side.SideReport, list[float]]]:
-    loaded = {each.number: contender for each in entrants if (contender := each.load(index))}
+    loaded = {each.number: contender for each in variants if (contender := each.load(index))}
     turns = take_turns(list(loaded.values()), _orders(len(loaded)))
     samples = dict(zip(loaded, turns, strict=True))
     found = {}
-    for entrant in entrants:
-        if not entrant.failure and (outcome := entrant.ask(side.unload)):
-            found[entrant.number] = outcome, samples[entrant.number]
+    for variant in variants:
+        if not variant.failure and (outcome := variant.ask(side.unload)):
+            found[variant.number] = outcome, samples[variant.number]
             verdict = outcome.record.verdict
             if verdict.status is not Status.SKIP or verdict.cause is Cause.NOT_FOUND:
-                entrant.hear(outcome.record)  # a shape that it refuses leaves it the others
+                variant.keep_failure(outcome.record)  # a shape that it refuses leaves it the others
     return found
 
 
-def _time_case(entrants: list[_Entrant], given: set[str], report: Listener) -> Iterator[Timing]:
-    shapes = entrants[0].ask(partial(side.shapes, entrants[0].number)) or [{}]
-    steps = len(entrants) + len(shapes)
-    for done, entrant in enumerate(entrants):
-        report(f"judging {entrant.name}", done / steps)
-        entrant.hear(entrant.ask(partial(side.judge_whole, entrant.number)))
+def _time_case(
+    variants: list[_BenchVariant], given: set[str], report: Listener
+) -> Iterator[Timing]:
+    shapes = variants[0].ask(partial(side.shapes, variants[0].number)) or [{}]
+    steps = len(variants) + len(shapes)
+    for done, variant in enumerate(variants):
+        report(f"judging {variant.name}", done / steps)
+        variant.keep_failure(variant.ask(partial(side.judge_whole, variant.number)))
     by_shape = []
     for index in range(len(shapes)):
-        report(f"timing {entrants[0].name.case}", (len(entrants) + index) / steps)
-        by_shape.append(_time_shape(entrants, index))
+        report(f"timing {variants[0].name.case}", (len(variants) + index) / steps)
+        by_shape.append(_time_shape(variants, index))
     for shape, found in zip(shapes, by_shape, strict=True):
-        for each in entrants:
+        for each in variants:
             outcome, samples = (
                 (side.SideReport(each.failure), []) if each.failure else found[each.number]
             )
@@ -158,17 +160,19 @@ def bench(selection: BenchSelection, listener: Listener, timeout: float | None) 
         workers = _Workers(selection, stack)
         backends = list(dict.fromkeys(name.backend for name, _ in workers.listed))
         given = set(backends[: len(selection.given())])
-        cases: dict[tuple[str, str], list[_Entrant]] = {}
+        cases: dict[tuple[str, str], list[_BenchVariant]] = {}
         for number, (name, _) in enumerate(workers.listed):
-            cases.setdefault((name.case, name.dtype), []).append(_Entrant(workers, number, timeout))
+            cases.setdefault((name.case, name.dtype), []).append(
+                _BenchVariant(workers, number, timeout)
+            )
 
         def report(done: int, step: str, share: float) -> None:
             listener(step, (done + share) / len(cases))
 
         timings = [
             timing
-            for done, entrants in enumerate(cases.values())
-            for timing in _time_case(entrants, given, partial(report, done))
+            for done, variants in enumerate(cases.values())
+            for timing in _time_case(variants, given, partial(report, done))
         ]
     suite = selection.own.request.suite
     is_catalogue = suite in suites.NAMES and find_suite(suite).is_catalogue

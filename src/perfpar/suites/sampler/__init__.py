@@ -96,7 +96,7 @@ def _fits(sampler: SamplerUnderTest, row: LogitRow | list[LogitRow]) -> Iterator
         yield from penalties.judge_greedy(sampler, row)
         return
     seeds = draws.seeds_for(row)
-    ids = sampler.draw_somehow(row, seeds, draws.batch_size(row))
+    ids = sampler.draw_batched_if_able(row, seeds, draws.batch_size(row))
     sampler.independent_draws += row.draws
     yield judge_draws(row, ids, seeds)
 

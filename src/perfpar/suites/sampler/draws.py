@@ -144,7 +144,7 @@ class SamplerUnderTest:
         """One id for each seed, from batches of copies of one row."""
         return self.draw_batches([row] * batch, seeds.reshape(-1, batch)).ravel()
 
-    def draw_somehow(self, row: LogitRow, seeds: Array, batch: int) -> Array:
+    def draw_batched_if_able(self, row: LogitRow, seeds: Array, batch: int) -> Array:
         """The same, or one row a call if it is only the size of the batch that is refused."""
         try:
             return self.draw_repeatedly(row, seeds, batch)

@@ -54,12 +54,12 @@ def at_special_seeds(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdi
 def all_of_the_seed(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdict]:
     """`row` has over a thousand tokens of like weight, so equal draws mean equal streams."""
     bases = seeds_for(row)[1:16:2]
-    first, again = (sampler.draw_somehow(row, bases, len(bases)) for _ in range(2))
+    first, again = (sampler.draw_batched_if_able(row, bases, len(bases)) for _ in range(2))
     for at in np.flatnonzero(first != again):
         yield _differs(row, bases[at], int(at), "once", "in the next call", (first[at], again[at]))
 
     flipped = bases ^ (np.uint64(1) << np.arange(64, dtype=np.uint64))[:, None]  # [bit, base]
-    same = sampler.draw_somehow(row, flipped.ravel(), 64).reshape(flipped.shape) == first
+    same = sampler.draw_batched_if_able(row, flipped.ravel(), 64).reshape(flipped.shape) == first
     # By chance six of eight agree less than once in 10**16.
     if ignored := np.flatnonzero(same.sum(axis=1) >= 6).tolist():
         at = same[ignored[0]].argmax()

@@ -14,7 +14,7 @@ from perfpar.errors import UsageError
 from perfpar.harness.cases import prepare_kernel
 from perfpar.parity import judge_ids
 from perfpar.suites.softmax import inputs as hard
-from perfpar.suites.softmax.implementations import for_check
+from perfpar.suites.softmax.implementations import KERNELS
 from perfpar.suites.softmax.inputs import Recipe
 from perfpar.suites.softmax.kernel import kernel_of
 from perfpar.suites.softmax.protocol import ADAPTER
@@ -43,21 +43,21 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
     "rows_16_beams": [replace(_ROWS, temperature=True, vocab=32_000, padding=128, beams=16)],
     "rows_2_beams": [replace(_ROWS, temperature=True, batch=4, beams=2)],
     "large_logits": [
-        replace(_BARE, twist=hard.in_the_hundreds),
-        replace(_HARD, twist=hard.at_temperature_1e_4),
-        replace(_HARD, twist=hard.from_cold_to_hot, vocab=1021, finished=0),
-        replace(_BARE, twist=hard.in_the_ten_thousands, vocab=1021),
-        replace(_HARD, twist=hard.widely_spread),
-        replace(_HARD, twist=hard.with_one_forced_token),
-        replace(_HARD, twist=hard.with_high_padding),
-        replace(_BARE, twist=hard.in_the_hundreds, normalize=False),
+        replace(_BARE, pattern=hard.in_the_hundreds),
+        replace(_HARD, pattern=hard.at_temperature_1e_4),
+        replace(_HARD, pattern=hard.from_cold_to_hot, vocab=1021, finished=0),
+        replace(_BARE, pattern=hard.in_the_ten_thousands, vocab=1021),
+        replace(_HARD, pattern=hard.widely_spread),
+        replace(_HARD, pattern=hard.with_one_forced_token),
+        replace(_HARD, pattern=hard.with_high_padding),
+        replace(_BARE, pattern=hard.in_the_hundreds, normalize=False),
     ],
     "masked_blocks": [
-        replace(_HARD, twist=hard.with_infinite_blocks, vocab=51_000, beams=1),
-        replace(_HARD, twist=hard.after_top_k),
-        replace(_HARD, twist=hard.masked_with_the_lowest_value),
-        replace(_HARD, twist=hard.with_banned_tokens),
-        replace(_HARD, twist=hard.with_infinite_blocks, normalize=False),
+        replace(_HARD, pattern=hard.with_infinite_blocks, vocab=51_000, beams=1),
+        replace(_HARD, pattern=hard.after_top_k),
+        replace(_HARD, pattern=hard.masked_with_the_lowest_value),
+        replace(_HARD, pattern=hard.with_banned_tokens),
+        replace(_HARD, pattern=hard.with_infinite_blocks, normalize=False),
     ],
     "odd_sizes": [
         replace(_HARD, vocab=50_257, padding=0, batch=5, beams=1),
@@ -68,15 +68,15 @@ RECIPES: Mapping[str, Sequence[Recipe]] = {
         replace(_HARD, batch=1, beams=1, finished=0),
         replace(_HARD, vocab=67, finished=1),
         # Plain code is nearly exact here, and sums just above 32 round most in a narrower type.
-        replace(_BARE, twist=hard.nearly_flat, vocab=48, padding=0, batch=33),
+        replace(_BARE, pattern=hard.nearly_flat, vocab=48, padding=0, batch=33),
     ],
     "large_vocabulary": [
-        replace(_BARE, twist=twist, vocab=151_936, padding=128, batch=4, beams=1)
-        for twist in (hard.nearly_flat, hard.with_a_long_faint_tail)
+        replace(_BARE, pattern=pattern, vocab=151_936, padding=128, batch=4, beams=1)
+        for pattern in (hard.nearly_flat, hard.with_a_long_faint_tail)
     ],
     "one_live_token": [
-        replace(_HARD, twist=hard.with_one_live_token),
-        replace(_BARE, twist=hard.with_one_live_token, padding=0),
+        replace(_HARD, pattern=hard.with_one_live_token),
+        replace(_BARE, pattern=hard.with_one_live_token, padding=0),
     ],
 }
 # A kernel that answers any of these does not lack the whole precision.
@@ -141,7 +141,7 @@ def check_cases(request: Request) -> list[Case]:
 SUITE = Suite(
     "softmax",
     check_cases,
-    for_check,
+    lambda request: KERNELS,
     {"epsilon": "the kernel's guard constant: a number, or auto"},
     jobs=2,
     adapter=ADAPTER,

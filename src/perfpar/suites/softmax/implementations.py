@@ -1,7 +1,6 @@
 """The softmax kernels that come with perfpar, and the peers timed beside them."""
 
 from perfpar.core.implementation import NUMBA_NEEDS, Implementation
-from perfpar.core.suite import Request
 
 _BOTH = ("cpu", "cuda")
 NUMPY = Implementation("numpy", "perfpar.engine.softmax_numpy:softmax")
@@ -35,7 +34,3 @@ TORCH_COMPILE = Implementation(
     profile="full",
 )
 PLAIN_COPY = Implementation("plain_copy", "perfpar.suites.softmax.peers:copy")
-
-
-def for_check(request: Request) -> list[Implementation]:
-    return KERNELS

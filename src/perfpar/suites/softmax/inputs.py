@@ -28,7 +28,7 @@ class SoftmaxInputs:
         return np.arange(self.logits.shape[1]) < self.beam_widths[self.batch_slots, None]
 
 
-Twist = Callable[[SoftmaxInputs, np.random.Generator], SoftmaxInputs]
+Pattern = Callable[[SoftmaxInputs, np.random.Generator], SoftmaxInputs]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Recipe:
     finished: float = 0.3
     row_buffers: bool = False
     shuffled_slots: bool = False
-    twist: Twist | None = None  # makes the input a hard one
+    pattern: Pattern | None = None  # makes the input a hard one
 
     def __str__(self) -> str:
         traits = {
@@ -55,7 +55,7 @@ class Recipe:
             "row buffers": self.row_buffers,
             "shuffled slots": self.shuffled_slots,
             f"{self.finished:.0%} finished": self.finished,
-            self.twist.__name__.replace("_", " ") if self.twist else "": self.twist,
+            self.pattern.__name__.replace("_", " ") if self.pattern else "": self.pattern,
         }
         shape = f"{self.batch} × {self.beams} × {self.vocab:,} + {self.padding} padding"
         return ", ".join([shape, *(trait for trait, holds in traits.items() if holds)])
@@ -88,7 +88,7 @@ class Recipe:
         inputs.finished[batch_slots[rows], beams] = done
         for slot, end_id in zip(batch_slots[rows[done]], (self.vocab - 1, 0), strict=False):
             end_ids[slot] = end_id
-        return self.twist(inputs, random) if self.twist else inputs
+        return self.pattern(inputs, random) if self.pattern else inputs
 
 
 def _uniform(random: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:

@@ -54,8 +54,8 @@ def kernel_of(
         return replace(recipes[shape["recipe"]], **sizes)
 
     def make(context: Context, shape: Shape, number: int) -> Example:
-        # Later draws have no twist, so that they leave values behind where the first is masked.
-        recipe = replace(recipe_at(shape), twist=None) if number else recipe_at(shape)
+        # Later draws have no pattern, so that they leave values behind where the first is masked.
+        recipe = replace(recipe_at(shape), pattern=None) if number else recipe_at(shape)
         inputs = _inputs(recipe, context.dtype, number)
         answers = partial(_answers, recipe, context.dtype, number, epsilon)
         arguments = dict(vars(inputs))

@@ -4,9 +4,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from perfpar.core.arrays import Array
 
 
 def copy(logits: Array) -> Array:

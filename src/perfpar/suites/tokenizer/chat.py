@@ -92,6 +92,6 @@ def renderer(model: str) -> Callable[[Conversation], str | None]:
             if type(error) is TemplateError:  # by `raise_exception`; Jinja raises its subclasses
                 return None
             raise unusable(error) from error
-        return rendered[0][0]
+        return str(rendered[0][0])
 
     return render

@@ -1,6 +1,6 @@
 """The general checks: each takes a tokenizer beside its original and gives a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
@@ -10,6 +10,7 @@ from perfpar.suites.tokenizer.broken_utf8 import broken_ids
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers, race, sweep
 from perfpar.suites.tokenizer.explain import conclude, describe, spell
 from perfpar.suites.tokenizer.growth import judge_growth
+from perfpar.suites.tokenizer.originals import OriginalTokenizer
 from perfpar.suites.tokenizer.own_file import texts_from_file
 from perfpar.suites.tokenizer.prompts import prompts
 from perfpar.suites.tokenizer.tested import differs
@@ -25,19 +26,14 @@ def edges(both: Tokenizers) -> Verdict:
     return conclude(both, sweep(both, chosen) or sweep(both, chosen[::-1]), len(chosen))
 
 
-def combinations(both: Tokenizers) -> Verdict:
-    chosen = texts.combinations(both.original)
+def _on(choose: Callable[[OriginalTokenizer], list[str]], both: Tokenizers) -> Verdict:
+    chosen = choose(both.original)
     return conclude(both, sweep(both, chosen), len(chosen))
 
 
-def normal_forms(both: Tokenizers) -> Verdict:
-    chosen = texts.normal_forms()
-    return conclude(both, sweep(both, chosen), len(chosen))
-
-
-def own_file(both: Tokenizers) -> Verdict:
-    chosen = texts_from_file(both.original)
-    return conclude(both, sweep(both, chosen), len(chosen))
+combinations = partial(_on, texts.combinations)
+normal_forms = partial(_on, lambda original: texts.normal_forms())
+own_file = partial(_on, texts_from_file)
 
 
 def broken_utf8(both: Tokenizers) -> Verdict:
