@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from perfpar.core.context import Context
-from perfpar.harness.cases import prepare_kernel
+from perfpar.harness.comparing import compare
+from perfpar.harness.draws import Draw, KernelCall
 from perfpar.suites import sampler, softmax
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.softmax.kernel import kernel_of
@@ -20,15 +21,16 @@ def softmax_verdicts():
     """Every kind of input that the suite has, with few enough beams for the interpreter."""
     from perfpar.engine.softmax_triton import softmax as kernel
 
-    small = [
-        replace(r, batch=min(r.batch, 4), beams=min(r.beams, 2), vocab=min(r.vocab, 8300))
-        for each in softmax.RECIPES.values()
-        for r in each
-    ]
-    return [
-        prepare_kernel(kernel_of([recipe]), Context(kernel, softmax.DTYPES[number % 2])).judge()
-        for number, recipe in enumerate(small)
-    ]
+    def verdict(number, recipe):
+        sizes = {"batch": 4, "beams": 2, "vocab": 8300}
+        small = replace(recipe, **{n: min(getattr(recipe, n), most) for n, most in sizes.items()})
+        declared, context = kernel_of([small]), Context(kernel, softmax.DTYPES[number % 2])
+        call = KernelCall(draw := Draw.of(declared, context, declared.shapes[0], 0), np.nan)
+        got = call.outputs(draw.answer.outputs)
+        return call.damage() or compare(got, draw)
+
+    recipes = (recipe for each in softmax.RECIPES.values() for recipe in each)
+    return [verdict(*numbered) for numbered in enumerate(recipes)]
 
 
 def ids_of_triton_and_numba():

@@ -29,7 +29,7 @@ from tests.harness.own_case import fails, verdict_on
 @pytest.mark.slow
 def test_the_spelling_of_a_reference_changes_no_verdict(reference):
     def inputs(rng):
-        return {"a": rng.random((8, 16_384)), "b": rng.random((16_384, 32))}
+        return {"a": rng.random((8, 16_384)), "b": rng.random((16_384, 8))}
 
     def term_by_term(a, b):
         return np.cumsum(a[:, :, None] * b, axis=1)[:, -1]

@@ -50,7 +50,7 @@ def time_dies():
 def time_hangs():
     time.sleep(1000 * (lib.COST > 1))
     spend(1)
-time_hangs.timeout = 3
+time_hangs.timeout = 1.5
 
 class Dropped:
     def setup(self):
@@ -266,7 +266,7 @@ def test_a_cost_on_a_minority_of_calls_is_found(tmp_path):
 def test_a_base_that_has_moved_on_is_pointed_out_and_the_merge_base_offered(tmp_path):
     project = PlainProject.create(tmp_path)
     parted = project.commit("COST = 1.0")
-    project.commit("COST = 0.5")
+    project.commit("COST = None")  # its crash ends the first comparison after one pair
     project.git("switch", "--quiet", "--create", "feature", parted)
     project.commit("COST = 1.0 # a comment")
     tips = project.perfpar("compare", "main", "HEAD", "--run")

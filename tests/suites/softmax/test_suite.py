@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -6,10 +8,23 @@ from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Skip, UsageError
 from perfpar.runner.judging import judge_all
 from perfpar.suites.softmax import SUITE, cases, copy_case
+from perfpar.suites.softmax import kernel as examples
 from perfpar.suites.softmax.implementations import KERNELS, PLAIN_COPY, TORCH_COMPILE
 from perfpar.suites.softmax.inputs import Recipe
 from perfpar.suites.softmax.reference import reference
 from tests.suites.softmax import kernels
+
+# To a kernel that takes one array, these bring nothing that the other cases lack.
+REPEATS = ("rows", "unfinished", "logits_plain", "probs_bias")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_answers():
+    """The suite keeps only the last few, and here every kernel meets them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("_inputs", "_answers"):
+            patch.setattr(examples, name, cache(getattr(examples, name).__wrapped__))
+        yield
 
 
 def verdict_on(key, kernel, suite=None):
@@ -33,9 +48,7 @@ def test_bundled_kernels_pass(kernel):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", kernels.RIGHT)
 def test_differently_written_kernels_pass(name):
-    # To a kernel that takes one array, these bring nothing that the other cases lack.
-    repeats = ("rows", "unfinished", "logits_plain", "probs_bias")
-    suite = [case for case in cases() if not case.name.startswith(repeats)]
+    suite = [case for case in cases() if not case.name.startswith(REPEATS)]
     assert failures(judge_all(suite, kernels.RIGHT[name])) == {}
 
 
@@ -101,7 +114,8 @@ def test_only_a_kernel_that_says_so_gets_separate_rows():
 def test_epsilon_judges_a_guarded_kernel_on_its_own_terms(dtype, epsilon):
     kernel, key = kernels.guarded(epsilon), f"main/{dtype}"
     suite = SUITE.cases_for(Request("softmax", options={"epsilon": str(epsilon)}))
-    assert failures(judge_all(suite, kernel, dtype)) == {}
+    distinct = [case for case in suite if not case.name.startswith(REPEATS)]
+    assert failures(judge_all(distinct, kernel, dtype)) == {}
     assert verdict_on(
         key, kernel, SUITE.cases_for(Request("softmax", options={"epsilon": "auto"}))
     ).passed

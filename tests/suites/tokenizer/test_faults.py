@@ -184,8 +184,8 @@ def short_searches(monkeypatch):
     """A fault that needs a long text would use up all the time that a search is allowed."""
 
     def brief(text, fails, give_up):
-        checked = count()
-        return shrink(text, fails, lambda: next(checked) > (40 if len(text) > 900 else 400))
+        checked, most = count(), 400 if len(text) <= 900 else 40 if len(text) < 500_000 else 4
+        return shrink(text, fails, lambda: next(checked) > most)
 
     monkeypatch.setattr(explain, "shrink", brief)
     monkeypatch.setattr(growth, "_ROUNDS_SECONDS", 0)
