@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from perfpar.core.context import Context
 from perfpar.engine import numba_cache, sampler_numpy, sampler_torch, sampling, softmax_numpy
 from perfpar.engine.sampling import shared_numba as sampling_numba
+from perfpar.harness.cases import prepare_kernel
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.sampler.reference import LogitRow, distribution
 from perfpar.suites.softmax.inputs import Recipe
-from perfpar.suites.softmax.judge import judge_recipe
+from perfpar.suites.softmax.kernel import kernel_of
 
 SAMPLERS = (sampling.sample, sampler_numpy.sample, sampler_torch.sample)
 
@@ -44,7 +45,7 @@ def sampler_arguments(vocab, batch=16):
 )
 @pytest.mark.slow
 def test_the_softmax_is_right_at_any_size(recipe, dtype):
-    verdict = judge_recipe(Context(sampling.softmax, dtype), recipe, 0.0)
+    verdict = prepare_kernel(kernel_of([recipe]), Context(sampling.softmax, dtype)).judge()
     assert verdict.passed, verdict
 
 
