@@ -1,4 +1,4 @@
-"""An original, from a Hugging Face name, a folder, or FILE.py:NAME."""
+"""Loading an original, from a Hugging Face name, a folder, or FILE.py:NAME."""
 
 import copy
 import inspect
@@ -11,13 +11,11 @@ from torch import nn
 from perfpar.errors import Cause, Skip, UsageError
 from perfpar.originals.checkpoints import left_out
 from perfpar.originals.float64 import all_in_float64
-from perfpar.originals.hooks import ModuleInputs
 from perfpar.originals.torch_original import TorchOriginal, is_code
 from perfpar.system.hub import model_file
 from perfpar.system.targets import resolve
 
 CAUSAL = "AutoModelForCausalLM"
-_TOKENS, _LARGEST_ID = 32, 1000
 
 
 def made_by(target: str) -> Any:
@@ -84,21 +82,3 @@ def load(original: TorchOriginal, storage: str) -> nn.Module:
     if original.weights is not None:
         model.load_state_dict(original.weights)
     return model.eval()
-
-
-def seeded_inputs(model: Any) -> ModuleInputs | None:
-    """For a `transformers` model of text or images: two texts, one of them padded, or an image."""
-    random = torch.Generator().manual_seed(0)
-    config, main = getattr(model, "config", None), getattr(model, "main_input_name", None)
-    if config and main == "input_ids":
-        largest = min(_LARGEST_ID, config.get_text_config().vocab_size)
-        ids = torch.randint(largest // 10, largest, (2, _TOKENS), generator=random)
-        mask = torch.arange(_TOKENS) < torch.tensor([[_TOKENS], [_TOKENS * 2 // 3]])
-        answers = {"decoder_input_ids": ids.flip(1)} if config.is_encoder_decoder else {}
-        return ModuleInputs((), {"input_ids": ids, "attention_mask": mask.long(), **answers})
-    if config and main == "pixel_values":
-        side = getattr(config, "image_size", 224)
-        sides = (side, side) if isinstance(side, int) else side
-        image = torch.randn(1, getattr(config, "num_channels", 3), *sides, generator=random)
-        return ModuleInputs((), {"pixel_values": image})
-    return None

@@ -15,7 +15,7 @@ _MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
-class Layer:
+class JudgedLayer:
     name: str
     verdict: Verdict
     # If `verdict` is on the reference's inputs: the one that includes what the layer inherits.
@@ -40,10 +40,10 @@ def listed(names: Sequence[str]) -> str:
 
 
 def blame(
-    layers: Sequence[Layer],
+    layers: Sequence[JudgedLayer],
     *,
     went_away: bool = False,
-    wrong: Sequence[Layer] | None = None,
+    wrong: Sequence[JudgedLayer] | None = None,
     heading: str = "first layer to diverge",
     otherwise: str = "no layer diverges",
 ) -> Blame:

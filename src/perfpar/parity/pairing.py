@@ -14,7 +14,7 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.parity import judge_tensor
 from perfpar.parity.calls import Arrays, CallId, ModuleCall, Observed, Trace
-from perfpar.parity.layers import Blame, Layer, blame, listed
+from perfpar.parity.layers import Blame, JudgedLayer, blame, listed
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, distance
 
 Verdicts = dict[CallId, Verdict]
@@ -196,10 +196,10 @@ def blame_by_value(trace: Trace, values: Mapping[str, Array], precision: Precisi
             verdict = verdicts.get(call.id, _FAR_OFF)
             what = verdict.message or "the error rises here, and stays"
             pair = f"paired with {labels[call.id]}: " if call.id in labels else ""
-            wrong = [Layer(call.label, replace(verdict, message=pair + what))]
+            wrong = [JudgedLayer(call.label, replace(verdict, message=pair + what))]
             layers += wrong
         elif call.id in verdicts and verdicts[call.id].passed == (call.id in right):
-            layers.append(Layer(call.label, verdicts[call.id]))
+            layers.append(JudgedLayer(call.label, verdicts[call.id]))
     note, evidence = blame(
         layers,
         wrong=wrong,

@@ -11,15 +11,15 @@ from perfpar.core.arrays import as_array
 from perfpar.core.verdict import Verdict
 from perfpar.originals.hidden_states import record_layers
 from perfpar.originals.model import Ids, Model
-from perfpar.parity.layers import Layer
+from perfpar.parity.layers import JudgedLayer
 
 UNSEEN = "to see which layer is at fault, give the decoder forward_layers()"
 
 
-def named(verdicts: Sequence[Verdict]) -> list[Layer]:
+def named(verdicts: Sequence[Verdict]) -> list[JudgedLayer]:
     """From a verdict for each state and one for the logits. As in checkpoints, 0 is the first."""
     inner = (f"layer {number}" for number in range(len(verdicts) - 2))
-    return list(map(Layer, ["the embedding", *inner, "the final norm and head"], verdicts))
+    return list(map(JudgedLayer, ["the embedding", *inner, "the final norm and head"], verdicts))
 
 
 def forward_layers(

@@ -19,11 +19,12 @@ from perfpar.originals.hooks import ModuleInputs
 from perfpar.originals.torch_original import TorchOriginal, is_code
 from perfpar.parity import pairing
 from perfpar.parity.calls import WHOLE, Answer, Arrays, ModuleCall, Observed, Trace
-from perfpar.parity.layers import Blame, Layer, blame, with_layers
+from perfpar.parity.layers import Blame, JudgedLayer, blame, with_layers
 from perfpar.parity.outputs import judge_outputs
 from perfpar.parity.pairing import Verdicts
 from perfpar.suites.module import declared, sharing
 
+_TOKENS, _LARGEST_ID = 32, 1000
 _BY_MODULE_ALONE = (
     "quantising moves the outputs too far to judge them as a whole, "
     "so each module was judged on the original's inputs"
@@ -134,9 +135,9 @@ class ModuleJudge:
                 diluted -= pairing.upstream_of(call, calls, total)
         return {id: own[id] for id in diluted if id in own}
 
-    def _layers(self) -> list[Layer]:
+    def _layers(self) -> list[JudgedLayer]:
         calls = (call for call in self._trace.calls if call.id in self._own)
-        return [Layer(call.label, self._own[call.id], self._total[call.id]) for call in calls]
+        return [JudgedLayer(call.label, self._own[call.id], self._total[call.id]) for call in calls]
 
     def _blame(self) -> Blame:
         if len(self._observed) == 1:
@@ -157,10 +158,28 @@ class ModuleJudge:
         return blame(layers, went_away=went_away, heading=heading, otherwise=otherwise)
 
 
+def _seeded_inputs(model: Any) -> ModuleInputs | None:
+    """For a `transformers` model of text or images: two texts, one of them padded, or an image."""
+    random = torch.Generator().manual_seed(0)
+    config, main = getattr(model, "config", None), getattr(model, "main_input_name", None)
+    if config and main == "input_ids":
+        largest = min(_LARGEST_ID, config.get_text_config().vocab_size)
+        ids = torch.randint(largest // 10, largest, (2, _TOKENS), generator=random)
+        mask = torch.arange(_TOKENS) < torch.tensor([[_TOKENS], [_TOKENS * 2 // 3]])
+        answers = {"decoder_input_ids": ids.flip(1)} if config.is_encoder_decoder else {}
+        return ModuleInputs((), {"input_ids": ids, "attention_mask": mask.long(), **answers})
+    if config and main == "pixel_values":
+        side = getattr(config, "image_size", 224)
+        sides = (side, side) if isinstance(side, int) else side
+        image = torch.randn(1, getattr(config, "num_channels", 3), *sides, generator=random)
+        return ModuleInputs((), {"pixel_values": image})
+    return None
+
+
 def _given_inputs(name: str, target: str | None, model: nn.Module) -> ModuleInputs:
     if target:
         return ModuleInputs.of(loading.made_by(target))
-    if seeded := loading.seeded_inputs(model):
+    if seeded := _seeded_inputs(model):
         return seeded
     try:
         return ModuleInputs.of(loading.made_by(f"{name.rpartition(':')[0] or __name__}:get_inputs"))

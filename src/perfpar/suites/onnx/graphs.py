@@ -12,6 +12,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from perfpar.errors import UsageError
 
+QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _PROTOBUF_LIMIT = 2**31
 _LFS_POINTER = b"version https://git-lfs"
 _FLOATS: dict[int, str] = {  # the coarsest first

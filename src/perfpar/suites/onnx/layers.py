@@ -10,10 +10,10 @@ import onnx
 
 from perfpar.core.arrays import is_floating
 from perfpar.errors import UsageError
-from perfpar.parity.layers import Blame, Layer, blame
+from perfpar.parity.layers import Blame, JudgedLayer, blame
 from perfpar.parity.pairing import blame_by_value
 from perfpar.suites.onnx import graphs
-from perfpar.suites.onnx.original import Answers
+from perfpar.suites.onnx.original import named
 from perfpar.suites.onnx.reference import GraphReference
 from perfpar.suites.onnx.unoptimised import run_unoptimised
 from perfpar.system.tensor_files import Tensors
@@ -75,7 +75,7 @@ def passes_through_nan(reference: GraphReference) -> bool:
     return False
 
 
-def _trace_modules(reference: GraphReference, answers: Answers, run: Run) -> Blame:
+def _trace_modules(reference: GraphReference, original: str, run: Run) -> Blame:
     """Whether the graph or the runtime departs from the original, and in which of its modules."""
     try:
         of_the_graph = not reference.judge(reference.computed).passed
@@ -84,8 +84,8 @@ def _trace_modules(reference: GraphReference, answers: Answers, run: Run) -> Bla
     with _exposed(reference) as (path, labels, _):
         got = (run_unoptimised if of_the_graph else run)(path, reference.inputs)
     values = {label: got[name] for name, label in labels.items() if name in got}
-    modules = answers.original.trace(reference.inputs, answers.precision)
-    note, evidence = blame_by_value(modules, values, answers.precision)
+    modules = named(original, reference.output_names).trace(reference.inputs, reference.precision)
+    note, evidence = blame_by_value(modules, values, reference.precision)
     if of_the_graph is None:
         return note, evidence
     if of_the_graph:
@@ -99,8 +99,8 @@ def _trace_modules(reference: GraphReference, answers: Answers, run: Run) -> Bla
 
 def trace(reference: GraphReference, run: Run) -> Blame:
     """The error of each layer, and a note that names the first to diverge."""
-    if reference.answers:
-        return _trace_modules(reference, reference.answers, run)
+    if reference.original:
+        return _trace_modules(reference, reference.original, run)
     return _trace_nodes(reference, run)
 
 
@@ -109,7 +109,7 @@ def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
         exposed = GraphReference(path, reference.inputs)
         got = run(path, reference.inputs)
         layers = [
-            Layer(label, exposed.judge_one(name, got[name]))
+            JudgedLayer(label, exposed.judge_one(name, got[name]))
             for name, label in labels.items()
             if name in got and name in exposed.wanted
         ]

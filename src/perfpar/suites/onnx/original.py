@@ -1,7 +1,6 @@
 """A graph's outputs by the torch model that it was exported from."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,33 +46,19 @@ def _shapes(arrays: Mapping[str, Array]) -> str:
     return ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items()) or "nothing"
 
 
-@dataclass(frozen=True)
-class Answers:
-    """What an original gives for one set of inputs, by the names of the graph's outputs."""
-
-    original: TorchOriginal
-    precision: Precision
-    exact: Tensors
-    plain: Tensors
-
-
 def answers(
     original: TorchOriginal, inputs: Sequence[Tensors], graph: Tensors, precision: Precision
-) -> list[Answers]:
-    """One for each set of inputs. `graph` holds the graph's outputs for the first."""
-    found: list[Answer] = original.answers(inputs, precision)
+) -> list[Answer]:
+    """One for each set of inputs, by the graph's names. `graph` holds its outputs for the first."""
+    found = original.answers(inputs, precision)
     places = dict(_places(graph, found[0].exact, is_code(original.source)))
     if not places:
         sides = f"it gives {_shapes(found[0].exact)}, and the graph {_shapes(graph)}"
         raise UsageError(
             f"no output of the original is one of the graph's: {sides}", Cause.REFERENCE
         )
-    return [
-        Answers(
-            original,
-            precision,
-            {name: each.exact[place] for name, place in places.items()},
-            {name: each.plain[place] for name, place in places.items()},
-        )
-        for each in found
-    ]
+
+    def renamed(outputs: Arrays) -> Arrays:
+        return {name: outputs[place] for name, place in places.items()}
+
+    return [Answer(renamed(each.exact), renamed(each.plain)) for each in found]

@@ -15,7 +15,7 @@ from onnx import helper
 from perfpar.core.arrays import Array
 from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import wrong_shape
-from perfpar.parity.layers import Layer, blame
+from perfpar.parity.layers import JudgedLayer, blame
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.layers import Run, label_of
 from perfpar.suites.onnx.reference import GraphReference
@@ -31,7 +31,7 @@ def _quantisers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [
         node
         for node in model.graph.node
-        if node.op_type in ("QuantizeLinear", _DYNAMIC) and node.input[0] in varying
+        if node.op_type in graphs.QUANTISERS and node.input[0] in varying
     ]
 
 
@@ -84,7 +84,7 @@ def _judge_levels(
 
 def _stretches(
     reference: GraphReference, got: Tensors, run: Run, model: onnx.ModelProto
-) -> tuple[list[Layer], Verdict]:
+) -> tuple[list[JudgedLayer], Verdict]:
     """The second run's verdict on each stretch, and that on `got` given the second run's steps."""
     nodes = _quantisers(model)
     names = [name for node in nodes for name in node.output]
@@ -98,9 +98,13 @@ def _stretches(
     with graphs.saved(_going_on_from(chosen, model), large=reference.is_large) as path:
         following = GraphReference(path, reference.inputs | chosen)
         judge = partial(_judge_levels, following=following, softmaxes=softmaxes)
-        layers = [Layer(label_of(node), judge(node, chosen[node.output[0]])) for node in nodes]
+        layers = [
+            JudgedLayer(label_of(node), judge(node, chosen[node.output[0]])) for node in nodes
+        ]
         ends = [name for name in reference.wanted if name in got]
-        layers += [Layer(f"the output {n!r}", following.judge_one(n, second[n])) for n in ends]
+        layers += [
+            JudgedLayer(f"the output {n!r}", following.judge_one(n, second[n])) for n in ends
+        ]
         return layers, following.judge(got, only=ends)
 
 

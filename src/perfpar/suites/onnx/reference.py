@@ -14,18 +14,18 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
 from perfpar.parity import judge_ids, judge_tensor
+from perfpar.parity.calls import Answer
 from perfpar.parity.logits import agreement
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.causes import reference_error
 from perfpar.suites.onnx.draws import Draw
-from perfpar.suites.onnx.original import Answers, answers, named
+from perfpar.suites.onnx.original import answers, named
 from perfpar.suites.onnx.unoptimised import run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
 _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not a weight
 _SCALED = ("QuantizeLinear", "DequantizeLinear")
-_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _QUANTISED_DRAWS = 8
 _WIDESPREAD_QUANTILE = 0.9
 
@@ -66,7 +66,7 @@ class GraphReference:
     stored: Tensors = field(default_factory=dict)
     draws: Callable[[], Iterable[Draw]] = tuple  # further inputs of the same shapes
     original: str | None = None  # the torch model that it was exported from
-    answers: Answers | None = None  # that model's, which then come before all else
+    answers: Answer | None = None  # that model's, which then come before all else
     undefined: frozenset[str] = frozenset()  # outputs that have no meaning for these inputs
 
     @cached_property
@@ -82,6 +82,10 @@ class GraphReference:
     @property
     def is_large(self) -> bool:
         return self._outline[2]
+
+    @property
+    def precision(self) -> Precision:
+        return Precision.named(graphs.precision_of(graphs.read_model(self.model)))
 
     @cached_property
     def computed(self) -> Tensors:
@@ -103,7 +107,7 @@ class GraphReference:
 
     def _on(self, inputs: Tensors) -> "GraphReference | None":
         """Of the outputs that are defined there, as a logarithm is not below zero."""
-        draw = GraphReference(self.model, inputs)
+        draw = GraphReference(self.model, inputs, original=self.original)
         try:
             real = {name: values for name, values in draw.computed.items() if is_floating(values)}
             lost = {
@@ -128,9 +132,8 @@ class GraphReference:
         if self.original is None:
             return each
         labels, references = zip(*each, strict=True)
-        precision = graphs.coarsest(map(self._outline[1].get, self.output_names)) or "float32"
         original = named(self.original, self.output_names)
-        found = answers(original, [r.inputs for r in references], got, Precision.named(precision))
+        found = answers(original, [r.inputs for r in references], got, self.precision)
         answered = (replace(r, answers=a) for r, a in zip(references, found, strict=True))
         return zip(labels, answered, strict=True)
 
@@ -159,7 +162,9 @@ class GraphReference:
     @cached_property
     def _noise(self) -> Tensors:
         noise = self._moved(0)
-        if any(node.op_type in _QUANTISERS for node in graphs.read_model(self.model).graph.node):
+        if any(
+            node.op_type in graphs.QUANTISERS for node in graphs.read_model(self.model).graph.node
+        ):
             # A rounding tips a value into the next step only now and then, so one draw may miss it.
             for seed in range(1, _QUANTISED_DRAWS):
                 for name, moved in self._moved(seed).items():
