@@ -115,11 +115,11 @@ class Probes:
         return verdict, got
 
     def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
-        """Its answer is dear, so the guards, the refill and a repeat all share one comparison."""
+        """Its answer is dear, so the guards, the refill and the timed call share one comparison."""
         call = KernelCall(Draw.of(self.kernel, self.context, shape, 1), np.nan)
         call.outputs()
         call.refill(draw := self._draw(shape))
-        return worst(self._repeated(draw, call, [timed or call]))
+        return worst(self._repeated(draw, call, [timed] if timed else []))
 
     def _once(self, stress: Stress | None, shape: Shape) -> Verdict:
         draw = self._draw(shape, 0, stress)
@@ -196,7 +196,7 @@ class Probes:
                 got[n].tobytes() != first[n].tobytes() for n in got
             ):
                 yield compare(got, draw).about(f"on call {number} with the same inputs")
-        yield later[-1].damage() or verdict
+        yield from filter(None, (each.damage() for each in later[-1:]))
 
     @property
     def repeats(self) -> KernelProbe:

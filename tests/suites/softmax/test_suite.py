@@ -11,7 +11,7 @@ from perfpar.suites.softmax import SUITE, cases, copy_case
 from perfpar.suites.softmax import kernel as examples
 from perfpar.suites.softmax.implementations import KERNELS, PLAIN_COPY, TORCH_COMPILE
 from perfpar.suites.softmax.inputs import Recipe
-from perfpar.suites.softmax.reference import reference
+from perfpar.suites.softmax.reference import _in_float16, reference
 from tests.suites.softmax import kernels
 
 # To a kernel that takes one array, these bring nothing that the other cases lack.
@@ -127,6 +127,11 @@ def test_the_guard_moves_the_entropy_as_far_as_it_is_known_to():
     inputs = Recipe(batch=1, bias=False, temperature=False, finished=0).make("float32")
     entropies = [reference(inputs, epsilon).entropy[0, 0] for epsilon in (0, 1e-6, 1e-3)]
     assert entropies == pytest.approx([10.03, 9.99, 6.85], abs=0.01)
+
+
+def test_the_baseline_rounds_as_a_cast_to_float16_does():
+    values = np.concatenate([np.arange(4096) * 2.0**-25, np.geomspace(1e-12, 1, 9999)]).astype("f4")
+    assert _in_float16(values).tobytes() == values.astype("f2").astype("f4").tobytes()
 
 
 def test_the_main_case_is_as_documented():

@@ -23,6 +23,13 @@ def _keep_eleven_bits(values: Array) -> Array:
     return np.asarray((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
 
 
+def _in_float16(probabilities: Array) -> Array:
+    """As a cast there and back, which NumPy makes very slowly for subnormal values."""
+    subnormal = (probabilities + np.float32(0.5)) - np.float32(0.5)  # in steps of 2**-24
+    normal = np.maximum(probabilities, 2.0**-14).astype(np.float16)
+    return np.where(probabilities < 2.0**-14, subnormal, normal)
+
+
 def _entropy_terms(probabilities: Array, epsilon: float) -> Array:
     guarded = probabilities + epsilon
     return np.asarray(-probabilities * np.log(np.where(guarded > 0, guarded, 1)))
@@ -83,7 +90,7 @@ def baseline(inputs: SoftmaxInputs, epsilon: float = 0.0) -> SoftmaxOutputs:
         # A finished beam's largest value would swallow the logarithm, and with it the guard.
         offset = top if abs(top) < 1e4 else np.float32(0)
         probabilities = weights * np.exp(offset - (offset + np.log(total)))
-        stored = probabilities.astype(dtype).astype(np.float32)
+        stored = _in_float16(probabilities) if dtype == np.float16 else probabilities
         return stored, _entropy_terms(stored, epsilon).cumsum()[-1]
 
     return _by_beam(inputs, epsilon, np.float32, rounded, normalized)
