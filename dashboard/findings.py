@@ -13,6 +13,7 @@ from perfpar.report.findings import TONES, Finding, label, reason
 from perfpar.report.html.comparison import finding_cells, verdict_heading
 from perfpar.report.html.markup import (
     Html,
+    caption,
     explained,
     muted,
     name,
@@ -90,15 +91,16 @@ def to_evidence(finding: Finding, commit: str, content: str) -> Html:
     )
 
 
-def attention(found: Sequence[Finding], commit: str) -> Html:
+def attention(found: Sequence[Finding], commit: str, most: int) -> Html:
     rows = []
-    for finding in found:
+    for finding in found[:most]:
         if finding.variant and finding.row.head_status and finding.row.speed is None:
             action = to_evidence(finding, commit, "Evidence")
         else:
             action = to_trend(finding, commit, "Trend")
         rows.append([*finding_cells(finding), action])
-    return table([], rows, "attention")
+    rest = caption(f"{len(found) - most} more in the table below") if len(found) > most else ""
+    return tag("div", table([], rows, "attention"), rest)
 
 
 def searchable(

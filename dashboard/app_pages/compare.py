@@ -1,7 +1,5 @@
 """Two commits, implementations, precisions, devices or machines."""
 
-from dataclasses import replace
-
 import data
 import filters
 import findings
@@ -15,7 +13,7 @@ from perfpar.core.formatting import short
 from perfpar.report import findings as words
 from perfpar.report.findings import Finding
 from perfpar.report.html import comparison as html
-from perfpar.report.html.markup import caption, heading, muted, notice, tag
+from perfpar.report.html.markup import heading, muted, notice, tag
 from perfpar.report.markdown import to_markdown
 from perfpar.report.views import sides
 
@@ -103,17 +101,10 @@ def _at_one_commit(across: str, stored: list[Comparison]) -> Comparison | str:
     return data.remembered(lambda: compare(data.history(), *pair, stored), "sides", pair)
 
 
-def _side(side: Side, other: Side) -> str:
-    """Named by what sets it apart."""
-    machine = side.machine if side.machine != other.machine else None
-    label = replace(side, machine=machine, env=side.env if side.env != other.env else None).label
-    return tag("span", tag("code", label), " ", side.subject if side.commit != other.commit else "")
-
-
 def _show(comparison: Comparison) -> None:
     base, head = comparison.base, comparison.head
     found = words.findings(comparison)
-    sides_named = (_side(head, base), muted("against ", _side(base, head)))
+    sides_named = html.side_names(comparison)
     show(findings.banner(comparison, found, "compare", *sides_named), *html.notices(comparison))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
@@ -126,11 +117,9 @@ def _show(comparison: Comparison) -> None:
         show(tag("span", muted(words.method_text(comparison)), css="small"))
 
     notable = [finding for finding in found if finding.is_notable]
-    rest = len(notable) - _MOST_PARITY_CHANGES
     show(
         heading("h2", "Parity", words.parity_summary(comparison)),
-        findings.attention(notable[:_MOST_PARITY_CHANGES], head.commit),
-        caption(f"{rest} more in the table below") if rest > 0 else "",
+        findings.attention(notable, head.commit, _MOST_PARITY_CHANGES),
         heading("h2", "Speed", words.speed_summary(comparison), id="rows"),
     )
     reach = html.reach(comparison.rows)

@@ -96,14 +96,10 @@ def _other_run(run: Comparison) -> Html:
 
 def _attention(view: Overview, commit: str) -> list[str]:
     found = [finding for finding in view.findings if finding.tone != "plain"]
-    parts: list[str] = [findings.attention(found[:_MOST_NEEDING_ATTENTION], commit)]
-    if not found:
-        parts = [tag("p", muted("Nothing failed here, and no change was shown to be real."))]
-    rest = len(found) - _MOST_NEEDING_ATTENTION
-    last: list[str] = [muted(f"{rest} more in the table below")] if rest > 0 else []
-    if view.base:
-        last.append(link_at("Compare with intervals", "compare", base=view.base, head=commit))
-    return [*parts, tag("p", *last, css="spaced small")]
+    quiet = tag("p", muted("Nothing failed here, and no change was shown to be real."))
+    more = view.base and link_at("Compare with intervals", "compare", base=view.base, head=commit)
+    listed = findings.attention(found, commit, _MOST_NEEDING_ATTENTION) if found else quiet
+    return [listed, tag("p", more or "", css="small")]
 
 
 def _recent(lines: list[CommitLine], scope: Scope, shown: str) -> list[str]:

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from perfpar.cli import verdicts
+from perfpar.cli.check import print_outcomes
+from perfpar.cli.output import out
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.suite import Request
@@ -17,7 +18,7 @@ from tests.suites.in_process import references_in_this_process  # noqa: F401
 
 def printed(capsys, verdict, suite="decoder", in_json=False):
     outcomes = [(VariantName(suite, "whole", "mine", "float32", "cpu"), Record(verdict))]
-    verdicts.report(outcomes, SUITE.summarise(Request("decoder"), outcomes), in_json)
+    print_outcomes(outcomes, SUITE.summarise(Request("decoder"), outcomes), in_json)
     return " ".join(capsys.readouterr().out.split())
 
 
@@ -46,7 +47,7 @@ def test_the_loss_is_shown_beside_the_verdict_however_narrow_the_terminal(capsys
     verdict = check(llama_onnx.load, "whole", dtype="int4")
     kl, changed = verdict.metrics["quantisation_kl"], verdict.metrics["quantisation_top1_changed"]
     for width in (200, 120):
-        monkeypatch.setattr(verdicts.out, "_width", width)
+        monkeypatch.setattr(out, "_width", width)
         assert f" {kl:.2g} {changed:.1%} " in printed(capsys, verdict)
 
 

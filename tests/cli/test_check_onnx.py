@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from perfpar import devices
-from perfpar.cli.verdicts import report
+from perfpar.cli.check import print_outcomes
+from perfpar.compare.gates import exit_of_check
 from perfpar.core.implementation import Implementation
 from perfpar.core.suite import Request
 from perfpar.core.variant import variants
@@ -62,7 +63,8 @@ def check(capsys):
         given = load and [Implementation("mine", load, devices=[device])]
         chosen = variants("onnx", SUITE.cases_for(request), given or SUITE.implementations(request))
         outcomes = [(each.name, judge(each)) for each in chosen if each.device == device]
-        code = report(outcomes, SUITE.summarise(request, outcomes), in_json)
+        print_outcomes(outcomes, summary := SUITE.summarise(request, outcomes), in_json)
+        code, _ = exit_of_check(outcomes, summary.failed)
         return SimpleNamespace(returncode=code, stdout=capsys.readouterr().out)
 
     return run

@@ -45,7 +45,8 @@ def test_changes_only_reports(perfpar):
     found = {(change["kind"], change["commit"]) for change in json.loads(done.stdout)["changes"]}
     assert (done.exit_code, found) == (0, {("slower", commit(10)), ("broke", commit(10))})
     assert f"{BASE}..{HEAD}" in perfpar("changes").stdout
-    assert perfpar("changes", "--bench", "torch").stdout == "No changes found.\n"
+    found = perfpar("changes", "--bench", "torch").stdout
+    assert found == "No lasting change found among the selected benchmarks\n"
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,12 @@ def command(
     dtype, device = dtype and canonical_name(dtype), checked_device(device)
     request = Request(suite, None, dtype, device, checked_options(option), checked_shape(shape))
     own = CheckSelection(
-        request, None, None, timeout, checked_patterns(case), checked_patterns(backend)
+        request,
+        None,
+        None,
+        timeout,
+        checked_patterns(case),
+        checked_patterns(backend),
     )
     selection = BenchSelection(own, impl or [], cmd or [])
     with progress(f"setting up {suite}") as update:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from perfpar.cli import comparison_options as shared
-from perfpar.cli.options import AsJson, Config, Profile, checked_bench, checked_device
+from perfpar.cli.options import AsJson, Config, Profile, checked_device, checked_patterns
 from perfpar.cli.output import err, finish, out, print_json, progress, show
 from perfpar.compare.comparison import CompareOptions, Side
 from perfpar.report.findings import why_undone
@@ -65,7 +65,7 @@ def command(
     from perfpar.asv.project import Project
     from perfpar.compare.bisection import bisect
 
-    patterns, device = checked_bench(bench), device and checked_device(device)
+    patterns, device = checked_patterns(bench), device and checked_device(device)
     settings = CompareOptions(
         patterns, shared.as_fraction(threshold), profile, most_pairs, device, env
     )

@@ -29,7 +29,7 @@ def command(
     from perfpar.history.alerts import alerts
     from perfpar.history.changes import as_records
     from perfpar.history.selection import stored_commit
-    from perfpar.report.changes import survey, terminal_parts, totals
+    from perfpar.report.changes import headline, survey, terminal_parts
 
     smallest = shared.as_fraction(threshold)
     history = shared.read_history(results, bench=bench, branches=branch)
@@ -48,6 +48,6 @@ def command(
     else:
         show(*terminal_parts(records, everything))
         tell("note", *notes)
-        show(totals(records))
+        show(headline(records, is_narrowed=bool(bench)).text)
     if fail:
         finish(*exit_of_changes(history, failing, since, strict))

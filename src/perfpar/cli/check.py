@@ -17,13 +17,17 @@ from perfpar.cli.options import (
     checked_device,
     checked_implementation,
     checked_options,
-    checked_pattern,
     checked_patterns,
     checked_shape,
 )
-from perfpar.cli.output import progress
+from perfpar.cli.output import finish, out, print_json, progress, show
+from perfpar.compare.gates import exit_of_check
+from perfpar.core.precision import canonical_name
+from perfpar.core.suite import Outcomes, Request, Summary
 from perfpar.errors import Cause, UsageError
+from perfpar.report.terminal.verdicts import check_parts
 from perfpar.suites import NAMES
+from perfpar.system.command_line import split_command
 
 Value = TypeVar("Value")
 
@@ -41,18 +45,25 @@ def _known_failures(declared: list[str] | None) -> dict[str, str]:
         pattern, _, reason = each.partition("=")
         if not (pattern and reason.strip()):
             raise UsageError(f"--known-failure takes RE=REASON, not {each!r}")
-        known[checked_pattern(pattern)] = reason
+        known[pattern] = reason
+    checked_patterns([*known])
     return known
 
 
 def _refuse_what_is_absent(impl: str | None, cmd: str | None) -> None:
-    from perfpar.system.command_line import split_command
-
     if cmd is not None and not shutil.which(program := split_command(cmd)[0]):
         raise UsageError(f"--cmd: {program} is not a program that can be run")
     source = (impl or "").rpartition(":")[0]
     if source.endswith(".py") and not Path(source).expanduser().is_file():
         raise UsageError(f"{source} does not exist")
+
+
+def print_outcomes(outcomes: Outcomes, summary: Summary, as_json: bool) -> None:
+    if as_json:
+        labelled = zip(outcomes, summary.labels or [{}] * len(outcomes), strict=True)
+        print_json({"results": [{**r.as_result(name), **label} for (name, r), label in labelled]})
+    else:
+        show(*check_parts(out, outcomes, summary))
 
 
 def command(
@@ -104,9 +115,6 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Judge an implementation now, without git or asv: yours, or the bundled ones."""
-    from perfpar.cli import verdicts
-    from perfpar.core.precision import canonical_name
-    from perfpar.core.suite import Request, Summary
     from perfpar.runner.checking import CheckSelection
     from perfpar.runner.pool import judge_in_workers
     from perfpar.runner.registry import find_suite
@@ -150,4 +158,5 @@ def command(
         raise UsageError(f"--impl: {first.message}")
     # A user's file of cases is imported in the worker alone.
     summary = find_suite(suite).summarise(request, outcomes) if suite in NAMES else Summary()
-    raise typer.Exit(verdicts.report(outcomes, summary, as_json))
+    print_outcomes(outcomes, summary, as_json)
+    finish(*exit_of_check(outcomes, summary.failed))

@@ -13,9 +13,9 @@ from perfpar.cli.options import (
     Bench,
     Config,
     Profile,
-    checked_bench,
     checked_device,
     checked_output,
+    checked_patterns,
 )
 from perfpar.cli.output import finish, out, progress, show
 from perfpar.compare.comparison import PARTS_OF_A_NAME, CompareOptions, Comparison, Side
@@ -164,7 +164,7 @@ def command(
     for path in output or []:
         checked_output(path, *_FORMAT_OF_SUFFIX)
     settings = CompareOptions(
-        checked_bench(bench), shared.as_fraction(threshold), profile, most_pairs
+        checked_patterns(bench), shared.as_fraction(threshold), profile, most_pairs
     )
     if run:
         comparison = _paired(config, base, head, selection, settings)

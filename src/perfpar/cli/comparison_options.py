@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from perfpar.cli.options import checked_bench
+from perfpar.cli.options import checked_patterns
 from perfpar.cli.output import progress, tell
 from perfpar.compare.comparison import MOST_PAIRS_ALLOWED, Comparison
 from perfpar.errors import UsageError
@@ -68,7 +68,7 @@ def read_history(
     from perfpar.history.loading import open_history
     from perfpar.history.selection import narrowed, project_or_folder
 
-    patterns = checked_bench(bench)
+    patterns = checked_patterns(bench)
     step, paths = "Reading results", paths or [project_or_folder(Path())]
     with progress(step) as update:
         history = open_history(

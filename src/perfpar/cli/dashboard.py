@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 import webbrowser
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -31,13 +30,8 @@ def command(
     ] = LOOPBACK,
 ) -> None:
     """Serve the dashboard for any asv history, until Ctrl-C."""
-    serve(results or [], port=port, host=host)
-
-
-def serve(paths: Iterable[Path], *, port: int | None = None, host: str = LOOPBACK) -> None:
-    """Serve in this process, from its main thread, until it is interrupted."""
     require("streamlit", "plotly")
-    folders = [path.expanduser().resolve() for path in paths] or [Path.cwd()]
+    folders = [path.expanduser().resolve() for path in results or []] or [Path.cwd()]
     # A bad path stops here, and the first page finds the cache filled.
     read_history(folders, may_be_empty=True)
     port = _free_port(host, port)

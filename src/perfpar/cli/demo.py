@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from perfpar.cli.output import out
+from perfpar.cli.dashboard import command as serve
+from perfpar.cli.output import show
+from perfpar.cli.run import measure
 from perfpar.errors import require
-from perfpar.report.terminal.cells import text
+from perfpar.report.terminal.verdicts import commit_totals
 
 
 def command(
@@ -20,7 +22,6 @@ def command(
 ) -> None:
     """Make a small history with a speed-up, a slowdown and two wrong commits, and measure it."""
     from perfpar.asv.project import Project
-    from perfpar.cli import run
     from perfpar.project.demo import HISTORY, make_repo
     from perfpar.runner.peaks import find_peaks, thread_counts
 
@@ -28,12 +29,9 @@ def command(
         require("streamlit", "plotly")
     folder = (folder or Path(tempfile.mkdtemp(prefix="perfpar-demo-"))).resolve()
     make_repo(folder)
-    out.print(text(f"Measuring the {len(HISTORY)} commits of {folder}"), soft_wrap=True)
+    show(f"Measuring the {len(HISTORY)} commits of {folder}")
     find_peaks("cpu", thread_counts("cpu")[-1], ["float32"])  # for the norm's share of them
     project = Project.load(folder)
-    for outcome in run.measure(project, project.commits("HEAD", len(HISTORY))):
-        run.print_totals(outcome)
+    show(*map(commit_totals, measure(project, project.commits("HEAD", len(HISTORY)))))
     if dashboard:
-        from perfpar.cli.dashboard import serve
-
         serve([folder])

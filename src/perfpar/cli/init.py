@@ -7,9 +7,8 @@ import typer
 
 import perfpar
 from perfpar.cli.options import Impl, checked_implementation
-from perfpar.cli.output import out
+from perfpar.cli.output import show
 from perfpar.errors import UsageError
-from perfpar.report.terminal.cells import text
 from perfpar.suites import NAMES
 from perfpar.system import git
 from perfpar.system.files import write_atomically
@@ -56,6 +55,5 @@ def command(
         exists = path.exists() or path.is_symlink()
         if not exists:
             write_atomically(path, content.encode())
-        out.print(text(f"{'kept ' if exists else 'wrote'} {path}"), soft_wrap=True)
-    for note in [*notes, "Next: `perfpar run`, then `perfpar dashboard`."]:
-        out.print(text(note), soft_wrap=True)
+        show(f"{'kept ' if exists else 'wrote'} {path}")
+    show(*notes, "Next: `perfpar run`, then `perfpar dashboard`.")

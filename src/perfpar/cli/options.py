@@ -64,21 +64,13 @@ def checked_shape(pairs: list[str] | None) -> dict[str, int]:
     return shape
 
 
-def checked_pattern(pattern: str) -> str:
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise UsageError(f"{pattern!r} is not a regular expression: {error}") from error
-    return pattern
-
-
-def checked_bench(given: list[str] | None) -> list[str]:
-    return [checked_pattern(pattern) for pattern in given or ()]
-
-
 def checked_patterns(given: list[str] | None) -> list[str]:
-    """None selects everything."""
-    return checked_bench(given) or [""]
+    for pattern in given or ():
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"{pattern!r} is not a regular expression: {error}") from error
+    return given or []
 
 
 def checked_output(path: Path, *suffixes: str) -> None:

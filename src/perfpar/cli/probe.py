@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from perfpar.cli.options import AsJson, checked_device, checked_implementation
-from perfpar.cli.output import err, out, print_json, progress
+from perfpar.cli.output import err, print_json, progress, show
 from perfpar.errors import UsageError, require
 from perfpar.report.terminal.cells import text
 
@@ -47,7 +47,7 @@ def _prompt_ids(model: "Model", prompt: str) -> "Ids":
     if model.positions and len(ids) > model.positions:
         raise UsageError(f"the prompt has {len(ids):,} tokens; the model takes {model.positions:,}")
     if not model.tokenizer:
-        err.print(text(f"{model.name} has no tokenizer.json: the prompt's bytes serve as ids"))
+        show(f"{model.name} has no tokenizer.json: the prompt's bytes serve as ids", console=err)
     return ids
 
 
@@ -55,9 +55,10 @@ def _print(row: "Health") -> None:
     low, high = ("none" if value is None else f"{value:.6g}" for value in (row.min, row.max))
     counts = f"{row.logits} logits, {row.nan} NaN, {row.inf} inf, min {low}, max {high}"
     first = " ".join(f"{value:.5g}" for value in row.first)
-    out.print(text(f'\nposition {row.position}: id {row.id}, piece "{row.piece}"', "bold"))
-    out.print(text(f"  {counts}", "" if row.finite else "bold red"), soft_wrap=True)
-    out.print(f"  first {len(row.first)}: {first}", soft_wrap=True)
+    show(text(f'\nposition {row.position}: id {row.id}, piece "{row.piece}"', "bold"))
+    show(
+        text(f"  {counts}", "" if row.finite else "bold red"), f"  first {len(row.first)}: {first}"
+    )
 
 
 def _as_json(row: "Health") -> dict[str, Any]:
@@ -102,8 +103,8 @@ def command(
         outcome = {"finite": message is None, "first_bad_layer": layer, "message": message}
         print_json({**setting, **outcome, "positions": [_as_json(row) for row in findings.rows]})
     else:
-        out.print(text(f"{model} in {impl or name}, {dtype}, on {device}"), soft_wrap=True)
+        show(f"{model} in {impl or name}, {dtype}, on {device}")
         for row in findings.rows:
             _print(row)
-        out.print(text(f"\n{message or 'Every logit is finite.'}"), soft_wrap=True)
+        show("", message or "Every logit is finite.")
     raise typer.Exit(1 if message else 0)

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perfpar.cli import verdicts
 from perfpar.cli.comparison_options import Strict
-from perfpar.cli.options import AsJson, Bench, Config, Profile, checked_bench, checked_device
+from perfpar.cli.options import AsJson, Bench, Config, Profile, checked_device, checked_patterns
 from perfpar.cli.output import finish, out, print_json, progress, show, tell
 from perfpar.compare.gates import exit_of_run
 from perfpar.errors import UsageError, require
-from perfpar.report.terminal.verdicts import commit_totals, run_parts
+from perfpar.report.terminal.verdicts import run_parts
 
 if TYPE_CHECKING:
     from perfpar.asv.project import Project
@@ -31,10 +30,6 @@ def measure(project: "Project", commits: list[str], **settings: Any) -> "list[Co
         )
 
 
-def print_totals(outcome: "CommitOutcome") -> None:
-    show(commit_totals(outcome))
-
-
 def _as_json(outcome: "CommitOutcome") -> dict[str, Any]:
     return {
         "commit": outcome.commit,
@@ -42,7 +37,7 @@ def _as_json(outcome: "CommitOutcome") -> dict[str, Any]:
         "machine": outcome.machine,
         "env": outcome.environment,
         "results": [
-            {**verdicts.as_json(name, record), "seconds": outcome.seconds.get(name)}
+            {**record.as_result(name), "seconds": outcome.seconds.get(name)}
             for name, record in outcome.records.items()
         ],
         "other_measured": outcome.plain_measured,
@@ -85,7 +80,7 @@ def command(
         tell("note", "uncommitted changes are not measured; `perfpar compare --run` does that")
     settings: dict[str, Any] = {
         "profile": profile,
-        "bench": checked_bench(bench),
+        "bench": checked_patterns(bench),
         "device": device and checked_device(device),
         "machine": machine,
         "again": again,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from perfpar.core.arrays import as_array
+from perfpar.core.arrays import as_array, is_tensor
 from perfpar.errors import Cause, Skip
 
 Progress = Callable[[int, int], None]  # the steps that are done, and all the steps
@@ -53,7 +53,7 @@ class Context:
         """
         if to_device := self.hook("to_device"):
             return to_device(value, self.device) if isinstance(value, np.ndarray) else value
-        return self.place_tensor(value) if hasattr(value, "untyped_storage") else value
+        return self.place_tensor(value) if is_tensor(value) else value
 
     def fetch(self, output: Any) -> NDArray[Any]:
         """A NumPy copy of an output, which may share its buffer with the next call."""

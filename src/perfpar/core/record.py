@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from perfpar.core.naming import VariantName
 from perfpar.core.verdict import Status, Verdict
 
 
@@ -35,6 +36,11 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "verdict": self.verdict.to_json()}
+
+    def as_result(self, name: VariantName) -> dict[str, Any]:
+        """One of the "results" that `check` and `run` print as JSON."""
+        fields = self.to_json()
+        return {"name": str(name), **name._asdict(), **fields.pop("verdict"), **fields}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from perfpar.core import formatting
-from perfpar.core.formatting import count, factor, quantity, short
+from perfpar.core.formatting import factor, quantity, short
 from perfpar.history.alerts import changes_since
 from perfpar.history.changes import BAD_KINDS, Change
 from perfpar.history.lines import Gap, named_gaps, ordering_notes
@@ -128,17 +128,6 @@ def _remarks(change: Change) -> list[str]:
     if change["environment_change"]:
         found.append(f"the environment changed too: {change['environment_change']}")
     return found
-
-
-def totals(changes: Sequence[Change]) -> str:
-    if not changes:
-        return "No changes found."
-    kinds = Counter(change["kind"] for change in changes)
-    listed = ", ".join(f"{amount:,} {kind}" for kind, amount in kinds.most_common())
-    still = sum(change["still_so"] for change in changes)
-    retired = sum(change["retired"] for change in changes)
-    dropped = f", and {retired:,} no longer measured" if retired else ""
-    return f"{count(len(changes), 'change')}: {listed}; {still:,} still so{dropped}."
 
 
 def terminal_parts(changes: Sequence[Change], everything: bool) -> Parts:

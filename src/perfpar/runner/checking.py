@@ -16,7 +16,7 @@ Patterns = str | Sequence[str]  # regular expressions, each of which must find s
 
 
 def _listed(patterns: Patterns) -> Sequence[str]:
-    return [patterns] if isinstance(patterns, str) else patterns
+    return [patterns] if isinstance(patterns, str) else patterns or [""]
 
 
 def _narrowed(chosen: list[Variant], part: str, patterns: Mapping[str, str]) -> list[Variant]:

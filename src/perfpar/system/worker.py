@@ -84,6 +84,8 @@ def run_apart(function: Callable[[], Result], search: Sequence[str] = ()) -> Res
             if isinstance(error, ProcessError) or error.cause is Cause.RAISED:
                 raise UsageError(f"the reference failed: {error}", Cause.REFERENCE) from error
             raise
+        finally:
+            worker.process.kill()  # unloading torch would take another second
 
 
 def _without_progress(function: Callable[[], Result], _: Progress) -> Result:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from perfpar.compare.comparison import Comparison, Row
+from perfpar.compare.comparison import Comparison, Row, Side
 from perfpar.compare.quantising import LOSS_NOTE
 from perfpar.core.formatting import number
 from perfpar.report.findings import Finding, headline, selection_notes
@@ -15,6 +16,18 @@ _SHAPES = {"bad": "✕ ", "warn": "▲ ", "good": "✓ ", "known": "◆ ", "plai
 def verdict_heading(comparison: Comparison, level: str = "h1", prefix: str = "") -> Html:
     text, tone = headline(comparison)
     return tag(level, prefix, _SHAPES[tone], text, css=tone)
+
+
+def side_names(comparison: Comparison) -> tuple[Html, Html]:
+    """Head, and what it is held against. A machine is named only where it sets them apart."""
+
+    def named(side: Side, other: Side) -> Html:
+        shared = [key for key in ("machine", "env") if getattr(side, key) == getattr(other, key)]
+        subject = side.subject if side.commit != other.commit else ""
+        return tag("span", tag("code", replace(side, **dict.fromkeys(shared)).label), " ", subject)
+
+    base, head = comparison.base, comparison.head
+    return named(head, base), muted("against ", named(base, head))
 
 
 def notices(comparison: Comparison) -> list[Html]:

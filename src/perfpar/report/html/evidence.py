@@ -118,14 +118,14 @@ def _tokens(tokens: Mapping[str, Any], first_position: int | None) -> Iterator[H
 def _error_bars(
     along: str, ratios: list[float | None], names: list[str]
 ) -> Iterator[Html | Figure]:
-    first = evidence.first_past_tolerance(ratios)
+    bad = [ratio is None or ratio > 1 for ratio in ratios]
+    first = bad.index(True) if any(bad) else None
     where = f"the {len(ratios):,} that were kept are within tolerance"
     if first is not None:
         where = f"first past tolerance: {names[first]}"
     yield heading("h3", f"Error by {along}", where)
     top = max([1.0, *(ratio for ratio in ratios if ratio)]) * 3
     floor = min([0.1, *(ratio for ratio in ratios if ratio)]) / 10  # a log axis has no zero
-    bad = [ratio is None or ratio > 1 for ratio in ratios]
     trace = {
         "y": [top if ratio is None else max(ratio, floor) for ratio in ratios],
         "mode": "lines+markers",

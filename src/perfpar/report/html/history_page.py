@@ -17,7 +17,13 @@ from perfpar.report import changes as change_list
 from perfpar.report.charts.trend import trend_figure
 from perfpar.report.findings import findings, method_text
 from perfpar.report.html import markup
-from perfpar.report.html.comparison import finding_cells, notices, ratio_cell, verdict_heading
+from perfpar.report.html.comparison import (
+    finding_cells,
+    notices,
+    ratio_cell,
+    side_names,
+    verdict_heading,
+)
 from perfpar.report.html.document import Figures, document
 from perfpar.report.html.evidence import evidence_parts, verdict_lines
 from perfpar.report.html.markup import Html, caption, commit_name, muted, notice, table, tag
@@ -76,9 +82,8 @@ def _newest_commits(
 
 
 def _comparison(run: Comparison, heading: str = "h1") -> Iterator[Html]:
-    head, base = (tag("span", tag("code", s.label), " ", s.subject) for s in (run.head, run.base))
     yield verdict_heading(run, heading, "" if heading == "h1" else "The newest commit: ")
-    yield tag("p", head, muted(" against "), base)
+    yield tag("p", *side_names(run), css="spaced")
     when = f"{run.measured_at[:16].replace('T', ' ')} UTC. " if run.measured_at else ""
     yield caption(when + method_text(run))
     yield from notices(run)

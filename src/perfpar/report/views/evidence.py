@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from perfpar.system import git
 _TOKENS_BEFORE = 4
 _TOKENS_AFTER = 6
 _HASH_LENGTH = 10
-_SPECIAL = re.compile(r"[\\^$.|?*+()\[\]{}]")
 
 
 class TokenPair(NamedTuple):
@@ -27,8 +25,7 @@ class TokenPair(NamedTuple):
     first_difference: bool
 
 
-@dataclass(frozen=True)
-class Onset:
+class Onset(NamedTuple):
     """Where the run of failures that a result belongs to began."""
 
     first_failing: str
@@ -53,18 +50,14 @@ def commands(scope: Scope, row: "pd.Series[Any]") -> dict[str, str]:
         return {}
     if isinstance(row["variant"], str):
         # A smaller profile may leave the case out, and a device is used only if it is named.
-        chosen = ["--bench", f"^{_literal(row['variant'])}\\.", "--profile", "full"]
+        chosen = ["--bench", f"^{re.escape(row['variant'])}\\.", "--profile", "full"]
         chosen += ["--device", row["device"]] if row["device"] != "cpu" else []
     else:
-        chosen = ["--bench", f"^{_literal(row['benchmark'])}$"]
+        chosen = ["--bench", f"^{re.escape(row['benchmark'])}$"]
     found = {"Reproduce": ["perfpar", "run", row["commit"][:_HASH_LENGTH], "--again", *chosen]}
     if ends := _good_and_bad(scope, row):
         found["Bisect"] = ["perfpar", "bisect", *(end[:_HASH_LENGTH] for end in ends), *chosen]
     return {purpose: shlex.join(words) for purpose, words in found.items()}
-
-
-def _literal(name: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", name)
 
 
 def _good_and_bad(scope: Scope, row: "pd.Series[Any]") -> tuple[str, str] | None:
@@ -84,8 +77,3 @@ def token_pairs(tokens: Mapping[str, Any], first_position: int | None) -> list[T
     offset = 0 if first_position is None else first_position - first
     shown = range(max(first - _TOKENS_BEFORE, 0), min(first + _TOKENS_AFTER + 1, len(pairs)))
     return [TokenPair(n + offset, pairs[n][0], pairs[n][1], n == first) for n in shown]
-
-
-def first_past_tolerance(ratios: list[float | None]) -> int | None:
-    """None in the list stands for an error that is not finite."""
-    return next((n for n, ratio in enumerate(ratios) if ratio is None or ratio > 1), None)

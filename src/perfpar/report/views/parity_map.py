@@ -17,7 +17,7 @@ _RANK = {state: rank for rank, state in enumerate(STATES)}
 class ParityMap:
     variants: list[str]  # worst first
     commits: list[str]  # oldest first
-    cells: pd.DataFrame  # the table's columns, and "x" and "y": places in the two lists
+    cells: pd.DataFrame  # the table's columns, and "rank"
     failures: list[str]  # those that failed when last judged, as of the chosen commit
 
     def cell(self, variant: str, commit: str) -> "pd.Series[Any] | None":
@@ -50,7 +50,5 @@ def parity_map(scope: Scope, commit: str, suite: str | None) -> ParityMap:
     cells = verdict_rows(rows[rows["suite"] == suite] if suite else rows)
     cells = cells.astype({"variant": str, "commit": str}).assign(rank=cells["state"].map(_RANK))
     variants = list(cells.groupby("variant")["rank"].min().sort_values(kind="stable").index)
-    cells["x"] = cells["commit"].map({name: x for x, name in enumerate(commits)})
-    cells["y"] = cells["variant"].map({name: y for y, name in enumerate(variants)})
     wrong = set(scope.failures(commit)["variant"])
     return ParityMap(variants, commits, cells, [name for name in variants if name in wrong])
