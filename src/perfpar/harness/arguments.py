@@ -1,6 +1,7 @@
 """Handing arrays to a kernel, and seeing that they and the memory around them come back whole."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,10 +79,13 @@ class _Buffer:
             source = operand.memory.copy()
             end = start + source.size
             self.whole[start:end] = as_tensor(source) if operand.is_tensor else source
-        elif is_tensor(self.held) or hasattr(self.held, "__cuda_array_interface__"):
-            self.held[...] = context.place(operand.values.copy())
-        else:
-            self.held = context.place(operand.values.copy())
+            return
+        placed = context.place(operand.values.copy())
+        if is_tensor(self.held) or hasattr(self.held, "__cuda_array_interface__"):
+            with suppress(TypeError, RuntimeError, ValueError):  # it may be immutable, as JAX's are
+                self.held[...] = placed
+                return
+        self.held = placed
 
     def damage(self, may_write: bool) -> str | None:
         operand, modified = self.operand, f"the call modified its argument `{self.name}`"

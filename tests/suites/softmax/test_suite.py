@@ -109,6 +109,45 @@ def test_only_a_kernel_that_says_so_gets_separate_rows():
     assert set(seen) == {list}
 
 
+class Immutable:
+    """Like JAX's arrays, it can only be read, through DLPack."""
+
+    def __init__(self, array):
+        self._array = array.copy()
+
+    def __setitem__(self, index, value):
+        raise TypeError("these arrays are immutable")
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+class ImmutableOnCuda(Immutable):
+    __cuda_array_interface__ = None
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+@pytest.mark.parametrize("kind", [Immutable, ImmutableOnCuda])
+@pytest.mark.parametrize("keeps_its_first_logits", [False, True])
+def test_a_hook_may_place_the_inputs_in_immutable_arrays(kind, keeps_its_first_logits):
+    first = {}
+
+    def kernel(logits, **given):
+        if keeps_its_first_logits:
+            logits = first.setdefault(logits._array.shape, logits)
+        read = {name: v._array if isinstance(v, kind) else v for name, v in given.items()}
+        return tuple(map(kind, kernels.right(logits._array, **read)))
+
+    kernel.to_device, kernel.ran_on = lambda array, device: kind(array), "cpu"
+    verdict = verdict_on("probs_bias/float32", kernel)
+    assert verdict.status is (Status.FAIL if keeps_its_first_logits else Status.PASS), verdict
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "epsilon"), [("float32", 1e-6), ("float16", 1e-3)])
 def test_epsilon_judges_a_guarded_kernel_on_its_own_terms(dtype, epsilon):
