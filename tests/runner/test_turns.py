@@ -1,3 +1,4 @@
+import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -54,3 +55,9 @@ def test_one_that_has_failed_is_not_asked_again_and_the_others_go_on(processes):
 
 def test_the_threads_of_a_child_program_are_counted(processes):
     assert threads_of_children(processes[0].pid) == 1
+
+
+def test_the_watchman_of_a_program_is_not_counted_as_its_thread():
+    before = threads_of_children(os.getpid())
+    with Process(["sleep", "600"]):
+        assert threads_of_children(os.getpid()) == before + 1

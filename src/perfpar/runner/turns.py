@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from perfpar.system.descendants import is_watchman
 from perfpar.system.process import Process
 
 Order = Sequence[int]  # the contenders of one round, by their places in the list
@@ -35,7 +36,7 @@ def _family(pid: int) -> list[psutil.Process]:
 def threads_of_children(pid: int) -> int:
     """No `Calibration` sees their work until they end."""
     with suppress(psutil.Error):
-        return sum(each.num_threads() for each in _family(pid)[1:])
+        return sum(each.num_threads() for each in _family(pid)[1:] if not is_watchman(each))
     return 0
 
 

@@ -45,6 +45,13 @@ class Descendants:
             watchman.communicate(b"\n")
 
 
+def is_watchman(process: psutil.Process) -> bool:
+    try:
+        return _WATCH in process.cmdline()
+    except psutil.Error:
+        return False
+
+
 @contextmanager
 def owning_children(*scratch_folders: str, spare_daemons: bool = False) -> Iterator[None]:
     """All that the block starts ends with it; with `spare_daemons`, only if the block raises."""
