@@ -10,14 +10,16 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from perfpar.core.suite import Request
+from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
-from perfpar.runner.judging import judge_all
+from perfpar.runner.judging import judge
 from perfpar.runner.registry import find_suite
 
 LARGEST = {"batch_size": 2, "channels": 16, "features": 16, "height": 20, "width": 24, "depth": 12}
@@ -40,7 +42,7 @@ def scaled(value: Any) -> Any:
     return (value.double() * 1.01).to(value.dtype) if value.is_floating_point() else value * 1.01
 
 
-def off_by_a_hundredth(right: Callable[..., Any]) -> Callable[..., Any]:
+def off_by_a_hundredth(right: Any) -> Callable[..., Any]:
     if not isinstance(right, type):
         return lambda *inputs: scaled(right(*inputs))
 
@@ -56,10 +58,9 @@ def outcomes(path: Path) -> list[Any]:
     if path.suffix == ".py":
         request = Request(str(path), shape=made_small(dict(suite.cases_for(request)[0].shape)))
     cases, [itself] = suite.cases_for(request), suite.implementations(request)
-    right: Any = itself.target
-    return [
-        v for each in (right, off_by_a_hundredth(right)) for v in judge_all(cases, each).values()
-    ]
+    wrong = replace(itself, target=off_by_a_hundredth(itself.target))
+    both = (variant for each in (itself, wrong) for variant in variants(suite.name, cases, [each]))
+    return [judge(variant).verdict for variant in both]
 
 
 def main(folder: str, pattern: str = "") -> None:

@@ -4,7 +4,7 @@ import perfpar
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.harness.suite import requested
-from perfpar.runner.judging import judge_all
+from tests.judging import judge_all
 
 AXES = {"rows": [1, 2, 5], "size": [1, 8, 33]}
 SHAPE = [{"rows": 4, "size": 16}]

@@ -11,8 +11,8 @@ import perfpar
 from perfpar.core.suite import Request
 from perfpar.harness.catalogue import inputs, references
 from perfpar.harness.suite import requested
-from perfpar.runner.judging import judge_all
 from perfpar.suites.kernels import peers
+from tests.judging import judge_all
 
 F32, BF16 = np.float32, ml_dtypes.bfloat16
 DTYPES = ["float32", "float16", "bfloat16"]

@@ -4,7 +4,7 @@ from scipy import special
 
 import perfpar
 from perfpar.core.verdict import Status
-from perfpar.runner.judging import judge_all
+from tests.judging import judge_all
 
 
 def verdict_on(target, reference, shape=(16, 256), scale=1.0, **options):

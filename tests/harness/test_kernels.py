@@ -11,9 +11,9 @@ from scipy import special
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.harness.suite import requested
-from perfpar.runner.judging import judge_all
 from perfpar.suites.kernels import CASES
 from tests.harness.own_case import fails, verdict_on
+from tests.judging import judge_all
 
 
 @pytest.mark.parametrize(

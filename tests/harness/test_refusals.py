@@ -12,8 +12,9 @@ from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
 from perfpar.harness.suite import kernel_suite
-from perfpar.runner.judging import judge_all, measure
+from perfpar.runner.judging import measure
 from tests.harness.own_case import AXES, SHAPE, matrix, verdict_on
+from tests.judging import judge_all
 
 FIRST_DRAW = np.random.default_rng([0, 4, 16, 0]).normal(size=(4, 16)).astype(np.float32)
 

@@ -6,8 +6,8 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
 from perfpar.runner.checking import CheckSelection
-from perfpar.runner.judging import judge_all
 from perfpar.suites.kernels import CASES, SUITE, peers
+from tests.judging import judge_all
 
 NAMES = [case.name for case in CASES]
 

@@ -6,7 +6,7 @@ import platform
 import signal
 import statistics
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -16,10 +16,9 @@ from perfpar import devices, suites
 from perfpar.core.case import Case, PreparedCase, not_timed
 from perfpar.core.context import Context, Progress
 from perfpar.core.formatting import quantity
-from perfpar.core.implementation import Implementation
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.record import Record
-from perfpar.core.variant import Variant, variants
+from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
 from perfpar.devices.timing import OWN_CLOCK, ClockAudit, Timer
@@ -207,18 +206,6 @@ class VariantRun:
 def judge(variant: Variant, progress: Progress = no_progress) -> Record:
     with VariantRun(variant, progress) as run:
         return run.record()
-
-
-def judge_all(
-    cases: Iterable[Case], target: Implementation | Callable[..., Any], dtype: str | None = None
-) -> dict[str, Verdict]:
-    """Verdicts on the CPU, by `case/dtype`."""
-    given = target if isinstance(target, Implementation) else Implementation("given", target)
-    return {
-        f"{variant.case.name}/{variant.dtype}": judge(variant).verdict
-        for variant in variants("given", cases, [given])
-        if variant.device == "cpu" and dtype in (None, variant.dtype)
-    }
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from safetensors.numpy import load_file, save_file
 
 from perfpar.core.suite import Request
 from perfpar.originals.small import small_model
-from perfpar.runner.judging import judge_all
 from perfpar.suites.decoder import check_cases
+from tests.judging import judge_all
 
 
 def check(load, case, model="small", dtype="float32", **options):

@@ -4,8 +4,8 @@ import pytest
 
 from perfpar.core.verdict import Status
 from perfpar.engine import llama_torch
-from perfpar.runner.judging import judge_all
 from perfpar.suites.decoder import cases
+from tests.judging import judge_all
 from tests.suites.decoder import decoders, faults
 from tests.suites.decoder.checking import check
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from perfpar.core.verdict import Status
-from perfpar.runner.judging import judge_all
 from perfpar.suites.decoder.implementations import KERNELS
 from perfpar.suites.decoder.kernels import kernel_cases
+from tests.judging import judge_all
 
 pytestmark = pytest.mark.slow
 

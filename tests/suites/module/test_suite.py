@@ -17,9 +17,9 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
 from perfpar.originals import hooks
-from perfpar.runner.judging import judge_all
 from perfpar.suites.module import check_cases
 from tests import scratch
+from tests.judging import judge_all
 from tests.suites.module import networks
 
 pytestmark = pytest.mark.filterwarnings("ignore")

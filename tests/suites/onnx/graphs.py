@@ -11,9 +11,10 @@ from perfpar import devices
 from perfpar.core.suite import Request
 from perfpar.core.variant import variants
 from perfpar.engine.ort_session import open_session
-from perfpar.runner.judging import judge, judge_all
+from perfpar.runner.judging import judge
 from perfpar.suites.onnx import check_cases
 from perfpar.suites.onnx.implementations import for_check
+from tests.judging import judge_all
 
 
 def graph(text, **weights):

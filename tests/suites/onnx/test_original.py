@@ -9,9 +9,9 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.engine.ort_session import open_session
 from perfpar.errors import Cause, Skip, UsageError
-from perfpar.runner.judging import judge_all
 from perfpar.suites.onnx import check_cases
 from perfpar.system.hub import model_file
+from tests.judging import judge_all
 from tests.suites.module import networks
 from tests.suites.onnx.graphs import save, verdict_on, with_outputs, with_weights
 

@@ -11,8 +11,8 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.engine.ort_session import open_session
 from perfpar.errors import Cause
-from perfpar.runner.judging import judge_all
 from perfpar.suites.onnx import cases, check_cases, layers
+from tests.judging import judge_all
 from tests.suites.onnx.graphs import (
     bundled_records,
     graph,

@@ -12,10 +12,11 @@ from perfpar.core.suite import Request
 from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
 from perfpar.runner.command import Command
-from perfpar.runner.judging import judge, judge_all
+from perfpar.runner.judging import judge
 from perfpar.suites.sampler import SUITE, cases, optional_cases
 from perfpar.suites.sampler.implementations import PENALTIES
 from perfpar.suites.sampler.reference import LogitRow, penalised
+from tests.judging import judge_all
 from tests.suites.sampler import penalising, samplers
 
 SHORT = "filters|range_ends|nothing_left|ties|seeds|special_seeds|batch_independence|top_k"

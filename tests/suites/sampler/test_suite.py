@@ -7,10 +7,11 @@ from perfpar.core.suite import Request
 from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
 from perfpar.errors import UsageError
-from perfpar.runner.judging import judge, judge_all
+from perfpar.runner.judging import judge
 from perfpar.suites.sampler import SUITE, cases, frequencies
 from perfpar.suites.sampler.implementations import KERNELS, MULTINOMIAL, TRANSFORMERS
 from perfpar.suites.sampler.reference import LogitRow, distribution
+from tests.judging import judge_all
 from tests.suites.sampler import samplers
 
 

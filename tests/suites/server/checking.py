@@ -1,9 +1,9 @@
 import re
 
 from perfpar.core.suite import Request
-from perfpar.runner.judging import judge_all
 from perfpar.suites.server import SUITE
 from perfpar.suites.server.launching import Address
+from tests.judging import judge_all
 from tests.suites.server.loopback import serving
 
 

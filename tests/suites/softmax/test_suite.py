@@ -6,12 +6,12 @@ import pytest
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Skip, UsageError
-from perfpar.runner.judging import judge_all
 from perfpar.suites.softmax import SUITE, cases, copy_case
 from perfpar.suites.softmax import kernel as examples
 from perfpar.suites.softmax.implementations import KERNELS, PLAIN_COPY, TORCH_COMPILE
 from perfpar.suites.softmax.inputs import Recipe
 from perfpar.suites.softmax.reference import _in_float16, reference
+from tests.judging import judge_all
 from tests.suites.softmax import kernels
 
 # To a kernel that takes one array, these bring nothing that the other cases lack.

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from perfpar.core.verdict import Status
 from perfpar.engine.philox_numpy import random_words
 from perfpar.engine.sampling import philox
-from perfpar.runner.judging import judge_all
 from perfpar.suites.streams import KNOWN_ANSWERS, cases, reference_block
 from perfpar.suites.streams.implementations import STREAMS
+from tests.judging import judge_all
 
 words64 = st.integers(0, 2**64 - 1)
 

@@ -12,11 +12,11 @@ import pytest
 from perfpar.core.context import Context
 from perfpar.core.suite import Request
 from perfpar.errors import Skip
-from perfpar.runner.judging import judge_all
 from perfpar.suites.tokenizer import check_cases
 from perfpar.suites.tokenizer.compare import Tokenizers
 from perfpar.suites.tokenizer.originals import fetch, load_original
 from perfpar.suites.tokenizer.tested import TokenizerUnderTest
+from tests.judging import judge_all
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 END = "<|endoftext|>"
