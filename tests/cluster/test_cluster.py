@@ -210,7 +210,7 @@ def test_a_needed_file_that_git_does_not_track_is_named(with_secrets, name, cont
     (benchmarks / "cases").mkdir()
     (benchmarks / name).write_text(content)
     (benchmarks / "new.py").write_text(f"def time_new(): {source or None}")
-    arguments = Project.load(benchmarks), benchmarks, [], print
+    arguments = Project.load(benchmarks), [], print
     with pytest.raises(UsageError, match=f"git add.*benchmarks/{name}"):
         pack_project(*arguments)
     with_secrets.git("add", "--force", f"benchmarks/{name}")

@@ -5,9 +5,11 @@ document. asv reads only `*.json`, and copying the folder takes both.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from perfpar.core.record import Record
 from perfpar.errors import UsageError
@@ -18,6 +20,18 @@ FORMAT_VERSION = 3
 SUFFIX = ".perfpar"
 
 _KEPT_ANCESTORS = 50  # enough to span the commits of one push, of which only the last is measured
+
+
+@contextmanager
+def reading_document(path: Path, newest_version: int) -> Iterator[Any]:
+    """One of perfpar's JSON files. What the block fails to make of it is the file's fault."""
+    try:
+        data = json.loads(path.read_bytes())
+        if data["version"] > newest_version:
+            raise ValueError(f"format {data['version']} needs a newer perfpar")
+        yield data
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from error
 
 
 @dataclass
@@ -38,10 +52,7 @@ class Companion:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            data = json.loads(path.read_bytes())
-            if data["version"] > FORMAT_VERSION:
-                raise UsageError(f"{path} has format {data['version']}: it needs a newer perfpar")
+        with reading_document(path, FORMAT_VERSION) as data:
             records = {name: Record.from_json(item) for name, item in data["records"].items()}
             parents = {one: list(map(str, own)) for one, own in data.get("parents", {}).items()}
             committed = int(data["committed_ms"]) if data.get("committed_ms") else None
@@ -52,8 +63,6 @@ class Companion:
             as_released = data["subject"], records, data["units"], data["failures"]
             covered_by = {name: str(cover) for name, cover in data.get("covered_by", {}).items()}
             return cls(*as_released, parents, committed, origins, files, covered_by)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise UsageError(f"{path} cannot be read: {error}") from error
 
     def describe(self, repo: Path, commit: str) -> None:
         """Take in what git knows of the commit."""
@@ -62,16 +71,6 @@ class Companion:
         self.parents, self.committed_ms = self.parents | parents, when or self.committed_ms
 
     def write(self, path: Path) -> None:
-        data = {
-            "version": FORMAT_VERSION,
-            "subject": self.subject,
-            "records": {name: record.to_json() for name, record in self.records.items()},
-            "units": self.units,
-            "failures": self.failures,
-            "parents": self.parents,
-            "committed_ms": self.committed_ms,
-            "origins": self.origins,
-            "outside_files": self.outside_files,
-            "covered_by": self.covered_by,
-        }
+        records = {name: record.to_json() for name, record in self.records.items()}
+        data = {"version": FORMAT_VERSION, **vars(self), "records": records}
         write_atomically(path, json.dumps(data, allow_nan=False).encode())

@@ -10,6 +10,13 @@ CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _MOST_BYTES = 100_000  # ten times asv's own template; the parser needs about a second for it
 
 
+def nearest_config(start: Path) -> Path | None:
+    """That of `start` or of a folder above it. A file is taken for the configuration itself."""
+    start = start.resolve()
+    above = (folder / name for folder in (start, *start.parents) for name in CONFIG_NAMES)
+    return next(filter(Path.is_file, (start, *above)), None)
+
+
 def output_folders(conf: Any, root: Path) -> list[Path]:
     return [(root / str(f)).resolve() for f in (conf.env_dir, conf.results_dir, conf.html_dir)]
 

@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,17 +28,12 @@ def is_being_written(results_folder: Path) -> bool:
     return False
 
 
-@contextmanager
-def results_lock(results_folder: Path) -> Iterator[None]:
+def results_lock(results_folder: Path) -> AbstractContextManager[object]:
     """Wait for other runs. It may be nested, and the system frees it if its holder is killed."""
     results_folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(results_folder.resolve() / _LOCK_NAME, is_singleton=True)
     try:
-        lock.acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except Timeout:
         print(f"Waiting for another run that writes to {results_folder}", file=sys.stderr)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()

@@ -4,34 +4,21 @@ asv runs each metric of a variant in a process of its own. The first one measure
 result here. The plugin makes a new folder for each commit, so nothing stale is ever read.
 """
 
-import hashlib
 import json
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from perfpar.asv.circumstances import digest_of
 from perfpar.core.naming import VariantName
 from perfpar.runner.judging import Measurement
 from perfpar.system.files import write_atomically
 
-_FOLDER_VARIABLE = "PERFPAR_MEASUREMENTS"
-
-
-@contextmanager
-def cache_folder() -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="perfpar-") as folder:
-        os.environ[_FOLDER_VARIABLE] = folder
-        try:
-            yield folder
-        finally:
-            os.environ.pop(_FOLDER_VARIABLE, None)
+FOLDER_VARIABLE = "PERFPAR_MEASUREMENTS"
 
 
 def _path(name: VariantName) -> Path | None:
-    folder = os.environ.get(_FOLDER_VARIABLE)
-    return Path(folder) / hashlib.sha256(str(name).encode()).hexdigest() if folder else None
+    folder = os.environ.get(FOLDER_VARIABLE)
+    return Path(folder) / digest_of(str(name)) if folder else None
 
 
 def put(name: VariantName, measurement: Measurement) -> None:

@@ -20,11 +20,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from asv import runner, util
 from asv.benchmarks import Benchmarks
@@ -41,11 +43,11 @@ from perfpar.asv.circumstances import STEPS, as_list, build_digest
 from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
 from perfpar.asv.machine import register_machine
-from perfpar.asv.measurement_cache import cache_folder
-from perfpar.asv.provisioning import provide_perfpar, uses_perfpar
+from perfpar.asv.measurement_cache import FOLDER_VARIABLE
+from perfpar.asv.provisioning import provide_perfpar
 from perfpar.asv.recorder import Recorder
 from perfpar.asv.redaction import redacted_command, secrets_among
-from perfpar.asv.shared_environment import SharedEnvironment
+from perfpar.asv.shared_environment import SharedEnvironment  # noqa: F401, asv finds it by import
 from perfpar.asv.working_tree import files_unlike
 from perfpar.errors import UsageError
 from perfpar.system.checkouts import check_out
@@ -135,7 +137,7 @@ def _discover(
             )
     for environment in environments[1:]:  # asv installs into these only if the commit changes
         if environment.installed_commit_hash:
-            _provide_perfpar(environment, conf)
+            provide_perfpar(environment, conf)
     found = functools.partial(discover, conf, repo, environments, commits, **kwargs)
     # Only in a run: `asv find` and `asv profile` take exactly one benchmark.
     return with_verdicts(found) if SELECTION_VARIABLE in os.environ else found()
@@ -167,7 +169,9 @@ def _results_to_skip(stored: Function, folder: str, *args: Any) -> Iterator[Any]
 def _get_spawner(get_spawner: Function, environment: Any, folder: str, launch_method: Any) -> Any:
     _while_spawning.close()
     _while_spawning.enter_context(timing_lock())
-    _while_spawning.enter_context(owning_children(_while_spawning.enter_context(cache_folder())))
+    measurements = _while_spawning.enter_context(tempfile.TemporaryDirectory(prefix="perfpar-"))
+    _while_spawning.enter_context(mock.patch.dict(os.environ, {FOLDER_VARIABLE: measurements}))
+    _while_spawning.enter_context(owning_children(measurements))
     # A configuration is shared with machines on which a fork is unsafe or impossible.
     return get_spawner(environment, folder, launch_method if sys.platform == "linux" else "spawn")
 
@@ -253,12 +257,7 @@ def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: 
         output = f"{error.stdout}{error.stderr}\n{error}"
         recorder.build_failed(commit, environment.name, why, output)
         raise
-    _provide_perfpar(environment, conf)
-
-
-def _provide_perfpar(environment: Any, conf: Any) -> None:
-    if not isinstance(environment, SharedEnvironment) and uses_perfpar(Path(conf.benchmark_dir)):
-        provide_perfpar(environment)
+    provide_perfpar(environment, conf)
 
 
 @_patch(Results, "load_data")

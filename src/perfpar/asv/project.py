@@ -12,22 +12,10 @@ from asv.config import Config
 from asv.plugin_manager import plugin_manager
 
 from perfpar.asv import plugin as asv_plugin
-from perfpar.asv.config_file import CONFIG_NAMES, PLUGIN, read_config
+from perfpar.asv.config_file import PLUGIN, nearest_config, read_config
 from perfpar.asv.machine import this_machine
 from perfpar.errors import UsageError
 from perfpar.system import git
-
-
-def find_config(start: Path) -> Path:
-    """The asv configuration of `start` or of a folder above it."""
-    start = start.resolve()
-    if start.is_file():
-        return start
-    for folder in [start, *start.parents]:
-        for name in CONFIG_NAMES:
-            if (folder / name).is_file():
-                return folder / name
-    raise UsageError(f"no asv.conf.json in {start} or above it; `perfpar init` writes one")
 
 
 def _read_config(path: Path) -> Any:
@@ -49,13 +37,15 @@ def _import_plugin(name: str) -> None:
 class Project:
     """asv takes `conf`'s paths relative to the current folder: use it inside `active()`."""
 
-    root: Path
+    config_file: Path
     conf: Any
 
     @classmethod
     def load(cls, start: Path = Path()) -> "Project":
         """Also switches our plugin on, whether the configuration names it or not."""
-        path = find_config(start)
+        if not (path := nearest_config(start)):
+            where = f"{start.resolve()} or above it"
+            raise UsageError(f"no asv.conf.json in {where}; `perfpar init` writes one")
         try:
             conf = _read_config(path)
             with chdir(path.parent):
@@ -65,7 +55,11 @@ class Project:
             raise UsageError(f"{path} cannot be used: {error}") from error
         asv_plugin.setup()
         conf.environment_type = conf.environment_type or "virtualenv"
-        return cls(path.parent, conf)
+        return cls(path, conf)
+
+    @property
+    def root(self) -> Path:
+        return self.config_file.parent
 
     @property
     def results_folder(self) -> Path:

@@ -19,12 +19,12 @@ print(json.dumps([sys.version_info[:2], sysconfig.get_path("purelib"), missing, 
 """
 
 
-def uses_perfpar(benchmark_folder: Path) -> bool:
-    sources = (path.read_bytes() for path in benchmark_folder.rglob("*.py"))
-    return any(b"import perfpar" in source or b"from perfpar" in source for source in sources)
-
-
-def provide_perfpar(environment: Any) -> None:
+def provide_perfpar(environment: Any, conf: Any) -> None:
+    """If the benchmarks import it. A shared environment has it already."""
+    sources = (path.read_bytes() for path in Path(conf.benchmark_dir).rglob("*.py"))
+    imports = (b"import perfpar" in source or b"from perfpar" in source for source in sources)
+    if environment.tool_name == "shared" or not any(imports):
+        return
     found = json.loads(environment.run(["-c", _PROBE]).splitlines()[-1])
     version, packages, missing, lacks_cuda = found
     if version < [3, 11]:

@@ -24,15 +24,13 @@ _PASSWORD_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s]+(?=@)")
 _LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{24,}")
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|(API|ACCESS|PRIVATE|SECRET)_?KEY)$", re.I)
 
+_is_path = os.path.exists  # unlike `Path.exists`, it never raises
+
 
 @cache  # a paired run tries what fails several times
 def show_output(about: str, output: str) -> None:
     if output := output.strip():
         print(f"{about}:\n{output[-_SHOWN_CHARACTERS:]}", file=sys.stderr)
-
-
-def _is_path(text: str) -> bool:
-    return os.path.exists(text)  # noqa: PTH110, it never raises
 
 
 def _masked(line: str) -> str:

@@ -4,11 +4,12 @@ import io
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from asv.commands.run import Run
 from asv.console import log
@@ -42,17 +43,6 @@ class CommitOutcome:
     seconds: dict[naming.VariantName, float] = field(default_factory=dict)
     plain_measured: int = 0  # results of benchmarks that are not perfpar's
     plain_failures: dict[str, str] = field(default_factory=dict)
-
-
-@contextmanager
-def _with_variables(variables: dict[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 def _outcome(results: Any, folder: Path, benchmarks: Any) -> CommitOutcome:
@@ -93,7 +83,7 @@ def run_commits(
     recorder.selected = lambda: found["benchmarks"]  # asv finds them before it skips any
     recorder.listener = lambda commit, name: listener(commit, name, log._count / max(log._total, 1))
     try:
-        with project.active(), _with_variables(variables), redirect_stdout(asv_output):
+        with project.active(), patch.dict(os.environ, variables), redirect_stdout(asv_output):
             log.enable()
             Run.run(
                 project.conf,

@@ -92,7 +92,7 @@ def command(
 
         with progress("starting the workers") as update:
             where, note = (scheduler, workers), partial(tell, "note")
-            outcomes, unmeasured = spread(project, config, chosen, where, update, note, **settings)
+            outcomes, unmeasured = spread(project, chosen, where, update, note, **settings)
     else:
         outcomes = measure(project, chosen, **settings)
     if as_json:

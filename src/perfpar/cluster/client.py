@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -66,7 +65,6 @@ def connect(scheduler: str | None, workers: int | None, scratch: str) -> Iterato
 
 def spread(
     project: Project,
-    config: Path,
     commits: list[str],
     where: tuple[str | None, int | None],
     progress: Progress,
@@ -86,7 +84,7 @@ def spread(
         if not where[0]:  # local workers are killed when the run is stopped, and cannot tidy up
             variables["TMPDIR"] = scratch
         store = Store.open(project, request)
-        parcel = pack_project(project, config, [project.resolve("HEAD"), commits[0]], tell)
+        parcel = pack_project(project, [project.resolve("HEAD"), commits[0]], tell)
         with connect(*where, scratch) as client:
             seating = Seating(project.results_folder, machine, many_hosts=bool(where[0]))
             settings = {**request, "again": again}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfpar.asv.config_file import read_config
-from perfpar.asv.project import Project, find_config
+from perfpar.asv.project import Project
 from perfpar.cluster.sent_files import files_to_send
 from perfpar.errors import UsageError
 from perfpar.system import git
@@ -59,7 +59,7 @@ def unpack_commit(packs: list[Pack], repo: Path) -> None:
 
 
 def pack_project(
-    project: Project, config: Path, fallbacks: list[str], tell: Callable[[str], None]
+    project: Project, fallbacks: list[str], tell: Callable[[str], None]
 ) -> ProjectParcel:
     conf, root = project.conf, project.root
     top = Path(git.text_or_empty(root, "rev-parse", "--show-toplevel") or root).resolve()
@@ -81,7 +81,7 @@ def pack_project(
             if entry.issym():  # what it leads to travels under its own name
                 entry.linkname = os.path.relpath(path.resolve(), path.parent)
             archive.addfile(entry, io.BytesIO(path.read_bytes()) if entry.isfile() else None)
-    settings = {**read_config(find_config(config))}
+    settings = {**read_config(project.config_file)}
     settings.pop("repo", None)  # an address may hold a token, and workers have their own repo
     settings["benchmark_dir"] = os.path.relpath(benchmarks, root)
     packs = [pack_commit(project, commit) for commit in dict.fromkeys(fallbacks)]

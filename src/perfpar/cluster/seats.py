@@ -1,6 +1,5 @@
 """Which cores each worker gets, and under which machine's name its results are stored."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from perfpar.asv.circumstances import digest_of
 from perfpar.cluster.task import Host
 from perfpar.core.formatting import count
 
@@ -55,6 +55,5 @@ class Seating:
                 self._hardware[name] = {key: str(stored[key]) for key in host.hardware}
         # One name for a whole cluster joins only the machines that are alike.
         if self.many_hosts and (self.name or self._hardware[name] != host.hardware):
-            facts = ascii((sorted(host.hardware.items()), host.gpus))
-            name += f"-{hashlib.sha256(facts.encode()).hexdigest()[:6]}"
+            name += f"-{digest_of(sorted(host.hardware.items()), host.gpus)[:6]}"
         return name

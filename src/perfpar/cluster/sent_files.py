@@ -8,6 +8,7 @@ from pathlib import Path
 from perfpar.asv.circumstances import named_files
 from perfpar.asv.config_file import CONFIG_NAMES, output_folders
 from perfpar.asv.project import Project
+from perfpar.core.formatting import some_of
 from perfpar.errors import UsageError
 from perfpar.system import git
 
@@ -51,9 +52,7 @@ def _listed(top: Path, *options: str | Path) -> set[Path]:
 
 
 def _spelled(paths: set[Path], top: Path) -> str:
-    names = sorted(os.path.relpath(path, top) for path in paths)
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return some_of(sorted(os.path.relpath(path, top) for path in paths), _MOST_NAMED)
 
 
 def files_to_send(

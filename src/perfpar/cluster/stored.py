@@ -1,6 +1,5 @@
 """The results folder, as a run on a cluster reads it and adds to it."""
 
-import hashlib
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from perfpar.asv.circumstances import digest_of
 from perfpar.asv.companion import SUFFIX, Companion
 from perfpar.asv.digests import judge_digests
 from perfpar.asv.project import Project
@@ -30,8 +30,7 @@ class Store:
         conf = project.conf
         with project.active():
             facts = judge_digests(conf)(None), own_digest(), conf.matrix, conf.pythons, request
-        digest = hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
-        return cls(project, project.root / str(conf.env_dir) / "cluster" / digest)
+        return cls(project, project.root / str(conf.env_dir) / "cluster" / digest_of(facts))
 
     def files(self, machine: str, commit: str) -> dict[str, bytes]:
         paths = sorted((self.project.results_folder / machine).glob(f"{commit[:8]}-*"))
@@ -63,6 +62,5 @@ class Store:
             write_atomically(self._receipt(seat, commit), pickle.dumps(returned.outcomes))
 
     def _receipt(self, seat: Seat, commit: str) -> Path:
-        about = ascii((seat.machine, seat.circumstances, commit)).encode()
-        content = b"".join([about, *self.files(seat.machine, commit).values()])
-        return self.receipts / hashlib.sha256(content).hexdigest()[:32]
+        files = self.files(seat.machine, commit)
+        return self.receipts / digest_of(seat.machine, seat.circumstances, commit, files)

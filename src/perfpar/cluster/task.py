@@ -112,15 +112,10 @@ def measure(task: Task) -> Returned:
         for name, content in task.stored.items():
             (results / name).parent.mkdir(parents=True, exist_ok=True)
             (results / name).write_bytes(content)
-        found, printed = _run_apart(task, home)
-        if isinstance(found, str):
-            return Returned([], {}, found, printed)
-        written = (path for path in results.rglob("[!.]*") if path.is_file())
-        files = {path.relative_to(results).as_posix(): path.read_bytes() for path in written}
-        return Returned(found, files, printed=printed)
+        return _run_apart(task, home)
 
 
-def _run_apart(task: Task, home: Path) -> tuple[list[CommitOutcome] | str, str]:
+def _run_apart(task: Task, home: Path) -> Returned:
     variables = {name: v for name, v in os.environ.items() if not SET_BY_DASK.fullmatch(name)}
     if _gpus() and (task.settings["device"] != "cpu" or sys.platform != "linux"):
         # Workers that see one GPU each need not wait for one another.
@@ -130,19 +125,18 @@ def _run_apart(task: Task, home: Path) -> tuple[list[CommitOutcome] | str, str]:
     log, variables = home / "printed", variables | dict(task.variables)
     log.write_bytes(b"")
     run = partial(_run_commit, task.cores, task.packs[0].commit, task.settings, log)
-    found: list[CommitOutcome] | str
     try:
         with Worker(folder=home / "tree" / task.root, variables=variables) as worker:
-            found = worker.run(run)
+            returned = worker.run(run)
     except (ProcessError, UsageError) as error:
         said = log.read_text(errors="replace")[-_KEPT_CHARACTERS:]
         raise RuntimeError(f"{error}\n{said}".strip()) from None
-    return found, log.read_text(errors="replace").strip()
+    return returned._replace(printed=log.read_text(errors="replace").strip())
 
 
 def _run_commit(
     cores: tuple[int, ...], commit: str, settings: Mapping[str, Any], log: Path, _: object
-) -> list[CommitOutcome] | str:
+) -> Returned:
     """In the worker."""
     with log.open("ab") as file:
         for printed in (1, 2):
@@ -150,6 +144,10 @@ def _run_commit(
     if sys.platform == "linux":
         os.sched_setaffinity(0, cores)
     try:
-        return run_commits(Project.load(), [commit], lambda *_: None, **settings)
+        project = Project.load()
+        outcomes = run_commits(project, [commit], lambda *_: None, **settings)
     except UsageError as error:
-        return str(error)
+        return Returned([], {}, str(error))
+    results = project.results_folder
+    written = filter(Path.is_file, results.rglob("[!.]*"))
+    return Returned(outcomes, {p.relative_to(results).as_posix(): p.read_bytes() for p in written})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from perfpar.asv.config_file import CONFIG_NAMES
+from perfpar.asv.config_file import nearest_config
 from perfpar.core.naming import PARITY, TIME
 from perfpar.errors import UsageError
 from perfpar.history.commits import branch_heads
@@ -20,10 +20,8 @@ _SHORTEST_PREFIX = 4
 
 def project_or_folder(start: Path) -> Path:
     """The asv project that `start` lies in or, if there is none, `start` itself."""
-    start = start.resolve()
-    folders = [] if start.is_file() else [start, *start.parents]
-    homes = (folder for folder in folders for name in CONFIG_NAMES if (folder / name).is_file())
-    return next(homes, start)
+    config = nearest_config(start)
+    return config.parent if config and not start.is_file() else start
 
 
 def stored_commit(history: History, revision: str) -> str:

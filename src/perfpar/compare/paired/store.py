@@ -11,7 +11,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from perfpar.asv.companion import reading_document
 from perfpar.compare.comparison import Comparison
+from perfpar.errors import UsageError
 from perfpar.history.coverage import covers_by_name
 from perfpar.history.sources import COMPARISONS_FOLDER
 from perfpar.system.files import write_atomically
@@ -42,18 +44,10 @@ def load_comparisons(results_folders: Iterable[Path]) -> tuple[list[Comparison],
     for folder in results_folders:
         for path in sorted((folder / COMPARISONS_FOLDER).glob(f"*{SUFFIX}")):
             try:
-                document = json.loads(path.read_bytes())
-                if (version := document.pop("version")) > FORMAT_VERSION:
-                    raise ValueError(f"format {version} needs a newer perfpar")
-                found = Comparison.from_json(document)
-                comparisons.append(found if version > 1 else _with_covers(found))
-            except (
-                OSError,
-                ValueError,
-                KeyError,
-                TypeError,
-                AttributeError,
-                RecursionError,
-            ) as error:
-                warnings.append(f"{path} cannot be read: {error}")
+                with reading_document(path, FORMAT_VERSION) as document:
+                    version = document.pop("version")
+                    found = Comparison.from_json(document)
+                    comparisons.append(found if version > 1 else _with_covers(found))
+            except UsageError as error:
+                warnings.append(str(error))
     return sorted(comparisons, key=lambda found: found.measured_at or "", reverse=True), warnings
