@@ -4,8 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.history.noise import relative_noise
-from perfpar.history.steps import find_steps, levels
+from perfpar.history.shifts import find_shifts
+from perfpar.history.steps import levels
 from tests.history.made_up_results import noisy
+
+
+def steps_in(values):
+    return [shift.first for shift in find_shifts(values)]
 
 
 @pytest.mark.parametrize(
@@ -25,22 +30,22 @@ from tests.history.made_up_results import noisy
     ],
 )
 def test_lasting_steps_are_found_and_spikes_are_not(values, steps):
-    assert find_steps(values) == steps
+    assert steps_in(values) == steps
 
 
 def test_noise_with_two_modes_hides_no_step_and_makes_none():
     slow_runner = np.random.default_rng(1).random(300) < 0.25
     values = np.array(noisy([1] * 200 + [1.08] * 100)) * np.where(slow_runner, 1.3, 1)
-    assert find_steps(values) == [pytest.approx(200, abs=2)]
+    assert steps_in(values) == [pytest.approx(200, abs=2)]
 
 
 def test_pure_noise_seldom_has_a_step():
-    assert sum(bool(find_steps(noisy([1] * 100, 0.05, seed))) for seed in range(100)) <= 2
+    assert sum(bool(steps_in(noisy([1] * 100, 0.05, seed))) for seed in range(100)) <= 2
 
 
 @given(st.lists(st.floats(-1e30, 1e30) | st.sampled_from([np.nan, np.inf, 1.0]), max_size=120))
 def test_steps_are_ordered_places_of_finite_values(values):
-    steps = find_steps(values)
+    steps = steps_in(values)
     assert steps == sorted(set(steps))
     assert all(step > 0 and np.isfinite(values[step]) for step in steps)
     assert len(levels(values, steps)) == len(values)

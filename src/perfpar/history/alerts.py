@@ -45,7 +45,7 @@ def changes_since(history: History, commit: str | None, smallest: float) -> pd.D
     parts = []
     for branch, rows in branch_lines(history):
         is_new = ~rows["commit"].isin(old).to_numpy()
-        found = _with_newest(rows, change_points(rows, smallest), smallest)
+        found = _with_newest(rows, smallest)
         slower = _lasting_slowdowns(found)
         series = {each.series for each in slower}
         now, then = ([*_confirmed(part, smallest, series)] for part in (rows, rows[~is_new]))
@@ -67,7 +67,7 @@ def lasting_changes(history: History, smallest: float = SMALLEST_STEP) -> list[C
     parts = []
     for branch, rows in branch_lines(history):
         retired = retired_series(history, rows)
-        found = _with_newest(rows, change_points(rows, smallest, retired), smallest, retired)
+        found = _with_newest(rows, smallest, retired)
         parts.append(described(history, branch, rows, [f for f in found if f.persists], retired))
     changes = ranked(parts)
     return as_records(changes[_stands(changes)])
@@ -96,17 +96,16 @@ def _is_among(change: ChangePoint, others: Iterable[ChangePoint]) -> bool:
     )
 
 
-def _with_newest(
-    rows: pd.DataFrame, found: list[ChangePoint], smallest: float, unfitted: Series = frozenset()
-) -> list[ChangePoint]:
-    """Add what is far worse than its past, though the fit does not have it as a step yet."""
+def _with_newest(rows: pd.DataFrame, smallest: float, unfitted: Series = ()) -> list[ChangePoint]:
+    """The change points, and what is far worse than its past though it is no step yet."""
+    found = change_points(rows, smallest, unfitted)
     values, fitted = rows["value"].to_numpy(), _lasting_slowdowns(found)
     newest: list[ChangePoint] = []
     for key, own, sign, rate in _series(rows):
         jumps = () if key in unfitted else recent_jumps(values[own], sign, rate, smallest)
-        for jump in (
-            each for each in jumps if is_confirmed(values[own], sign, each, fear_spikes=False)
-        ):
+        for jump in jumps:
+            if not is_confirmed(values[own], sign, jump, fear_spikes=False):
+                continue
             change = as_change_point(rows, key, own, jump)._replace(shape="newest", doubt=math.nan)
             if not _is_among(change, [*fitted, *newest]):
                 # With no level after it yet, it has the ratio that `compare` gives its two commits.

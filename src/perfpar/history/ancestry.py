@@ -24,6 +24,14 @@ class Ancestry:
         """The measured commits that lead up to `commit`, and end with it if it is one."""
         return list(self._back_from(self.nearest.get(commit)))[::-1]
 
+    def onward(self, commit: str, without: Collection[str] = ()) -> list[str]:
+        """A measured commit, and those whose lines lead through it. Oldest first."""
+        found = {commit: None}
+        for one in list(self.order)[self.order[commit] :]:
+            if one not in without and self.before.get(one) in found:
+                found[one] = None
+        return list(found)
+
     def is_guess(self, earlier: str | None, later: str) -> bool:
         return not self.guessed.isdisjoint(self._back_from(later, until=earlier))
 
@@ -126,12 +134,7 @@ def branch_ends(
     ancestry: Ancestry, heads: Mapping[str, str], in_git: Collection[str]
 ) -> dict[str, str]:
     """The newest measured commit of each branch. With none that has one, the newest of all."""
-    ends = {name: ancestry.nearest[h] for name, h in heads.items() if h in ancestry.nearest}
-    for name, end in ends.items():
-        # Results that go on from a branch, of commits that this clone has not fetched yet.
-        onward = {end}
-        for commit in list(ancestry.order)[ancestry.order[end] :]:
-            if commit not in in_git and ancestry.before.get(commit) in onward:
-                onward.add(commit)
-                ends[name] = commit
+    measured = {name: ancestry.nearest[h] for name, h in heads.items() if h in ancestry.nearest}
+    # Results may go on from a branch, with commits that this clone has not fetched yet.
+    ends = {name: ancestry.onward(end, without=in_git)[-1] for name, end in measured.items()}
     return ends or ({"": next(reversed(ancestry.order))} if ancestry.order else {})

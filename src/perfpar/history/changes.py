@@ -66,9 +66,7 @@ def changes_at(
     return known[key][known[key]["commit"] == commit]
 
 
-def change_points(
-    rows: pd.DataFrame, smallest: float, unfitted: Series = frozenset()
-) -> list[ChangePoint]:
+def change_points(rows: pd.DataFrame, smallest: float, unfitted: Series = ()) -> list[ChangePoint]:
     """Being faster by being wrong is no step."""
     values, is_right = rows["value"].to_numpy(), rows["wrong_in"].isna().to_numpy()
     shifts = [
@@ -215,8 +213,7 @@ def _crashes(rows: pd.DataFrame) -> Iterator[ChangePoint]:
     for key, own in numbered_series(rows.assign(version=""), ran):
         if failed[own[-1]] and not failed[own].all():
             last_good = np.flatnonzero(~failed[own])[-1]
-            version = rows["version"].iat[own[-1]]
-            series = (*key[:3], version if isinstance(version, str) else "")
+            series = (*key[:3], rows["version"].iat[own[-1]])
             yield ChangePoint(series, own[last_good + 1], own[last_good], "broke", "flip", True)
 
 

@@ -2,12 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
@@ -15,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from perfpar.asv.companion import SUFFIX
-from perfpar.history.result_file import Measurement, Unreadable, read_result_file
+from perfpar.core.context import Progress
+from perfpar.history.result_file import FileEntry, Measurement, read_result_file
 from perfpar.history.sources import Stamp
 from perfpar.history.verdict_columns import (
     NO_VERDICT,
@@ -26,10 +26,8 @@ from perfpar.history.verdict_columns import (
 )
 from perfpar.system.cache import Cache
 
-Progress = Callable[[int, int], None]  # files read so far, files to read
-
 _CACHE = Cache("history")
-_LAYOUT = 5  # raise it when a file would be parsed differently
+_LAYOUT = 6  # raise it when a file would be parsed differently
 _ROWS_A_BATCH = 20_000
 _BYTES_WORTH_A_CACHE = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -42,22 +40,6 @@ _SCHEMA = pa.schema(
         *((name, _TEXT) for name in ("message", "environment", "timer", "cause", "covered_by")),
     ]
 )
-
-
-class FileEntry(NamedTuple):
-    path: str
-    stamp: list[int]
-    problems: list[str]
-    rows: int = 0
-    commit: str = ""  # empty for a file that cannot be read
-    date_ms: int = 0
-    started_ms: int = 0
-    machine: str = ""
-    env: str = ""
-    environment: str = "{}"
-    subject: str = ""
-    parents: str = "{}"  # as JSON, which is read only for commits that git does not have
-    committed_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -104,18 +86,23 @@ def _parse_file(
     path: str, stamp: Stamp, rows: list[Measurement], verdicts: list[VerdictColumns]
 ) -> FileEntry:
     try:
-        file = read_result_file(Path(path))
+        entry, own_rows = read_result_file(Path(path))
         companion = None
         if stamp.companion_modified_ns:
-            companion = read_companion(Path(path).with_suffix(SUFFIX), file.problems)
-        own_rows, own_verdicts = with_verdicts(file, companion)
-    except (Unreadable, TypeError, AttributeError) as error:
-        return FileEntry(path, list(stamp), [f"not loaded: {error}"])
+            companion = read_companion(Path(path).with_suffix(SUFFIX), entry.problems)
+        own_rows, own_verdicts = with_verdicts(own_rows, entry.environment, companion)
+    except KeyError as error:
+        return FileEntry(path, [f"not loaded: it lacks {error}"])
+    except (OSError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        return FileEntry(path, [f"not loaded: {error}"])
     rows += own_rows
     verdicts += own_verdicts
-    subject = (companion and storable(companion.subject)) or ""
-    past = (json.dumps(companion.parents), companion.committed_ms) if companion else ()
-    return FileEntry(path, list(stamp), file.problems, len(own_rows), *file.header, subject, *past)
+    if companion:
+        subject, parents = storable(companion.subject) or "", json.dumps(companion.parents)
+        entry = entry._replace(
+            subject=subject, parents=parents, committed_ms=companion.committed_ms
+        )
+    return entry._replace(rows=len(own_rows), stamp=list(stamp))
 
 
 def _as_table(rows: list[Measurement], verdicts: list[VerdictColumns]) -> Any:

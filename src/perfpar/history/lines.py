@@ -34,12 +34,8 @@ def on_line(history: History, commit: str) -> pd.DataFrame:
 
 def end_of_line(history: History, commit: str) -> str:
     """Of a line through the commit: a followed branch, where one will do."""
-    ancestry = history.ancestry
-    onward = {commit: None}
-    for one in list(ancestry.order)[ancestry.order[commit] :]:
-        if ancestry.before.get(one) in onward:
-            onward[one] = None
-    return next((end for end in history.branches.values() if end in onward), [*onward][-1])
+    onward = history.ancestry.onward(commit)
+    return next((end for end in history.branches.values() if end in onward), onward[-1])
 
 
 def ordering_notes(history: History) -> list[str]:
@@ -114,8 +110,7 @@ def unresolved_failures(history: History, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _keys(rows: pd.DataFrame) -> Iterator[tuple[str, ...]]:
-    for key in zip(*(rows[name] for name in SERIES_COLUMNS), strict=True):
-        yield tuple(part if isinstance(part, str) else "" for part in key)
+    return zip(*(rows[name] for name in SERIES_COLUMNS), strict=True)
 
 
 def named_gaps(found: Sequence[Gap]) -> str:

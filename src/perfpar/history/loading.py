@@ -6,18 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from perfpar.asv.companion import SUFFIX, Companion
+from perfpar.core.context import Progress
 from perfpar.core.record import Record
 from perfpar.errors import UsageError
 from perfpar.history.ancestry import Ancestry, branch_ends, trace
 from perfpar.history.commits import branch_heads, git_parents, git_subjects, remote_commit_url
 from perfpar.history.coverage import with_coverage
-from perfpar.history.folder_cache import FileEntry, Parsed, Progress, join_rows, parse_folder
-from perfpar.history.result_file import commit_of_damaged, read_json
+from perfpar.history.folder_cache import Parsed, join_rows, parse_folder
+from perfpar.history.result_file import FileEntry, commit_of_damaged, read_json
 from perfpar.history.sources import (
     COMPARISONS_FOLDER,
     ResultsFolder,
@@ -25,13 +26,6 @@ from perfpar.history.sources import (
     list_result_files,
 )
 from perfpar.history.table import build_table
-
-
-class Damaged(NamedTuple):
-    """A result file that cannot be read."""
-
-    commit: str
-    path: Path
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +40,14 @@ class History:
     ancestry: Ancestry
     branches: dict[str, str]  # those that are followed, each with its newest measured commit
     listed: frozenset[str]  # the names of the benchmarks that the last run found
-    damaged: list[Damaged]
+    damaged: list[tuple[str, Path]]  # each result file that cannot be read, with its commit
     bench: Sequence[str] = ()  # the patterns that `table` was narrowed to
 
     def unreadable_ends(self) -> list[Path]:
         """The damaged files that should say how a followed branch stands now."""
-        ancestry, found = self.ancestry, []
-        for commit, path in self.damaged:
-            placed = commit in ancestry.generation
-            if not placed or ancestry.nearest.get(commit) in self.branches.values():
-                found.append(path)
-        return found
+        known, nearest = self.ancestry.generation, self.ancestry.nearest
+        ends = self.branches.values()
+        return [path for c, path in self.damaged if c not in known or nearest.get(c) in ends]
 
     def record(self, row: "Mapping[str, Any] | pd.Series[Any]") -> Record | None:
         """The evidence behind a row's status, if it was kept and agrees with that status."""
@@ -108,7 +99,7 @@ def open_history(
         ends,
         frozenset(units),
         [
-            Damaged(next((c for c in ancestry.generation if c.startswith(start)), start), path)
+            (next((c for c in ancestry.generation if c.startswith(start)), start), path)
             for path, (start, _) in unread.items()
             if start
         ],

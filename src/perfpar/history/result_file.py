@@ -27,31 +27,29 @@ _FIVE_FLOATS = [float] * 5
 _PART_OF_A_VALUE = re.compile(r"[\w.+\\-]*\s*")
 
 
-class Header(NamedTuple):
+class FileEntry(NamedTuple):
     """What a file says once, for all its rows."""
 
-    commit: str
-    date_ms: int
-    started_ms: int
-    machine: str
-    env: str
-    environment: str  # as JSON
+    path: str
+    problems: list[str]
+    commit: str = ""  # empty for a file that cannot be read
+    date_ms: int = 0
+    started_ms: int = 0
+    machine: str = ""
+    env: str = ""
+    environment: str = "{}"  # as JSON
+    rows: int = 0
+    stamp: Sequence[int] = ()
+    # From its companion:
+    subject: str = ""
+    parents: str = "{}"  # as JSON, which is read only for commits that git does not have
+    committed_ms: int | None = None
 
 
 # name, params, version, value (None if the run failed), ci_low, ci_high, q25, q75
 Measurement = tuple[
     str, str, str, float | None, float | None, float | None, float | None, float | None
 ]
-
-
-class ResultFile(NamedTuple):
-    header: Header
-    rows: list[Measurement]
-    problems: list[str]
-
-
-class Unreadable(Exception):
-    """The file is not an asv result that can be used."""
 
 
 def canonical(environment: dict[str, str]) -> str:
@@ -69,27 +67,21 @@ def read_json(path: Path) -> Any:
     return data
 
 
-def read_result_file(path: Path) -> ResultFile:
+def read_result_file(path: Path) -> tuple[FileEntry, list[Measurement]]:
     try:
         data = read_json(path)
-        if not isinstance(data, dict) or not {"commit_hash", "results"} <= data.keys():
-            raise Unreadable("it is not an asv result file")
-        if data.get("version", 1) not in (1, 2):
-            raise Unreadable(f"it has format {data['version']}, and perfpar reads 1 and 2")
-        entries = _format_2_entries(data) if "result_columns" in data else _format_1_entries(data)
-        rows: list[Measurement] = []
-        problems: list[str] = []
-        for name, entry in entries:
-            _unroll(name, entry, rows, problems)
-        if not rows:
-            problems.append("it holds no results")
-        return ResultFile(_header(data), rows, problems)
     except json.JSONDecodeError as error:
-        raise Unreadable(_why_not_json(path, error)) from error
-    except KeyError as error:
-        raise Unreadable(f"it lacks {error}") from error
-    except (OSError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
-        raise Unreadable(str(error)) from error
+        raise ValueError(_why_not_json(path, error)) from error
+    if not isinstance(data, dict) or not {"commit_hash", "results"} <= data.keys():
+        raise ValueError("it is not an asv result file")
+    if data.get("version", 1) not in (1, 2):
+        raise ValueError(f"it has format {data['version']}, and perfpar reads 1 and 2")
+    entries = _format_2_entries(data) if "result_columns" in data else _format_1_entries(data)
+    rows: list[Measurement] = []
+    problems: list[str] = []
+    for name, entry in entries:
+        _unroll(name, entry, rows, problems)
+    return _file_entry(path, data, problems if rows else [*problems, "it holds no results"]), rows
 
 
 def _why_not_json(path: Path, error: json.JSONDecodeError) -> str:
@@ -111,20 +103,23 @@ def commit_of_damaged(path: Path) -> tuple[str, int | None]:
     return commit[1] if commit else "", int(date[1]) if date else None
 
 
-def _header(data: dict[str, Any]) -> Header:
+def _file_entry(path: Path, data: dict[str, Any], problems: list[str]) -> FileEntry:
     commit, date = data["commit_hash"], data["date"]
     if not (commit and isinstance(commit, str)):
-        raise Unreadable("it names no commit")
+        raise ValueError("it names no commit")
     if not (isinstance(date, int | float) and abs(date) < _LAST_DATE_MS):
-        raise Unreadable(f"its date is {date!r}, not a number of milliseconds")
+        raise ValueError(f"its date is {date!r}, not a number of milliseconds")
     params = dict(data.get("params") or {})
     machine = str(params.pop("machine", None) or "")
     variables = data.get("env_vars") or {}
     facts = {**(data.get("requirements") or {}), **params, **variables}
     # A virtual machine's memory differs by a few pages from boot to boot.
-    environment = {key: str(value) for key, value in facts.items() if value and key != "ram"}
+    environment = canonical(
+        {key: str(fact) for key, fact in facts.items() if fact and key != "ram"}
+    )
     env = str(data.get("env_name") or _format_1_env(data))
-    return Header(commit, int(date), _started_ms(data), machine, env, canonical(environment))
+    dates = int(date), _started_ms(data)
+    return FileEntry(str(path), problems, commit, *dates, machine, env, environment)
 
 
 def _format_1_env(data: dict[str, Any]) -> str:
@@ -205,5 +200,5 @@ def _unroll(name: str, entry: Sequence[Any], rows: list[Measurement], problems: 
 
 def _labels(params: list[list[Any]]) -> list[str]:
     if math.prod(map(len, params)) > _MOST_COMBINATIONS:
-        raise Unreadable(f"a benchmark has more than {_MOST_COMBINATIONS:,} sets of parameters")
+        raise ValueError(f"a benchmark has more than {_MOST_COMBINATIONS:,} sets of parameters")
     return [", ".join(map(str, combination)) for combination in itertools.product(*params)]

@@ -21,8 +21,8 @@ def numbered_series(table: pd.DataFrame, wanted: Any) -> Iterator[tuple[SeriesKe
     if (table := table.iloc[positions]).empty:
         return
     codes, labels = zip(*(pd.factorize(table[name]) for name in SERIES_COLUMNS), strict=True)
-    names = [[*found.tolist(), ""] for found in labels]  # a missing label has the code -1
-    series = np.asarray(np.ravel_multi_index(codes, list(map(len, names)), mode="wrap"))
+    names = [found.tolist() for found in labels]
+    series = np.asarray(np.ravel_multi_index(codes, list(map(len, names))))
     order = table["order"].to_numpy()
     rows = np.lexsort((order, series))
     ends_series = np.append(np.diff(series[rows]) != 0, True)

@@ -65,7 +65,7 @@ def fitted_levels(values: ArrayLike) -> Floats:
 
 def _all_steps(series: Floats) -> list[int]:
     """Of any size. The fit takes a steady slope for noise, so slopes are cut into stairs here."""
-    edges = [0, *find_steps(series, smallest=0.0), len(series)]
+    edges = [0, *find_steps(series), len(series)]
     return [edge for start, end in pairwise(edges) for edge in _stairs(series, start, end)][1:]
 
 

@@ -37,16 +37,11 @@ _LEVELS_PER_DEVIATION = 3
 _BLOCK = 96
 
 
-def find_steps(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[int]:
-    """The index of the first value after each step. Values that are not finite are passed over.
-
-    `smallest` is the least relative change worth reporting.
-    """
-    given = np.asarray(values, dtype=np.float64)
-    positions = np.flatnonzero(np.isfinite(given))
-    if len(positions) < 4:
+def find_steps(values: Floats) -> list[int]:
+    """The index of the first value after each step, of any size. The values must be finite."""
+    if len(values) < 4:
         return []
-    series = additive(given[positions])
+    series = additive(values)
     series /= deviation(series)
     if len(series) < LONG_SERIES:
         penalty = min(max(_LEAST_SHORT_PENALTY, len(series)), _LEAST_LONG_PENALTY)
@@ -58,7 +53,8 @@ def find_steps(values: ArrayLike, smallest: float = SMALLEST_STEP) -> list[int]:
         residuals = (series - levels(series, first_steps))[:-_NEWEST]
         loss = _learnt_loss(residuals, _LOSS_CAP * penalty)
     steps = _centred(series, _fit(series, loss, penalty), loss)
-    return [int(positions[step]) for step in _without_small(given[positions], steps, smallest)]
+    medians = [np.median(stretch) for stretch in np.split(values, steps)]
+    return [step for step, rise in zip(steps, np.diff(medians), strict=True) if rise]
 
 
 def levels(values: ArrayLike, steps: list[int]) -> Floats:
@@ -150,12 +146,3 @@ def _centred(series: Floats, steps: list[int], loss: Loss) -> list[int]:
 def _level(stretch: Floats, loss: Loss) -> float:
     candidates = np.quantile(stretch, 0.5, method="lower") + np.linspace(-2, 2, 21)
     return float(candidates[loss(stretch[:, None] - candidates).sum(axis=0).argmin()])
-
-
-def _without_small(series: Floats, steps: list[int], smallest: float) -> list[int]:
-    medians = [np.median(stretch) for stretch in np.split(series, steps)]
-    return [
-        step
-        for step, (before, after) in zip(steps, pairwise(medians), strict=True)
-        if abs(after - before) > smallest * min(abs(before), abs(after))
-    ]

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from perfpar.core import naming
 from perfpar.core.metric import PEAK_MEMORY
-from perfpar.history.folder_cache import FileEntry, Parsed
+from perfpar.history.folder_cache import Parsed
+from perfpar.history.result_file import FileEntry
 from perfpar.history.units import is_higher_better, kind_of
 from perfpar.history.verdict_columns import RATE, RATES, split_name
 

@@ -10,7 +10,7 @@ from perfpar.asv.companion import Companion
 from perfpar.core import naming
 from perfpar.core.record import Record
 from perfpar.errors import UsageError
-from perfpar.history.result_file import Measurement, ResultFile, canonical
+from perfpar.history.result_file import Measurement, canonical
 
 RATE = "rate"
 RATES = (RATE, "bytes_per_second", "flops_per_second")  # the metrics of that kind
@@ -46,24 +46,23 @@ def read_companion(path: Path, problems: list[str]) -> Companion | None:
 
 
 def with_verdicts(
-    file: ResultFile, companion: Companion | None
+    stored: list[Measurement], environment: str, companion: Companion | None
 ) -> tuple[list[Measurement], list[VerdictColumns]]:
-    """The file's rows, with one more for each rate, and the verdict columns of each."""
-    names = [split_name(row[0]) for row in file.rows]
+    """One file's rows, with one more for each rate, and the verdict columns of each."""
+    names = [split_name(row[0]) for row in stored]
     if companion is None and not any(variant for variant, _ in names):
-        return file.rows, [NO_VERDICT] * len(file.rows)
+        return stored, [NO_VERDICT] * len(stored)
     companion = companion or Companion()
     records, units, failures = companion.records, companion.units, companion.failures
     tracked = {
         variant: _tracked_status(row[3])
-        for row, (variant, metric) in zip(file.rows, names, strict=True)
+        for row, (variant, metric) in zip(stored, names, strict=True)
         if metric == naming.PARITY
     }
-    rows, verdicts = list(file.rows), []
-    of_rates = []
-    for row, (variant, metric) in zip(file.rows, names, strict=True):
+    rows, verdicts, of_rates = list(stored), [], []
+    for row, (variant, metric) in zip(stored, names, strict=True):
         record = records.get(str(variant))
-        columns = _verdict(record, tracked.get(variant), file.header.environment)
+        columns = _verdict(record, tracked.get(variant), environment)
         columns = columns._replace(covered_by=storable(companion.covered_by.get(str(variant))))
         message = columns.message or failures.get(row[0])
         if not message and variant and columns.status == "ERROR":
