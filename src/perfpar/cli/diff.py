@@ -1,7 +1,6 @@
 """perfpar diff"""
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -61,8 +60,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Judge two saved outputs: .npy, .npz, .safetensors, ONNX .pb, text or raw dumps."""
-    from perfpar.compare.saved.files import read_output
-    from perfpar.compare.saved.judging import diff, naming_a_depth
+    from perfpar.compare.saved.files import DiffRequest, read_output
+    from perfpar.compare.saved.judging import diff
     from perfpar.core.precision import canonical_name
     from perfpar.parity.outputs import usual_depth
     from perfpar.parity.tolerance import MOST_DEPTH
@@ -82,9 +81,8 @@ def command(
         wanted = read_output(want, _layout(want_dtype or dtype, shape))
         found = read_output(got, layout)
         plain = read_output(baseline, layout) if baseline else None
-        at_depth = partial(diff, wanted, found, plain, kind, precision, update, top_k)
         depth = depth or usual_depth(kind)
-        judged = at_depth(depth) if plain else naming_a_depth(at_depth, depth)
+        judged = diff(DiffRequest(wanted, found, plain, kind, precision, top_k, depth), update)
     tell("warning", *judged.warnings)
     if as_json:
         results = [{"name": name, **verdict.to_json()} for name, verdict in judged.verdicts.items()]

@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
+from perfpar.core.arrays import Array
 from perfpar.core.case import Shape
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -27,18 +28,18 @@ class Interval:
     high: float
 
     @classmethod
-    def of_median(cls, samples: Sequence[float]) -> "Interval":
-        """Between two of the samples, which assumes nothing about their distribution."""
-        ordered, size = sorted(samples), len(samples)
+    def of_median(cls, samples: Array, value: float) -> "Interval":
+        """Between two of the samples, which assumes nothing about their distribution.
+
+        It is scaled so that their median falls on `value`.
+        """
+        ordered, size = (np.sort(samples) * value / np.median(samples)).tolist(), len(samples)
         outside = max(0, math.floor((size - _NORMAL_QUANTILE * math.sqrt(size) - 1) / 2))
-        return cls(float(np.median(ordered)), ordered[outside], ordered[-1 - outside])
+        return cls(value, ordered[outside], ordered[-1 - outside])
 
     @property
     def margin(self) -> float:
         return max(self.high - self.value, self.value - self.low) / self.value
-
-    def around(self, value: float) -> "Interval":
-        return Interval(value, self.low * value / self.value, self.high * value / self.value)
 
 
 def times_and_ratios(samples: Sequence[Sequence[float]]) -> list[tuple[Interval, Interval]]:
@@ -51,10 +52,7 @@ def times_and_ratios(samples: Sequence[Sequence[float]]) -> list[tuple[Interval,
     times = np.median(seconds / levels * np.median(levels), 1).tolist()
     best = int(np.argmin(times))
     return [
-        (
-            Interval.of_median(own.tolist()).around(time),
-            Interval.of_median((own / seconds[best]).tolist()).around(time / times[best]),
-        )
+        (Interval.of_median(own, time), Interval.of_median(own / seconds[best], time / times[best]))
         for own, time in zip(seconds, times, strict=True)
     ]
 

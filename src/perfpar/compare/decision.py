@@ -1,6 +1,7 @@
 """What rows mean for one another. Every comparison, stored or paired, ends here."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from perfpar.compare.comparison import (
     BASE_IS_WRONG,
@@ -16,7 +17,7 @@ from perfpar.compare.comparison import (
 )
 from perfpar.errors import UNJUDGED, Cause
 
-_Cover = tuple[str | None, str, str]
+_cover = attrgetter("covered_by", "machine", "env")
 
 
 def decided(found: Comparison, head_is_past: bool) -> Comparison:
@@ -30,10 +31,6 @@ def _with_lost_function(row: Row) -> Row:
     """Or a gate would stay green for ever once a rename had got past it."""
     is_lost = row.parity is Parity.SKIPPED and row.cause == Cause.NOT_FOUND
     return replace(row, parity=Parity.NO_LONGER_RUN) if is_lost else row
-
-
-def _cover(row: Row) -> _Cover:
-    return row.covered_by, row.machine, row.env
 
 
 def _with_declared_cases(rows: list[Row]) -> list[Row]:
@@ -51,7 +48,7 @@ def _with_declared_cases(rows: list[Row]) -> list[Row]:
 
 def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
     """Code that is wrong in any case is not called faster in another, nor its fix slower."""
-    wrong: dict[_Cover, str] = {}
+    wrong: dict[object, str] = {}
     fixed = set()
     for row in worst_first(row for row in rows if row.covered_by):
         is_newly_declared = row.parity is Parity.KNOWN_FAILURE and row.base_status == "PASS"

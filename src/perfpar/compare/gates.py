@@ -3,13 +3,12 @@
 Whether a case is no longer run is left to the rows of a comparison, as it is for `compare`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from perfpar.compare.comparison import Estimate, Row, Side, SideResult, make_row
 from perfpar.core.formatting import count
-from perfpar.core.record import Record
 from perfpar.core.suite import Outcomes
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
@@ -27,25 +26,16 @@ class Exit(NamedTuple):
     reason: str = ""  # where the results that are printed do not give it
 
 
-def exit_code(records: Iterable[Record], failed: bool | None = None) -> int:
-    """`failed` is a suite's own word on whether its verdicts fail the gate."""
-    records = list(records)
-    ran = [record for record in records if record.verdict.status is not Status.SKIP]
-    if failed is None:
-        failed = any(record.fails_gate for record in ran)
-    if ran and failed:
-        return 1
-    return 2 if not ran or any(record.verdict.is_unjudged for record in records) else 0
-
-
 def exit_of_check(outcomes: Outcomes, failed: bool | None = None, verb: str = "checked") -> Exit:
-    if (code := exit_code((record for _, record in outcomes), failed)) != 2:
-        return Exit(code)
+    """`failed` is a suite's own word on whether its verdicts fail the gate."""
     if all(record.verdict.status is Status.SKIP for _, record in outcomes):
         return Exit(2, f"nothing was {verb}")
-    unjudged = [(name, record.verdict) for name, record in outcomes if record.verdict.is_unjudged]
-    example = f"{unjudged[0][0]}: {unjudged[0][1].message}"
-    return Exit(2, f"{count(len(unjudged), 'case')} could not be judged, such as {example}")
+    if failed or (failed is None and any(record.fails_gate for _, record in outcomes)):
+        return Exit(1)
+    if unjudged := [(name, r.verdict) for name, r in outcomes if r.verdict.is_unjudged]:
+        example = f"{unjudged[0][0]}: {unjudged[0][1].message}"
+        return Exit(2, f"{count(len(unjudged), 'case')} could not be judged, such as {example}")
+    return Exit(0)
 
 
 def exit_of_bench(timings: "Sequence[Timing]") -> Exit:

@@ -30,8 +30,8 @@ def compare(
 
     `runs` are any stored paired runs, newest first.
     """
-    own = runs_of(runs, base, head, history.bench)
-    return _compare(history, base, head, _line(history, base), _line(history, head), own, threshold)
+    old, new = _line(history, base), _line(history, head)
+    return _compare(history, base, head, old, new, runs, threshold)
 
 
 def compare_with_past(
@@ -44,8 +44,7 @@ def compare_with_past(
     line = _line(history, head)
     if not (base := past.measured_before(head, line)):
         return _compare(history, head, head, line.iloc[:0], line, [], threshold)
-    own = runs_of(runs, base, head, history.bench)
-    found = _compare(history, base, head, _line(history, base), line, own, threshold)
+    found = _compare(history, base, head, _line(history, base), line, runs, threshold)
     notes = []
     if skipped := gaps(history, base.commit, head.commit, line.iloc[-1:]):
         notes.append(f"A change may also come from {named_gaps(skipped)}.")
@@ -56,10 +55,8 @@ def compare_with_past(
 
 def around(history: History, run: Comparison, runs: Iterable[Comparison]) -> Comparison:
     """One paired run, with whatever else is known of its sides."""
-    base, head = run.base, run.head
-    own = runs_of([run, *runs], base, head, history.bench)
-    old, new = (past.line_of(history, side) for side in (base, head))
-    return _compare(history, base, head, old, new, own, run.threshold)
+    old, new = (past.line_of(history, side) for side in (run.base, run.head))
+    return _compare(history, run.base, run.head, old, new, [run, *runs], run.threshold)
 
 
 def _line(history: History, side: Side) -> pd.DataFrame:
@@ -85,9 +82,10 @@ def _compare(
     head: Side,
     base_line: pd.DataFrame,
     head_line: pd.DataFrame,
-    runs: list[Comparison],
+    runs: Iterable[Comparison],
     threshold: float,
 ) -> Comparison:
+    runs = runs_of(runs, base, head, history.bench)
     old = past.results_at(history, base_line, base.commit)
     new = past.results_at(history, head_line, head.commit)
     over_time = not base.across(head)

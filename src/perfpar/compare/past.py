@@ -1,6 +1,7 @@
 """What a commit's past adds to its own results, where a failure stands until it is judged right."""
 
 from dataclasses import replace
+from operator import itemgetter
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ from perfpar.history.shifts import SHIFT_CONFIDENCE
 from perfpar.history.steps import LONG_SERIES
 
 _PLACE = ["machine", "env"]
+_series = itemgetter("benchmark", *_PLACE)
 
 
 def line_of(history: History, side: Side) -> pd.DataFrame:
@@ -36,10 +38,6 @@ def measured_before(side: Side, line: pd.DataFrame) -> Side | None:
 
 def _key(result: Result) -> tuple[str, ...]:
     return result["variant"] or result["benchmark"], result["machine"], result["env"]
-
-
-def _series(result: Result) -> tuple[str, ...]:
-    return result["benchmark"], result["machine"], result["env"]
 
 
 def results_at(history: History, line: pd.DataFrame, commit: str) -> list[Result]:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,6 @@ from perfpar.compare.comparison import (
     notes_on_unlike_sides,
     relative_change,
     speed_of,
-    worst_first,
 )
 from perfpar.compare.quantising import quantising_notes
 from perfpar.core.naming import VariantName
@@ -42,7 +42,7 @@ from perfpar.history.noise import (
     noise_of,
     t_quantile,
 )
-from perfpar.history.series import numbered_series, trusted, verdict_rows
+from perfpar.history.series import SERIES_COLUMNS, numbered_series, trusted, verdict_rows
 
 # One row of the table, with None for what is missing.
 Result = dict[str, Any]
@@ -50,6 +50,8 @@ Result = dict[str, Any]
 # A benchmark that often moves by more than this is never called the same: too much would hide.
 _WIDEST_USUAL_NOISE = 0.1
 _NAME_PARTS = VariantName._fields
+_place = itemgetter("machine", "env")
+_series_of = itemgetter(*SERIES_COLUMNS)
 
 
 def compare_results(
@@ -110,7 +112,7 @@ def compare_results(
         replace(head, subject=subjects.get(head.commit, "")),
         "stored",
         threshold,
-        worst_first(rows),
+        rows,
         environment_changes(measured),
         notes,
     )
@@ -160,10 +162,6 @@ def as_results(chosen: pd.DataFrame) -> list[Result]:
     names, values = chosen.columns.tolist(), chosen.to_numpy(object, copy=True)
     values[pd.isna(values)] = None
     return [dict(zip(names, row, strict=True)) for row in values.tolist()]
-
-
-def _place(result: Result) -> tuple[str, str]:
-    return result["machine"], result["env"]
 
 
 def _matched(
@@ -227,10 +225,6 @@ def outcome_of(result: Result) -> SideResult:
     )
 
 
-def _series_of(result: Result) -> tuple[str, ...]:
-    return result["benchmark"], result["machine"], result["env"], result["version"] or ""
-
-
 def _noises(
     history: History, base: Side, head: Side, machines: set[str]
 ) -> dict[tuple[str, ...], Noise]:
@@ -275,19 +269,16 @@ def _estimate(
     centre, has_ratio = relative_change(before, after), min(before, after) > 0
     # A new environment starts a new series, whose noise is taken to be that of the old one.
     both = [noise or cautious_noise(np.empty(0)) for noise in (old_noise, new_noise)]
-    known = [noise for noise in both if not noise.assumed]
-    if not known:
+    if known := [noise for noise in both if not noise.assumed]:
+        spread = math.sqrt(sum(noise.spread**2 for noise in known) / len(known))
+        freedom = min(noise.degrees_of_freedom for noise in known)
+        margin = max(spread * t_quantile(freedom, false_alarm_rate), _jitter(old) + _jitter(new))
+    else:
         spread = math.hypot(max(noise.spread for noise in both), _jitter(old), _jitter(new))
         margin = spread * t_quantile(both[0].degrees_of_freedom, false_alarm_rate)
-        speed = speed_of(worse * centre, margin, threshold)
-        if speed is Speed.UNSURE:  # an interval that is only assumed is not worth showing
-            return Estimate(speed, math.exp(centre) if has_ratio else None, note=TOO_LITTLE_HISTORY)
-        firm = Estimate.around(speed, centre, margin, false_alarm_rate)
-        return firm if has_ratio else Estimate(speed)
-    spread = math.sqrt(sum(noise.spread**2 for noise in known) / len(known))
-    freedom = min(noise.degrees_of_freedom for noise in known)
-    margin = max(spread * t_quantile(freedom, false_alarm_rate), _jitter(old) + _jitter(new))
     speed = speed_of(worse * centre, margin, threshold)
+    if speed is Speed.UNSURE and not known:  # an interval that is only assumed is not worth showing
+        return Estimate(speed, math.exp(centre) if has_ratio else None, note=TOO_LITTLE_HISTORY)
     if not has_ratio:
         return Estimate(speed)
     note = ""

@@ -57,7 +57,7 @@ class Verdict:
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON values: a number that is not finite becomes None."""
-        return {name: _finite_or_none(value) for name, value in asdict(self).items()}
+        return {name: finite_or_none(value) for name, value in asdict(self).items()}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -73,13 +73,13 @@ class Verdict:
         )
 
 
-def _finite_or_none(value: Any) -> Any:
+def finite_or_none(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _finite_or_none(item) for key, item in value.items()}
+        return {key: finite_or_none(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite_or_none(item) for item in value]
+        return [finite_or_none(item) for item in value]
     if hasattr(value, "tolist"):
-        return _finite_or_none(value.tolist())
+        return finite_or_none(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

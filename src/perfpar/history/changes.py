@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from perfpar.core.verdict import finite_or_none
 from perfpar.errors import UNJUDGED
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import end_of_line, gaps, on_line, retired_series
@@ -220,10 +221,4 @@ def _crashes(rows: pd.DataFrame) -> Iterator[ChangePoint]:
 def as_records(changes: pd.DataFrame) -> list[Change]:
     """Strict JSON values. `DataFrame.to_json` would round a few nanoseconds to nothing."""
     plain = changes.assign(date=[date.isoformat() for date in changes["date"]])
-    return [
-        {
-            str(name): None if isinstance(item, float) and not math.isfinite(item) else item
-            for name, item in row.items()
-        }
-        for row in plain.to_dict("records")
-    ]
+    return [finite_or_none(row) for row in plain.to_dict("records")]

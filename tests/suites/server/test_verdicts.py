@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from perfpar.compare.gates import exit_code
+from perfpar.compare.gates import exit_of_check
 from perfpar.core.implementation import Implementation
 from perfpar.core.record import Record
 from perfpar.core.suite import Request
@@ -131,7 +131,7 @@ def test_a_fault_of_one_case_is_not_blamed_on_the_others(tiny):
 
 
 def exit_code_of(verdicts):
-    return exit_code(map(Record, verdicts.values()))
+    return exit_of_check([(name, Record(verdict)) for name, verdict in verdicts.items()]).code
 
 
 def test_an_original_that_does_not_fit_in_memory_passes_no_gate_and_no_time(tmp_path, monkeypatch):

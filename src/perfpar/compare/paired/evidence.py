@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from perfpar.compare.comparison import (
     FAILING,
@@ -16,6 +17,8 @@ from perfpar.compare.comparison import (
 from perfpar.core import naming
 from perfpar.history.selection import is_selected
 from perfpar.history.verdict_columns import RATE
+
+_variant = attrgetter("variant", "machine", "env")
 
 
 def runs_of(
@@ -74,10 +77,6 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
 
 def _shows_failure(row: Row) -> bool:
     return row.parity in FAILING or row.wrong_in is not None
-
-
-def _variant(row: Row) -> tuple[str, ...]:
-    return row.variant, row.machine, row.env
 
 
 def _at_threshold(row: Row, threshold: float) -> Row:

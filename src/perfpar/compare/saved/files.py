@@ -30,6 +30,17 @@ class SavedOutput:
     printed_from: str = "float32"  # and the type that its numbers had
 
 
+@dataclass(frozen=True)
+class DiffRequest:
+    want: SavedOutput
+    got: SavedOutput
+    baseline: SavedOutput | None
+    kind: Kind
+    precision: str | None  # that `got` was computed in
+    top_k: int | None
+    depth: int
+
+
 def read_output(path: Path, layout: RawLayout) -> SavedOutput:
     if printed := read_text(path, layout):
         is_float = layout.dtype is not None and layout.dtype.name in FLOAT_TYPES

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perfpar.compare.saved.files import (
+    DiffRequest,
     SavedOutput,
     check_comparable,
     coarsest,
@@ -21,7 +22,7 @@ from perfpar.errors import UsageError
 from perfpar.parity.exact import describe
 from perfpar.parity.logits import ONLY_SHIFTED
 from perfpar.parity.logprobs import Logprobs
-from perfpar.parity.outputs import Kind, judge_outputs
+from perfpar.parity.outputs import judge_outputs
 from perfpar.parity.tolerance import depth_advice, depth_that_passes
 from perfpar.system.tensor_files import UNNAMED
 
@@ -51,10 +52,14 @@ class Diff:
         return _EXIT_CODES[self.status]
 
 
-def naming_a_depth(at_depth: Callable[[int], Diff], depth: int) -> Diff:
-    """The diff at `depth`. Its failures name one depth at which every tensor passes."""
-    found = at_depth(depth)
-    if not (enough := depth_that_passes(lambda each: at_depth(each).worst, depth, found.worst)):
+def diff(request: DiffRequest, progress: Callable[[str, float], None]) -> Diff:
+    """Without a baseline, the failures name one depth at which every tensor passes."""
+
+    def worst_at(depth: int) -> Verdict:
+        return _diff(replace(request, depth=depth), progress).worst
+
+    found = _diff(request, progress)
+    if request.baseline or not (enough := depth_that_passes(worst_at, request.depth, found.worst)):
         return found
     advice = depth_advice("--depth ", enough)
     failures = {name: each for name, each in found.verdicts.items() if not each.passed}
@@ -62,25 +67,16 @@ def naming_a_depth(at_depth: Callable[[int], Diff], depth: int) -> Diff:
     return replace(found, verdicts=found.verdicts | advised)
 
 
-def diff(
-    want: SavedOutput,
-    got: SavedOutput,
-    baseline: SavedOutput | None,
-    kind: Kind,
-    precision: str | None,
-    progress: Callable[[str, float], None],
-    top_k: int | None,
-    depth: int,
-) -> Diff:
-    """Tensors are matched by name. `precision` is the one that `got` was computed in."""
+def _diff(request: DiffRequest, progress: Callable[[str, float], None]) -> Diff:
+    """Tensors are matched by name."""
+    want, got, baseline, kind = request.want, request.got, request.baseline, request.kind
     if baseline and baseline.path.samefile(got.path) and not want.path.samefile(got.path):
         raise UsageError("GOT is its own baseline, so its errors would set their own tolerance")
     check_comparable(want, kind)
     if not any(tensor.size for tensor in want.tensors.values()) and kind != "ids":
         raise UsageError(f"{want.path} holds no values to judge by")
-    if kind == "logprobs" and (top_k or ids_name(got) or ids_name(want)):
-        verdict = judge_listed(want, got, baseline, precision, top_k, depth)
-        return Diff({UNNAMED: verdict}, [], [])
+    if kind == "logprobs" and (request.top_k or ids_name(got) or ids_name(want)):
+        return Diff({UNNAMED: judge_listed(request)}, [], [])
     got = shaped_like(named_like(got, want), want)
     want = shaped_like(want, got)
     if kind == "probs":
@@ -93,35 +89,31 @@ def diff(
         raise UsageError(
             f"{want.path} and {got.path} cannot be matched: only one names its tensors"
         )
+    matched = replace(request, want=want, got=got, baseline=baseline)
     verdicts: dict[str, Verdict] = {}
     for name in want.tensors:
         progress(name, len(verdicts) / len(want.tensors))
         if name in got.tensors:
-            verdicts[name] = _judge_as_printed(name, want, got, baseline, kind, precision, depth)
+            verdicts[name] = _judge_as_printed(name, matched)
         else:
             verdicts[name] = Verdict(Status.FAIL, f"missing from {got.path}")
     unjudged = [name for name in got.tensors if name not in want.tensors]
-    return Diff(verdicts, unjudged, [*_warnings(baseline, got, precision)][:1] if baseline else [])
+    warnings = _warnings(baseline, got, request.precision) if baseline else ()
+    return Diff(verdicts, unjudged, [*warnings][:1])
 
 
-def _judge_as_printed(
-    name: str,
-    want: SavedOutput,
-    got: SavedOutput,
-    baseline: SavedOutput | None,
-    kind: Kind,
-    precision: str | None,
-    depth: int,
-) -> Verdict:
+def _judge_as_printed(name: str, request: DiffRequest) -> Verdict:
     """What printing may have added to an error is taken off it, if it fails otherwise."""
+    want, got, kind = request.want, request.got, request.kind
     wanted, found = want.tensors[name], got.tensors[name]
-    plain = baseline.tensors[name] if baseline else None
+    plain = request.baseline.tensors[name] if request.baseline else None
     if (want.rounding is None and got.rounding is None) or is_text(found) or is_text(wanted):
-        return _judge(found, wanted, plain, kind, precision, depth)
+        return _judge(found, wanted, plain, request)
     if want.rounding is not None and is_floating(found):
         wanted = wanted.astype(np.float64)  # "%g" writes 2.0 as 2
-    precision = precision or coarsest((want, wanted), (got, found)).name
-    verdict = _judge(found, wanted, plain, kind, precision, depth)
+    if not request.precision:
+        request = replace(request, precision=coarsest((want, wanted), (got, found)).name)
+    verdict = _judge(found, wanted, plain, request)
     slack = [side.rounding for side in (want, got) if side.rounding is not None]
     if verdict.status is not Status.FAIL or kind == "ids" or not is_floating(wanted):
         return verdict
@@ -134,7 +126,7 @@ def _judge_as_printed(
     allowed = sum(slack)
     nearest = np.clip(target, found - allowed, found + allowed)
     moved = np.where(np.isfinite(target) & np.isfinite(found), nearest, found)
-    if not (again := _judge(moved, wanted, plain, kind, precision, depth)).passed:
+    if not (again := _judge(moved, wanted, plain, request)).passed:
         return _with_printed_value(again, found)
     finite = np.abs(target[np.isfinite(target)].astype(np.float64))
     if np.mean(allowed) > _COARSEST_PRINT * finite.mean():
@@ -150,9 +142,8 @@ def _with_printed_value(verdict: Verdict, found: Array) -> Verdict:
     return replace(verdict, message=message, mismatch=printed)
 
 
-def _judge(
-    got: Array, want: Array, baseline: Array | None, kind: Kind, precision: str | None, depth: int
-) -> Verdict:
+def _judge(got: Array, want: Array, baseline: Array | None, request: DiffRequest) -> Verdict:
+    kind, precision, depth = request.kind, request.precision, request.depth
     if is_text(want) or not want.size:  # neither has an error to measure
         kind = "ids"
     plain = {} if baseline is None else {UNNAMED: baseline}

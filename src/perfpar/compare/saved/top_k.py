@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfpar.compare.saved.files import SavedOutput, check_comparable, coarsest
+from perfpar.compare.saved.files import DiffRequest, SavedOutput, check_comparable, coarsest
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Verdict
 from perfpar.errors import UsageError
@@ -26,14 +26,9 @@ def _listed(output: SavedOutput) -> Logprobs:
     return Logprobs(values, output.tensors[ids].astype(np.int64) if ids else None)
 
 
-def judge_listed(
-    want: SavedOutput,
-    got: SavedOutput,
-    baseline: SavedOutput | None,
-    precision: str | None,
-    top_k: int | None,
-    depth: int,
-) -> Verdict:
+def judge_listed(request: DiffRequest) -> Verdict:
+    want, got, baseline, top_k = request.want, request.got, request.baseline, request.top_k
+
     def as_reference(output: SavedOutput) -> Logprobs:
         listed = _listed(output)
         return Logprobs.of_reference(listed.values, listed.ids)
@@ -48,10 +43,5 @@ def judge_listed(
     plain = as_reference(baseline) if baseline else None
     if plain and plain.values.shape[:-1] != wanted.shape[:-1]:
         raise UsageError(f"the baseline has the shape {list(plain.values.shape)}")
-    return judge_top(
-        found,
-        as_reference(want),
-        plain,
-        Precision.named(precision) if precision else rounding,
-        depth,
-    )
+    precision = Precision.named(request.precision) if request.precision else rounding
+    return judge_top(found, as_reference(want), plain, precision, request.depth)
