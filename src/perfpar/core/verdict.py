@@ -52,8 +52,8 @@ class Verdict:
         return self.status is Status.SKIP and self.cause in UNJUDGED
 
     def about(self, what: str) -> Self:
-        """Say which output or input a failure concerns."""
-        return self if self.passed else replace(self, message=f"{what}: {self.message}")
+        """Say which output or input a failure concerns, if that has a name."""
+        return self if self.passed or not what else replace(self, message=f"{what}: {self.message}")
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON values: a number that is not finite becomes None."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from perfpar.core.arrays import Array, as_array, as_tensor, is_floating, is_tensor
 from perfpar.core.context import Context
 from perfpar.core.verdict import Status, Verdict
-from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped
+from perfpar.harness.operands import Operand, as_operands, mapped
 
 _ALIGNMENT = 256  # bytes, as a GPU's allocator gives
 _BAND_ELEMENTS = 4096  # more than any tile overhangs a row's end by
@@ -45,31 +45,20 @@ def _laid_out(operand: Operand, band: int, filling: float) -> Array:
     return whole
 
 
-@dataclass
 class _Buffer:
-    name: str
-    operand: Operand
-    band: int
-    filling: float
-    held: Any  # what the kernel gets
-    whole: Any  # its memory with the bands; None where a `to_device` hook moved it out of reach
-
-    @classmethod
-    def placed(
-        cls, context: Context, name: str, operand: Operand, bands: float | None
-    ) -> "_Buffer":
-        band, filling = (0, np.nan) if bands is None else (_band_length(operand), bands)
+    def __init__(self, context: Context, name: str, operand: Operand, bands: float | None) -> None:
+        self.name, self.operand = name, operand
+        self.band, self.filling = (0, np.nan) if bands is None else (_band_length(operand), bands)
         if not operand.is_floating:  # a value of its own, which must outlast a refill
-            filling = operand.memory.max(initial=0)
-        whole = _laid_out(operand, band, filling)
-        on_host = operand.over(whole, band + operand.offset)
-        held = context.place(on_host)
+            self.filling = operand.memory.max(initial=0)
+        whole = _laid_out(operand, self.band, self.filling)
+        on_host = operand.over(whole, self.band + operand.offset)
+        self.held = context.place(on_host)  # what the kernel gets
+        # Its memory with the bands; None where a `to_device` hook moved it out of reach.
+        self.whole: Any = whole if self.held is on_host else None
         if operand.is_tensor:
-            flat = held.as_strided((whole.size,), (1,), 0)
-            return cls(
-                name, operand, band, filling, held.requires_grad_(operand.requires_grad), flat
-            )
-        return cls(name, operand, band, filling, held, whole if held is on_host else None)
+            self.whole = self.held.as_strided((whole.size,), (1,), 0)
+            self.held.requires_grad_(operand.requires_grad)
 
     def refill(self, context: Context, operand: Operand) -> None:
         # The kernel's array stays where it is, wherever the new values lay in their own memory.
@@ -127,7 +116,7 @@ class Arguments:
         self._buffers: list[_Buffer] = []
 
         def place(name: str, operand: Operand) -> Any:
-            self._buffers.append(_Buffer.placed(context, name, operand, bands))
+            self._buffers.append(_Buffer(context, name, operand, bands))
             return self._buffers[-1].held
 
         self.given = mapped(as_operands(values), place)
@@ -137,10 +126,6 @@ class Arguments:
         (_, first), *others = self.given.items()
         target, keywords = self._context.target, dict(others)
         return lambda: target(first, **keywords)
-
-    def can_hold(self, operands: Operands) -> bool:
-        layouts = [operand.layout for _, operand in listed(operands)]
-        return layouts == [buffer.operand.layout for buffer in self._buffers]
 
     def refill(self, values: Mapping[str, Any]) -> None:
         """Put new values, of the same layout, into the buffers of these arguments."""

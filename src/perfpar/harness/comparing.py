@@ -1,7 +1,6 @@
 """A kernel's outputs against a draw's answer, with as many baselines as it takes to be sure."""
 
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -30,18 +29,6 @@ _RUNS_FOR_A_NEAR_PASS = 3
 _FEW_WRONG = 0.02
 
 
-class _Output(Protocol):
-    @property
-    def is_unsettled(self) -> bool: ...
-    def assume(self, depth: int, terms: int) -> None: ...
-    def admit(self, baseline: Array, gain: float, may_jump: bool) -> None: ...
-    def ratio(self) -> float: ...
-    def share_in_doubt(self) -> float:
-        """Of its elements, those that further ties might excuse; 1 if no run has met a tie."""
-
-    def verdict(self) -> Verdict: ...
-
-
 class _ByKind:
     """Probabilities and logits have measures of their own, which take one baseline at a time."""
 
@@ -66,6 +53,7 @@ class _ByKind:
         self._judge({"": np.where(np.isfinite(nearer), nearer, self._want)})
 
     def share_in_doubt(self) -> float:
+        """Of its elements, those that further ties might excuse; 1 if no run has met a tie."""
         return 1.0
 
     def verdict(self) -> Verdict:
@@ -75,6 +63,9 @@ class _ByKind:
     def ratio(self) -> float:
         verdict = self.verdict() if self._verdicts else Verdict(Status.FAIL)
         return verdict.error_ratio or (0.0 if verdict.passed else np.inf)
+
+
+_Output = RealOutput | DiscreteOutput | _ByKind
 
 
 def _in_float8(values: Array, like: Array) -> Array:
@@ -164,7 +155,7 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
     judged = {name: each for name, each in found.items() if not isinstance(each, Verdict)}
     for name, each in found.items():
         if isinstance(each, Verdict) and not each.passed:
-            return each.about(name) if name else each
+            return each.about(name)
 
     is_exact = draw.stored.name == "float64"
     assumes = not draw.kernel.baseline and (is_exact or not draw.answer.followed)
@@ -181,7 +172,7 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
     verdicts = {
         n: each if isinstance(each, Verdict) else each.verdict() for n, each in found.items()
     }
-    verdict = worst(each.about(name) if name else each for name, each in verdicts.items())
+    verdict = worst(each.about(name) for name, each in verdicts.items())
     if verdict.status is not Status.FAIL and any(each.is_unsettled for each in judged.values()):
         raise PassedOver("rounding alone changes the answer too much to judge by")
     chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged.values())

@@ -16,6 +16,7 @@ from perfpar.harness.arguments import Arguments
 from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, Tag
 from perfpar.harness.baseline.runs import ReferenceRunner, Run, arithmetic_of, results
 from perfpar.harness.kernel import (
+    NO_STRESS,
     Example,
     Kernel,
     Stress,
@@ -42,41 +43,33 @@ class Baseline:
     is_extra: bool = False  # worth its time only where a few elements may lie on ties
 
 
+@dataclass(eq=False)
 class Draw:
-    def __init__(
-        self,
-        kernel: Kernel,
-        context: Context,
-        shape: Shape,
-        operands: Operands,
-        stress: Stress | None = None,
-        example: Example | None = None,
-    ) -> None:
-        self.kernel, self.context, self.shape = kernel, context, shape
-        self.operands, self.stress, self.example = operands, stress or Stress(), example
+    kernel: Kernel
+    context: Context
+    shape: Shape
+    operands: Operands
+    stress: Stress = NO_STRESS
+    example: Example | None = None
+
+    def __post_init__(self) -> None:
+        kernel, context = self.kernel, self.context
         self.stored = floats_of(context.dtype)
         self.precision = arithmetic_of(self.stored)
-        function = kernel.reference
-        if kernel.reference_for:
-            function = kernel.reference_for(shape, context.dtype)
+        function = kernel.reference_for(context.dtype) if kernel.reference_for else kernel.reference
         place = None if context.device == "cpu" else context.place_tensor
         self.reference = ReferenceRunner(function, self.stored, kernel.out, kernel.updates, place)
-        self._baselines: list[Baseline] = []
+        self._plainest: Baseline | None = None
         self.underflows = False  # known once a baseline has been made
 
     @classmethod
     def of(
-        cls,
-        kernel: Kernel,
-        context: Context,
-        shape: Shape,
-        number: int,
-        stress: Stress | None = None,
+        cls, kernel: Kernel, context: Context, shape: Shape, number: int, stress: Stress = NO_STRESS
     ) -> "Draw":
         if kernel.example:
             example = kernel.example(context, shape, number)
             return cls(kernel, context, shape, as_operands(example.arguments), example=example)
-        operands = kernel.draw(shape, context.dtype, number, stress or Stress())
+        operands = kernel.draw(shape, context.dtype, number, stress)
         return cls(kernel, context, shape, operands, stress)
 
     def inputs_for(self, function: Callable[..., Any]) -> Operands:
@@ -177,14 +170,14 @@ class Draw:
     def baselines(self, exact_inputs: bool = False) -> Iterator[Baseline]:
         """The plainest first. With `exact_inputs`, each shaken run is also made on those."""
         for baseline in self._made_baselines(exact_inputs):
-            self._baselines = self._baselines or [baseline]
+            self._plainest = self._plainest or baseline
             yield baseline
 
     def plain_baseline(self) -> Baseline:
         if self.kernel.baseline and not self.is_bound_by_baseline:
             inputs = self.inputs_for(self.reference.function)
             return Baseline(self.reference.rounded(inputs, 0, False, False).outputs)
-        return self._baselines[0] if self._baselines else next(self.baselines())
+        return self._plainest or next(self.baselines())
 
 
 def _asks_for_tensors(kernel: Kernel, context: Context) -> bool | None:
@@ -263,7 +256,8 @@ class KernelCall:
         return mapped(operands, lambda _, o: replace(o, is_tensor=bool(self._tensors)))
 
     def can_hold(self, draw: Draw) -> bool:
-        return self.arguments.can_hold(self._operands(draw))
+        layouts = [operand.layout for _, operand in listed(self._operands(draw))]
+        return layouts == [operand.layout for _, operand in listed(self.operands)]
 
     def refill(self, draw: Draw) -> None:
         self.operands = self._operands(draw)
@@ -289,14 +283,8 @@ class KernelCall:
             returned = self.run()
         if wait := self._context.hook("synchronize"):
             wait()
-        given = self.arguments.given
-        return results(
-            returned,
-            given,
-            self._kernel.out or self._out,
-            self._kernel.updates,
-            self._context.fetch,
-        )
+        given, out = self.arguments.given, self._kernel.out or self._out
+        return results(returned, given, out, self._kernel.updates, self._context.fetch)
 
     def _spoil_free_memory(self, want: Array) -> None:
         """An allocator hands out the block that it last took back, if the size fits."""

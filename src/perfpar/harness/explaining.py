@@ -64,8 +64,7 @@ def _lean(failure: Failure, probes: Probes) -> str | None:
 
 
 def _at(failure: Failure, where: str) -> Verdict:
-    place = ", ".join(filter(None, [where, failure.probe.label]))
-    return failure.verdict.about(place) if place else failure.verdict
+    return failure.verdict.about(", ".join(filter(None, [where, failure.probe.label])))
 
 
 def explained(first: Failure, probes: Probes, axes: shapes.Axes, judge: _Trial) -> Verdict:

@@ -62,6 +62,9 @@ class Stress:
         )
 
 
+NO_STRESS = Stress()
+
+
 def floats_of(dtype: str) -> Precision:
     """Beside int8 inputs, which `inputs` makes itself, the floating ones are float32."""
     return Precision.named("float32" if dtype == INT8 else dtype)
@@ -128,8 +131,8 @@ class Kernel:
     updates: Sequence[str] = ()
     # From the placed arguments to a call, where that is not `target(**given)`.
     bind: Callable[[Context, Shape, dict[str, Any]], Callable[[], Any]] | None = None
-    # In place of `reference`, where it depends on the shape or on the precision's name.
-    reference_for: Callable[[Shape, str], Callable[..., Any]] | None = None
+    # In place of `reference`, where it depends on the precision's name.
+    reference_for: Callable[[str], Callable[..., Any]] | None = None
     constants: Sequence[str] = ()  # inputs that `bind` may keep, so that they are not refilled
     memory: Callable[[Shape], float] | None = None  # the bytes that judging a shape needs
     arrays: str | None = None  # "numpy" or "torch": what the kernel gets, if not what `inputs` made

@@ -122,8 +122,7 @@ class Lean:
             f"a steady lean, {_as_if(name, slope)}, is"
             f" {number(ratios[found])}× the tolerance over {self.draws} draws"
         )
-        verdict = Verdict(Status.FAIL, message, ratios[found])
-        return verdict.about(output) if output else verdict
+        return Verdict(Status.FAIL, message, ratios[found]).about(output)
 
 
 def _as_if(name: str | None, slope: float) -> str:

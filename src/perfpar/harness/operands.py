@@ -80,12 +80,13 @@ def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     return 0 if 0 in shape else 1 + reach
 
 
-def rebuilt(value: Any, change: Callable[[Any], Any]) -> Any:
+def rebuilt(value: Any, change: Callable[[Any], Any], kind: type = object) -> Any:
+    """With all of that kind changed, within lists, tuples and dicts."""
     if type(value) in (list, tuple):
-        return type(value)(rebuilt(item, change) for item in value)
+        return type(value)(rebuilt(item, change, kind) for item in value)
     if type(value) is dict:
-        return {key: rebuilt(item, change) for key, item in value.items()}
-    return change(value)
+        return {key: rebuilt(item, change, kind) for key, item in value.items()}
+    return change(value) if isinstance(value, kind) else value
 
 
 def as_operands(arguments: Mapping[str, Any]) -> Operands:
@@ -107,9 +108,9 @@ def mapped(operands: Operands, change: Callable[[str, Operand], Any]) -> dict[st
 
 def leaves(value: Any, kind: type[Leaf]) -> list[Leaf]:
     """All of that kind within lists, tuples and dicts."""
-    found: list[Any] = []
-    rebuilt(value, found.append)
-    return [item for item in found if isinstance(item, kind)]
+    found: list[Leaf] = []
+    rebuilt(value, found.append, kind)
+    return found
 
 
 def listed(operands: Operands) -> list[tuple[str, Operand]]:

@@ -1,7 +1,7 @@
 """The ways to try a kernel at one shape. Each gives a verdict, or raises `PassedOver`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Stopped
 from perfpar.harness.comparing import compare
 from perfpar.harness.draws import Draw, KernelCall
-from perfpar.harness.kernel import Kernel, PassedOver, Stress, floats_of
+from perfpar.harness.kernel import NO_STRESS, Kernel, PassedOver, Stress, floats_of
 from perfpar.harness.lean import FEWEST_DRAWS, Lean, account
 from perfpar.parity.outputs import Outputs
 
@@ -56,6 +56,16 @@ class Probes:
         self._scalable: list[str] = []
         precision = floats_of(context.dtype)
         self.is_narrow = precision.rounding > precision.accumulator_rounding
+        self.plain = KernelProbe(self._example if kernel.example else self._once)
+        self.refill = KernelProbe(
+            self._refill, "with new values in the buffers of the call before", cost=2
+        )
+        self.repeats = KernelProbe(self._repeats, cost=2)
+        self.strides = self._stressed(Stress(padded_rows=True), "with gaps between the rows")
+        self.signs = self._stressed(Stress(centred=True), "with the inputs centred on zero")
+        self.further_draws = KernelProbe(
+            lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS
+        )
 
     def _answered(self, shape: Shape, make: Callable[[], Draw], stressed: bool = False) -> Draw:
         declared = shape in self.kernel.shapes
@@ -93,9 +103,9 @@ class Probes:
             raise PassedOver("the answer is empty")
         return draw
 
-    def _draw(self, shape: Shape, number: int = 0, stress: Stress | None = None) -> Draw:
+    def _draw(self, shape: Shape, number: int = 0, stress: Stress = NO_STRESS) -> Draw:
         make = partial(Draw.of, self.kernel, self.context, shape, number, stress)
-        return self._answered(shape, make, bool(stress and stress.changes_values))
+        return self._answered(shape, make, stress.changes_values)
 
     def _judged(self, draw: Draw, call: KernelCall | None = None) -> tuple[Verdict, Outputs]:
         call = call or KernelCall(draw, np.nan if "guards" in self.kernel.probes else None)
@@ -121,7 +131,7 @@ class Probes:
         call.refill(draw := self._draw(shape))
         return worst(self._repeated(draw, call, [timed] if timed else []))
 
-    def _once(self, stress: Stress | None, shape: Shape) -> Verdict:
+    def _once(self, shape: Shape, stress: Stress = NO_STRESS) -> Verdict:
         draw = self._draw(shape, 0, stress)
         try:
             return self._judged(draw)[0]
@@ -131,15 +141,11 @@ class Probes:
             raise
 
     def _stressed(self, stress: Stress, label: str) -> KernelProbe:
-        return KernelProbe(partial(self._once, stress), label, is_stressed=True)
+        return KernelProbe(partial(self._once, stress=stress), label, is_stressed=True)
 
     def lean_at(self, shape: Shape) -> str | None:
         draw = self._draw(shape)
         return account(draw, KernelCall(draw).outputs())
-
-    @property
-    def plain(self) -> KernelProbe:
-        return KernelProbe(self._example if self.kernel.example else partial(self._once, None))
 
     def timed(self, draw: Draw, call: KernelCall) -> KernelProbe:
         """The very buffers that were timed, with whatever the timed calls left behind."""
@@ -155,14 +161,6 @@ class Probes:
         label = "with the last row and column of each input made larger"
         return [self._stressed(Stress(loud_ends=True), label)]
 
-    @property
-    def strides(self) -> KernelProbe:
-        return self._stressed(Stress(padded_rows=True), "with gaps between the rows")
-
-    @property
-    def signs(self) -> KernelProbe:
-        return self._stressed(Stress(centred=True), "with the inputs centred on zero")
-
     def magnitudes(self, few: bool) -> Iterator[KernelProbe]:
         groups = {f"`{name}`": [name] for name in self._scalable}
         if len(groups) > 1:
@@ -171,20 +169,15 @@ class Probes:
             for spelt, factor in _FACTORS.items():
                 yield self._stressed(Stress(factor, names), f"with {subject} × {spelt}")
 
-    @property
-    def refill(self) -> KernelProbe:
-        def run(shape: Shape) -> Verdict:
-            first, second = self._draw(shape), self._draw(shape, 1)
-            kept = {name: first.operands[name] for name in self.kernel.constants}
-            if kept:
-                second = Draw(self.kernel, self.context, shape, second.operands | kept)
-            (call := KernelCall(first)).outputs()
-            if not call.can_hold(second):
-                raise PassedOver("two draws of the inputs differ in shape")
-            call.refill(second)
-            return self._judged(second, call)[0]
-
-        return KernelProbe(run, "with new values in the buffers of the call before", 2)
+    def _refill(self, shape: Shape) -> Verdict:
+        first, second = self._draw(shape), self._draw(shape, 1)
+        if kept := {name: first.operands[name] for name in self.kernel.constants}:
+            second = replace(second, operands=second.operands | kept)
+        (call := KernelCall(first)).outputs()
+        if not call.can_hold(second):
+            raise PassedOver("two draws of the inputs differ in shape")
+        call.refill(second)
+        return self._judged(second, call)[0]
 
     def _repeated(self, draw: Draw, call: KernelCall, later: list[KernelCall]) -> Iterator[Verdict]:
         """Later outputs are judged only where their bits differ from the first."""
@@ -198,15 +191,12 @@ class Probes:
                 yield compare(got, draw).about(f"on call {number} with the same inputs")
         yield from filter(None, (each.damage() for each in later[-1:]))
 
-    @property
-    def repeats(self) -> KernelProbe:
-        def run(shape: Shape) -> Verdict:
-            call = KernelCall(draw := self._draw(shape))
-            return worst(self._repeated(draw, call, [call] * (_REPEATS - 1)))
-
-        return KernelProbe(run, cost=2)
+    def _repeats(self, shape: Shape) -> Verdict:
+        call = KernelCall(draw := self._draw(shape))
+        return worst(self._repeated(draw, call, [call] * (_REPEATS - 1)))
 
     def _further_draws(self, shape: Shape) -> Iterator[Verdict]:
+        """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
         lean, rows = Lean(), 0
         for number in range(1, _MOST_DRAWS + 1):
             draw = self._draw(shape, number)
@@ -226,8 +216,3 @@ class Probes:
             wanted = cheap and (number < 2 or few_rows or lean.is_in_doubt)
             if not (wanted or (lean.is_likely and number < 2 * FEWEST_DRAWS)):
                 return
-
-    @property
-    def further_draws(self) -> KernelProbe:
-        """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
-        return KernelProbe(lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS)

@@ -38,21 +38,20 @@ def decoded(parts: Sequence[bytes]) -> Iterator[tuple[str, Array]]:
         yield name, unpack(parts[start + 3], kind, tuple(shape.tolist()), "an output")
 
 
-class ServedKernel:
+class ServedKernel(Served):
     arrays = "numpy"
 
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
 
     def start(self, case: str) -> None:
-        served = Served(self._connect, case)
-        self._connection, self.ran_on, self.clock = served.connection, served.ran_on, served.clock
+        super().__init__(self._connect, case)
 
     def __call__(self, /, **arguments: Any) -> Any:
         given = {name: value for name, value in arguments.items() if value is not None}
         parts = [part for name, value in given.items() for part in encoded(name, value)]
         returned: dict[str | int, Array] = {}
-        reply = self._connection.call(Operation.KERNEL, parts, None, _MOST_REPLY_BYTES)
+        reply = self.connection.call(Operation.KERNEL, parts, None, _MOST_REPLY_BYTES)
         for name, array in decoded(reply):
             if isinstance(given.get(name), np.ndarray) and given[name].shape == array.shape:
                 given[name][...] = array

@@ -24,12 +24,8 @@ _FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace")
 _asarray = np.asarray
 
 
-def _each(value: Any, change: Callable[[Array], Any]) -> Any:
-    return rebuilt(value, lambda item: change(item) if isinstance(item, np.ndarray) else item)
-
-
 def plain(value: Any) -> Any:
-    return _each(value, _asarray)
+    return rebuilt(value, _asarray, np.ndarray)
 
 
 def _tags(value: Any) -> list[Tag]:
@@ -68,7 +64,8 @@ def _widened(options: dict[str, Any], tag: Tag) -> Tag:
 
 def _product(function: Any, inputs: Any, options: dict[str, Any], total: Array) -> Any:
     def again(change: Callable[[Array], Array]) -> Any:
-        return function(*_each(inputs, lambda a: change(_asarray(a, np.float64))), **options)
+        changed = rebuilt(inputs, lambda a: change(_asarray(a, np.float64)), np.ndarray)
+        return function(*changed, **options)
 
     if function in (np.matmul, np.vecdot, np.dot, np.inner):
         terms = np.shape(inputs[0])[-1] if np.ndim(inputs[0]) else 1
@@ -144,7 +141,7 @@ class Tagged(np.ndarray[Any, Any]):
             return result
         returned = plain(leaves(result, np.ndarray))
         if any(starmap(np.may_share_memory, product(returned, plain(given)))):
-            return _each(result, lambda view: tagged(view, tag))
+            return rebuilt(result, lambda view: tagged(view, tag), np.ndarray)
         if _is_wide(result) and result.size:  # a norm, say, which sums out of our sight
             terms = max(array.size for array in given) / result.size
             result = _running.get().summed(_asarray(result), terms, None)

@@ -41,10 +41,6 @@ def tag_of(tensor: Tensor) -> Tag | None:
     return vars(tensor).get("stands_for")
 
 
-def _each(value: Any, change: Callable[[Tensor], Any]) -> Any:
-    return rebuilt(value, lambda item: change(item) if isinstance(item, Tensor) else item)
-
-
 def _wide(value: Any) -> list[Tensor]:
     found = leaves(tuple(value) if isinstance(value, tuple) else value, Tensor)  # also named tuples
     return [tensor for tensor in found if tensor.dtype == torch.float64]
@@ -138,7 +134,7 @@ class _Mode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, arithmetic = getattr(func, "__name__", ""), self.arithmetic
-        args, kwargs = _each((tuple(args), kwargs or {}), self._widened)
+        args, kwargs = rebuilt((tuple(args), kwargs or {}), self._widened, Tensor)
         if name in _IN_STEPS and arithmetic.random is not None:
             with self:
                 return _IN_STEPS[name](*args, **kwargs)
@@ -194,7 +190,7 @@ class _Mode(TorchFunctionMode):
     ) -> Any:
         def again(change: Callable[[Tensor], Tensor]) -> Any:
             options = {key: value for key, value in kwargs.items() if key != "out"}
-            changed, options = _each((args, options), lambda tensor: change(tensor.data.double()))
+            changed, options = rebuilt((args, options), lambda t: change(t.data.double()), Tensor)
             return func(*changed, **options)
 
         arithmetic = self.arithmetic

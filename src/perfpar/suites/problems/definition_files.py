@@ -45,17 +45,30 @@ class TensorSpec:
         return [sizes[axis] if axis in sizes else int(axis) for axis in map(str, self.shape or ())]
 
 
-@dataclass(frozen=True)
+def _specs(entries: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    return {name: TensorSpec(spec["shape"], spec["dtype"]) for name, spec in entries.items()}
+
+
 class Definition:
-    name: str
-    variables: Sequence[str]
-    constants: Shape
-    expressions: Mapping[str, str]
-    inputs: Mapping[str, TensorSpec]
-    outputs: Mapping[str, TensorSpec]
-    constraints: Sequence[str]
-    reference: str  # Python source, which defines `run`
-    custom_inputs: str | None  # the name of a function in that source
+    def __init__(self, path: Path) -> None:
+        data = read_json(path)
+        axes: dict[str, dict[str, Any]] = {"var": {}, "const": {}, "expr": {}}
+        for name, axis in data["axes"].items():
+            if axis["type"] not in axes:
+                raise ValueError(f"the type of the axis {name} is not one of {', '.join(axes)}")
+            axes[axis["type"]][name] = axis
+        self.inputs, self.outputs = _specs(data["inputs"]), _specs(data["outputs"])
+        for name, spec in [*self.inputs.items(), *self.outputs.items()]:
+            for axis in spec.shape or ():
+                if axis not in data["axes"] and not str(axis).isdecimal():
+                    raise ValueError(f"the shape of {name} names {axis!r}, which is no axis")
+        self.name: str = data.get("name") or path.resolve().parent.name
+        self.variables = list(axes["var"])
+        self.constants = {name: _size(name, axis["value"]) for name, axis in axes["const"].items()}
+        self.expressions = {name: axis["expression"] for name, axis in axes["expr"].items()}
+        self.constraints: Sequence[str] = data.get("constraints") or ()
+        self.reference: str = data["reference"]  # Python source, which defines `run`
+        self.custom_inputs: str | None = data.get("custom_inputs_entrypoint")  # a function in it
 
     def sizes(self, shape: Shape) -> dict[str, int]:
         """Every axis. Expressions may come in any order, so each is worked out when it is met."""
@@ -78,36 +91,6 @@ class Definition:
                 continue
             if not holds:
                 raise ValueError(f"the constraint {constraint} does not hold")
-
-
-def _specs(entries: Mapping[str, Any]) -> dict[str, TensorSpec]:
-    return {name: TensorSpec(spec["shape"], spec["dtype"]) for name, spec in entries.items()}
-
-
-def read_definition(path: Path) -> Definition:
-    with naming(path):
-        data = read_json(path)
-        axes: dict[str, dict[str, Any]] = {"var": {}, "const": {}, "expr": {}}
-        for name, axis in data["axes"].items():
-            if axis["type"] not in axes:
-                raise ValueError(f"the type of the axis {name} is not one of {', '.join(axes)}")
-            axes[axis["type"]][name] = axis
-        inputs, outputs = _specs(data["inputs"]), _specs(data["outputs"])
-        for name, spec in [*inputs.items(), *outputs.items()]:
-            for axis in spec.shape or ():
-                if axis not in data["axes"] and not str(axis).isdecimal():
-                    raise ValueError(f"the shape of {name} names {axis!r}, which is no axis")
-        return Definition(
-            data.get("name") or path.resolve().parent.name,
-            list(axes["var"]),
-            {name: _size(name, axis["value"]) for name, axis in axes["const"].items()},
-            {name: axis["expression"] for name, axis in axes["expr"].items()},
-            inputs,
-            outputs,
-            data.get("constraints") or (),
-            data["reference"],
-            data.get("custom_inputs_entrypoint"),
-        )
 
 
 @dataclass(frozen=True)

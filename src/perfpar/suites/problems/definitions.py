@@ -27,7 +27,6 @@ from perfpar.suites.problems.definition_files import (
     TensorSpec,
     Workload,
     naming,
-    read_definition,
     read_workloads,
 )
 from perfpar.suites.problems.kernelbench import TIMEOUT
@@ -164,7 +163,8 @@ def suite_of(path: Path) -> Suite:
     file = path / "definition.json" if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"{path} holds no definition.json")
-    definition = read_definition(file)
+    with naming(file):
+        definition = Definition(file)
     problem = _Problem(
         definition, read_workloads(file.with_name("workload.jsonl"), definition), file
     )

@@ -15,10 +15,10 @@ from perfpar.core.case import Case, Shape
 from perfpar.core.context import Context
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
-from perfpar.core.precision import Precision
+from perfpar.core.precision import PRECISIONS, Precision, checked_precision
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError
-from perfpar.harness.cases import kernel_case, precisions
+from perfpar.harness.cases import kernel_case
 from perfpar.harness.kernel import USUAL_PROBES, Kernel
 from perfpar.harness.suite import kernel_suite, requested
 from perfpar.suites.problems import memory
@@ -80,12 +80,11 @@ def _kernel(problem: Namespace) -> Kernel:
 
     return Kernel(
         inputs,
-        reference,
         shapes=[sizes_of(problem)],
         # Most problems draw from 0 to 1, where doing nothing passes for a ReLU.
         probes=USUAL_PROBES - {"shapes"} | {"signs"},
         bind=bind,
-        reference_for=lambda shape, dtype: reference(dtype),
+        reference_for=reference,
         memory=lambda shape: needed(),
     )
 
@@ -105,10 +104,7 @@ def suite_of(path: Path) -> Suite:
     name = as_word(path.stem)
 
     def cases(request: Request) -> list[Case]:
-        try:
-            dtypes = precisions("--dtype", [request.dtype or "float32"])
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        dtypes = [checked_precision(request.dtype, [*PRECISIONS], "--dtype").name]
         kernel = _kernel(_read(path, request.shape))
         workload = path.read_bytes().decode(errors="replace")
         case = kernel_case(
