@@ -34,8 +34,7 @@ def _judge(sampler: SamplerUnderTest, inputs: Sequence[Any], check: _Check) -> V
             sampler.context.progress(done, len(inputs))
             with sampler.skipping_if_refused():
                 yield from check(sampler, item)
-        if not sampler.refusals.answered:
-            yield Verdict(Status.SKIP)
+        yield Verdict(Status.PASS if sampler.refusals.answered else Status.SKIP)
 
     try:
         verdict = sampler.refusals.qualify(worst(verdicts()), core_of(sampler))

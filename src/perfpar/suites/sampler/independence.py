@@ -11,7 +11,6 @@ from perfpar.suites.sampler.draws import RowsRefused, SamplerUnderTest, seeds_fo
 from perfpar.suites.sampler.frequencies import judge_draws
 from perfpar.suites.sampler.reference import LogitRow
 
-_PASS = Verdict(Status.PASS)
 # Where a generator's state is zero or all ones after a cast, a fold or a modulus; and sentinels.
 _SPECIAL_SEEDS = sorted(
     {2**bits + step for bits in (1, 8, 16, 24, 31, 32, 33, 48, 53, 61, 63) for step in (-1, 0, 1)}
@@ -48,7 +47,6 @@ def at_special_seeds(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdi
             for at, (seed, first) in enumerate(alone.items()):
                 if ids[at] != first:
                     yield _differs(row, seed, at, "alone", "in a batch", (first, ids[at]))
-    yield _PASS
 
 
 def all_of_the_seed(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdict]:
@@ -70,7 +68,6 @@ def all_of_the_seed(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdic
             f" {ignored[-1]}; seeds {bases[at]:#x} and {flipped[ignored[0], at]:#x}"
             f" both drew {first[at]}",
         )
-    yield _PASS
 
 
 def ties_at_every_batch_size(sampler: SamplerUnderTest, row: LogitRow) -> Iterator[Verdict]:
@@ -125,4 +122,3 @@ def alone_and_in_batches(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) ->
                     there += f", beside {rows[members[1 - at]]} with seed {seeds[members[1 - at]]}"
                 found = alone[member], ids[at]
                 yield _differs(rows[member], seeds[member], int(at), "alone", there, found)
-    yield _PASS

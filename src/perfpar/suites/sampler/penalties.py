@@ -88,18 +88,10 @@ def inputs(parts: Sequence[str], dtype: str) -> list[LogitRow | list[LogitRow]]:
 def _each_alone(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterator[Verdict]:
     # Rows in which a part happens to be off would pass a sampler that refuses that part.
     most = max(len(row.settings_in_use()) for row in rows)
-    chosen = [row for row in rows if len(row.settings_in_use()) == most]
-    refusals = []
-    for row in chosen:
-        try:
-            yield from judge_greedy(sampler, [row])
-        except RowsRefused as refusal:
-            refusals.append(refusal)
-    if len(refusals) == len(chosen):
-        raise refusals[0]
-    sampler.refusals.answered += len(chosen) - len(refusals)
-    for each in refusals:
-        sampler.refusals.add(each)
+    for row in rows:
+        if len(row.settings_in_use()) == most:
+            with sampler.skipping_if_refused():
+                yield from judge_greedy(sampler, [row])
 
 
 def judge_greedy(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterator[Verdict]:
@@ -118,4 +110,3 @@ def judge_greedy(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterato
             if len(rows) > 1 and sampler.draw([row], seeds[[at]])[0] == best:
                 message += f", as row {at} of {len(rows)}, with padding; alone it is right"
             yield Verdict(Status.FAIL, message, mismatch=Mismatch((at,), str(best), str(ids[at])))
-    yield Verdict(Status.PASS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.profile import Profile
-from perfpar.core.suite import Request, Suite
+from perfpar.core.suite import Suite
 from perfpar.errors import UsageError
 from perfpar.harness.cases import prepare_kernel
 from perfpar.parity import judge_ids
@@ -110,11 +111,7 @@ def copy_case() -> Case:
 
     def prepare(context: Context) -> PreparedCase:
         logits = Recipe().make(context.dtype).logits
-        given = context.place(logits.copy())
-
-        def call() -> object:
-            return context.target(given)
-
+        call = partial(context.target, context.place(logits.copy()))
         return PreparedCase(
             call, lambda: judge_ids(context.fetch(call()), logits), work=logits.nbytes
         )
@@ -134,13 +131,9 @@ def _epsilon(text: str) -> Mapping[str, float]:
     return dict.fromkeys(DTYPES, value)
 
 
-def check_cases(request: Request) -> list[Case]:
-    return cases(_epsilon(request.options.get("epsilon", "0")))
-
-
 SUITE = Suite(
     "softmax",
-    check_cases,
+    lambda request: cases(_epsilon(request.options.get("epsilon", "0"))),
     lambda request: KERNELS,
     {"epsilon": "the kernel's guard constant: a number, or auto"},
     jobs=2,

@@ -25,9 +25,10 @@ from perfpar.suites.tokenizer.prompts import Prompt, prompts
 from perfpar.suites.tokenizer.protocol import ADAPTER
 from perfpar.suites.tokenizer.tested import TEXT_BYTES
 from perfpar.suites.tokenizer.unseen import Genre
-from perfpar.suites.tokenizer.workloads import Check, Supply
+from perfpar.suites.tokenizer.workloads import Check
 
 _Model = str | Callable[[], str]
+_Prepare = Callable[[Context, str], PreparedCase]  # for a model that has been fetched
 DTYPES = ("exact",)
 _SHORT_TEXT_BYTES = 2048
 _LENGTHS = (10_000, 100_000)
@@ -54,48 +55,31 @@ def _resolve(model: _Model) -> str:
     return name
 
 
-def _encoding(
-    name: str,
-    model: _Model,
-    supply: Supply,
-    workload: str,
-    check: Check | None = None,
-    decodes: bool = True,
-) -> Case:
-    needs = next((method for method, known in OPTIONAL.items() if known is check), "encode")
-
-    def prepare(context: Context) -> PreparedCase:
-        return workloads.encoding(context, _resolve(model), supply, check, needs, decodes)
+def _case(name: str, model: _Model, prepare: _Prepare, workload: str, unit: str = "B/s") -> Case:
+    def prepared(context: Context) -> PreparedCase:
+        return prepare(context, _resolve(model))
 
     # A sweep is over a million calls; the others should take seconds.
     timeout = 900.0 if "unicode" in name else 120.0
     return Case(
-        name, prepare, workload, DTYPES, timeout=timeout, rate_unit="B/s", contract="tokenizer"
+        name, prepared, workload, DTYPES, timeout=timeout, rate_unit=unit, contract="tokenizer"
     )
 
 
 def _checking(name: str, model: _Model, check: Check, decodes: bool = True) -> Case:
     """Under asv every case is timed, so a check times the encoding of a short text."""
     supply = partial(workloads.documents, "mixed", _SHORT_TEXT_BYTES)
-    return _encoding(
-        name, model, supply, f"encode {_SHORT_TEXT_BYTES} unseen bytes", check, decodes
-    )
+    prepare = partial(workloads.encoding, supply=supply, check=check, decodes=decodes)
+    return _case(name, model, prepare, f"encode {_SHORT_TEXT_BYTES} unseen bytes")
 
 
 def _model_cases(label: str, model: _Model) -> Iterator[Case]:
     for genre in _GENRES:
+        prepare = partial(workloads.encoding, supply=partial(workloads.documents, genre))
         workload = f"encode {TEXT_BYTES} bytes of unseen {genre}"
-        yield _encoding(
-            f"{label}_encode_{genre}", model, partial(workloads.documents, genre), workload
-        )
-    yield Case(
-        f"{label}_decode",
-        lambda context: workloads.decoding(context, _resolve(model)),
-        f"decode {workloads.DECODED_IDS} ids of prose, code and several scripts",
-        DTYPES,
-        rate_unit="tokens/s",
-        contract="tokenizer",
-    )
+        yield _case(f"{label}_encode_{genre}", model, prepare, workload)
+    workload = f"decode {workloads.DECODED_IDS} ids of prose, code and several scripts"
+    yield _case(f"{label}_decode", model, workloads.decoding, workload, "tokens/s")
     for name, check in CHECKS.items():
         yield _checking(f"{label}_{name}", model, check)
 
@@ -105,8 +89,8 @@ def _all_cases() -> Iterator[Case]:
     for length in _LENGTHS:
         for name, supply in (("run", workloads.runs), ("word", workloads.long_words)):
             workload = f"encode one {name} of {length} letters"
-            label = f"gpt2_{name}_{length // 1000}k"
-            yield _encoding(label, models.GPT2, partial(supply, length), workload)
+            prepare = partial(workloads.encoding, supply=partial(supply, length))
+            yield _case(f"gpt2_{name}_{length // 1000}k", models.GPT2, prepare, workload)
     yield from _model_cases("smollm2", models.SMOLLM2)
     for name, check in OPTIONAL.items():
         yield _checking(f"smollm2_{name}", models.SMOLLM2, check)

@@ -3,18 +3,20 @@
 import time
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
-from perfpar.core.evidence import Evidence, Token
+from perfpar.core.evidence import Token, Tokens
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.errors import Cause
 from perfpar.harness.raised import described
 from perfpar.suites.tokenizer.compare import ENOUGH, Difference, Tokenizers
-from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
-from perfpar.suites.tokenizer.shrink import shrink
+from perfpar.suites.tokenizer.originals import OriginalTokenizer
+from perfpar.suites.tokenizer.shrink import Cut, shrink
+
+Fault = TypeVar("Fault")
 
 SHRINKING_SECONDS = 4.0
 _EXAMPLES = 8
@@ -77,22 +79,31 @@ def conclude(both: Tokenizers, differences: Sequence[Difference], compared: int)
     return replace(verdict, message=". ".join(notes), metrics=metrics)
 
 
-def smallest(both: Tokenizers, found: Difference, deadline: float = 0) -> Difference | None:
-    """The same fault on a shorter text, or on fewer ids; None if it does not happen again."""
+def shrunk(whole: Cut, fault: Callable[[Cut], Fault | None], deadline: float = 0) -> Fault | None:
+    """The fault on the shortest part of `whole` that shows one; None if `whole` itself does not."""
     end = deadline or time.monotonic() + SHRINKING_SECONDS
     seen = {}
 
-    def fails(cut: Any) -> bool:
-        asked = both.on_ids([cut]) if found.text is None else both.on_texts([cut], [found.step])
-        for again in asked:
-            if isinstance(again.got, Exception) == isinstance(found.got, Exception):
-                seen[repr(cut)] = again
+    def fails(cut: Cut) -> bool:
+        if found := fault(cut):
+            seen[repr(cut)] = found
         return repr(cut) in seen
 
-    whole: Any = found.ids if found.text is None else found.text
     if not fails(whole):
         return None
     return seen[repr(shrink(whole, fails, lambda: time.monotonic() > end))]
+
+
+def smallest(both: Tokenizers, found: Difference, deadline: float = 0) -> Difference | None:
+    """The same fault on a shorter text, or on fewer ids; None if it does not happen again."""
+
+    def again(cut: Any) -> Difference | None:
+        asked = both.on_ids([cut]) if found.text is None else both.on_texts([cut], [found.step])
+        raised = isinstance(found.got, Exception)
+        return next((each for each in asked if isinstance(each.got, Exception) == raised), None)
+
+    whole: Any = found.ids if found.text is None else found.text
+    return shrunk(whole, again, deadline)
 
 
 def _other_examples(
@@ -124,41 +135,43 @@ def describe(difference: Difference, original: OriginalTokenizer | None) -> Verd
         ids = difference.ids
         action = f"decoding {ids}" if len(ids) <= 8 else f"decoding {len(ids):,} ids"
         action += f", from {_spell_input(text)}" if text is not None else ""
+    verdict = contrast(action, expected, got, original)
+    if not (verdict.mismatch and isinstance(expected, list) and isinstance(got, list)):
+        return verdict
+    start = max(verdict.mismatch.index[0] - _SHOWN_TOKENS // 2, 0)
+    wanted, found = (
+        [Token(id=id_, piece=_piece(id_, original)) for id_ in ids[start : start + _SHOWN_TOKENS]]
+        for ids in (expected, got)
+    )
+    tokens = Tokens(text=(text or "")[-2000:], expected=wanted, got=found)
+    return replace(verdict, evidence={"tokens": tokens})
+
+
+def contrast(
+    action: str,
+    expected: Sequence[Any],
+    got: Sequence[Any] | Exception,
+    original: OriginalTokenizer | None = None,
+) -> Verdict:
+    """Where two answers first differ. `original` names the pieces of ids."""
     if isinstance(got, Exception):
         return Verdict(Status.ERROR, f"{action}: {described(got)}", cause=Cause.RAISED)
-
-    position = next(
-        (n for n, (a, b) in enumerate(zip(expected, got, strict=False)) if a != b),
-        min(len(expected), len(got)),
-    )
+    position = next(n for n, (a, b) in enumerate(zip_longest(expected, got)) if a != b)
     wanted, found = (_name_at(answer, position, original) for answer in (expected, got))
     message = f"{action}: at position {position:,} expected {wanted}, got {found}"
     if len(got) != len(expected):
         unit = "characters" if isinstance(got, str) else "ids"
         message += f"; {len(got):,} {unit}, expected {len(expected):,}"
-    evidence = Evidence()
-    if isinstance(expected, list) and isinstance(got, list):
-        start = max(position - _SHOWN_TOKENS // 2, 0)
-        evidence["tokens"] = {
-            "text": (text or "")[-2000:],
-            "expected": _tokens(expected[start : start + _SHOWN_TOKENS], original),
-            "got": _tokens(got[start : start + _SHOWN_TOKENS], original),
-        }
-    mismatch = Mismatch((position,), wanted, found)
-    return Verdict(Status.FAIL, message, mismatch=mismatch, evidence=evidence)
+    return Verdict(Status.FAIL, message, mismatch=Mismatch((position,), wanted, found))
 
 
-def _name_at(answer: Ids | str, position: int, original: OriginalTokenizer | None) -> str:
+def _name_at(answer: Sequence[Any], position: int, original: OriginalTokenizer | None) -> str:
     if position >= len(answer):
         return "the end"
     if isinstance(answer, str):
         return spell(answer[position : position + 4])
     piece = _piece(answer[position], original)
     return f"{answer[position]} {spell(piece)}" if piece else str(answer[position])
-
-
-def _tokens(ids: Ids, original: OriginalTokenizer | None) -> list[Token]:
-    return [{"id": id_, "piece": _piece(id_, original)} for id_ in ids]
 
 
 def _piece(id_: int, original: OriginalTokenizer | None) -> str:

@@ -1,31 +1,23 @@
 """The optional methods of the contract, each judged against the original."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 
-from perfpar.core.verdict import Mismatch, Status, Verdict, worst
-from perfpar.errors import Cause, Skip
-from perfpar.harness.raised import described
+from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.errors import Skip
 from perfpar.harness.refusals import is_refusal
 from perfpar.suites.tokenizer import texts
 from perfpar.suites.tokenizer.broken_utf8 import broken_ids
 from perfpar.suites.tokenizer.chat import conversations, renderer
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers
-from perfpar.suites.tokenizer.explain import SHRINKING_SECONDS, describe, spell
+from perfpar.suites.tokenizer.explain import contrast, describe, shrunk, spell
 from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 from perfpar.suites.tokenizer.own_file import texts_from_file
-from perfpar.suites.tokenizer.shrink import Cut, shrink
+from perfpar.suites.tokenizer.shrink import Cut
 from perfpar.suites.tokenizer.tested import Method, differs
 
 _LONGEST_STREAM = 200
 _BROKEN_STREAMS = 1500
-
-
-def _shortest(whole: Cut, fault: Callable[[Cut], Verdict | None]) -> Cut:
-    end = time.monotonic() + SHRINKING_SECONDS
-    return shrink(whole, lambda cut: bool(fault(cut)), lambda: time.monotonic() > end)
 
 
 def _judge_each(
@@ -34,7 +26,7 @@ def _judge_each(
     """PASS, or the first fault on the shortest part of its input that shows one."""
     for done, whole in enumerate(inputs):
         if found := fault(whole):
-            return fault(_shortest(whole, fault)) or found
+            return shrunk(whole, fault) or found
         if done % 256 == 0:
             both.tested.context.progress(done, len(inputs))
     return Verdict(Status.PASS, metrics={"texts": len(inputs)})
@@ -72,16 +64,9 @@ def encode_input(both: Tokenizers) -> Verdict:
 def offsets(both: Tokenizers) -> Verdict:
     def fault(text: str) -> Verdict | None:
         spans = both.original.offsets(text)
-        if not differs(got := both.tested.ask("offsets", text), spans):
-            return None
-        action = f"the offsets of {spell(text)}"
-        if isinstance(got, Exception):
-            message = f"{action}: {described(got)}"
-            return Verdict(Status.ERROR, message, cause=Cause.RAISED)
-        pairs = enumerate(zip_longest(spans, got, fillvalue="the end"))
-        first = next(Mismatch((n,), str(a), str(b)) for n, (a, b) in pairs if a != b)
-        message = f"at position {first.index[0]:,} expected {first.expected}, got {first.got}"
-        return Verdict(Status.FAIL, f"{action}: {message}", mismatch=first)
+        if differs(got := both.tested.ask("offsets", text), spans):
+            return contrast(f"the offsets of {spell(text)}", spans, got)
+        return None
 
     return _judge_each(both, _texts(both.original), fault)
 

@@ -14,6 +14,7 @@ from perfpar.errors import Cause, Skip, UsageError
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers
 from perfpar.suites.tokenizer.explain import conclude, describe, smallest
 from perfpar.suites.tokenizer.goldens import IDS_FORMAT, Golden, looks_like_int64
+from perfpar.suites.tokenizer.optional import OPTIONAL
 from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer, load_original
 from perfpar.suites.tokenizer.tested import TEXT_BYTES, TokenizerUnderTest, differs
 from perfpar.suites.tokenizer.unseen import Genre, long_word, take, unseen_lines
@@ -39,16 +40,12 @@ def runs(length: int) -> Iterator[str]:
 
 
 def encoding(
-    context: Context,
-    model: str,
-    supply: Supply,
-    check: Check | None = None,
-    needs: str = "encode",
-    decodes: bool = True,
+    context: Context, model: str, supply: Supply, check: Check | None = None, decodes: bool = True
 ) -> PreparedCase:
     """Time `encode` on one unseen text after another. Judge by `check`, or on such texts."""
     tested = TokenizerUnderTest(context, model)
-    if needs != "encode" and not callable(getattr(tested.tokenizer, needs, None)):
+    needs = [method for method, known in OPTIONAL.items() if known is check]
+    if not all(callable(getattr(tested.tokenizer, method, None)) for method in needs):
         raise Skip("the tokenizer lacks this optional part of the contract", Cause.REFUSED)
     texts = supply()
     text = next(texts)
