@@ -21,7 +21,7 @@ from perfpar.core.record import Record
 from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
-from perfpar.devices.timing import OWN_CLOCK, ClockAudit, Timer
+from perfpar.devices.timing import OWN_CLOCK, ClockAudit
 from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
 from perfpar.harness.refusals import is_refusal
@@ -85,16 +85,10 @@ def _is_kept_by_suite(clock: Callable[[], float]) -> bool:
     return str(getattr(clock, "__module__", "")).startswith(f"{suites.__name__}.")
 
 
-@dataclass(frozen=True)
 class LoadedVariant:
     """A variant that is loaded and ready to be timed and judged."""
 
-    variant: Variant
-    context: Context
-    timer: Timer
-
-    @classmethod
-    def of(cls, variant: Variant, progress: Progress, children: ExitStack) -> Self:
+    def __init__(self, variant: Variant, progress: Progress, children: ExitStack) -> None:
         _skip_unless_runnable(variant)
         target = resolve(variant.implementation.target)
         take_wait = None
@@ -108,7 +102,7 @@ class LoadedVariant:
         timer = device.timer(prepared, context, variant.case.warm_cache)
         if timer.name == OWN_CLOCK and not _is_kept_by_suite(timer.clock):
             timer = replace(timer, audit=ClockAudit(prepared, take_wait))
-        return cls(variant, context, timer)
+        self.variant, self.context, self.timer = variant, context, timer
 
     @property
     def is_timed(self) -> bool:
@@ -150,7 +144,7 @@ class VariantRun:
         self._loaded: LoadedVariant | None = None
         self._is_refusal = False  # of that failure
         with self._keeping_failure():
-            self._loaded = LoadedVariant.of(variant, progress, self._children)
+            self._loaded = LoadedVariant(variant, progress, self._children)
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,31 +30,17 @@ _workers: dict["pytest.Config", VariantWorker] = {}
 _last_variables = dict(os.environ)  # in the worker: the environment of the test before
 
 
-@dataclass(frozen=True)
 class _Test:
     """How the worker finds a test's variant, and the surroundings that fixtures have set for it."""
 
-    modules: list[tuple[str, str]]  # name and file: each conftest.py, and then the test's own
-    name: str
-    number: int
-    path: list[str]
-    folder: Path
-    variables: dict[str, str]
-
-    @classmethod
-    def of(cls, request: "pytest.FixtureRequest", number: int) -> "_Test":
+    def __init__(self, request: "pytest.FixtureRequest", number: int) -> None:
         plugins = request.config.pluginmanager
         files = [str(folder / "conftest.py") for folder in reversed(request.path.parents)]
         modules: list[Any] = [*filter(None, map(plugins.get_plugin, files)), request.module]
+        self.modules = [(module.__name__, module.__file__) for module in modules]
         owner = f"{request.cls.__qualname__}." if request.cls else ""
-        return cls(
-            [(module.__name__, module.__file__) for module in modules],
-            owner + request.node.originalname,
-            number,
-            sys.path,
-            Path.cwd(),
-            dict(os.environ),
-        )
+        self.name, self.number = owner + request.node.originalname, number
+        self.path, self.folder, self.variables = sys.path, Path.cwd(), dict(os.environ)
 
     def __call__(self) -> list[Variant]:
         # Only what differs is set, since the code under test may have made settings of its own.
@@ -79,7 +64,7 @@ def _judge_in_worker(request: "pytest.FixtureRequest", variant: Variant, number:
             worker.process.stop()
         worker = _workers[request.config] = VariantWorker()
         request.config.add_cleanup(worker.close)
-    ((name, _),) = worker.select(_Test.of(request, number))
+    ((name, _),) = worker.select(_Test(request, number))
     if name != variant.name:
         raise UsageError(f"imported again, the test's module has {name} for {variant.name}")
     return worker.judge(0, variant.case.timeout)

@@ -8,7 +8,6 @@ from perfpar.core.context import Progress
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.variant import Variant
-from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.harness.raised import verdict_for
 from perfpar.system.process import ProcessError
@@ -48,7 +47,7 @@ class VariantWorker(Worker):
         try:
             return self.run_on_variants(partial(_judge, number), seconds, progress)
         except ProcessError as loss:
-            return Record(Verdict(Status.ERROR, str(loss), cause=loss.cause))
+            return Record(verdict_for(loss))
 
 
 def _on_selected(job: VariantJob[Result], progress: Progress) -> Result:

@@ -11,8 +11,9 @@ from perfpar import suites
 from perfpar.core.case import Shape
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
-from perfpar.core.verdict import Status, Verdict
+from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Stopped, UsageError
+from perfpar.harness.raised import verdict_for
 from perfpar.runner.bench import side
 from perfpar.runner.bench.selection import BenchSelection
 from perfpar.runner.registry import find_suite
@@ -67,18 +68,15 @@ class _BenchVariant:
 
     workers: _Workers
     number: int
-    timeout: float | None
+    name: VariantName
+    timeout: float
     failure: Record | None = None  # or a SKIP of the whole case
-
-    @property
-    def name(self) -> VariantName:
-        return self.workers.listed[self.number][0]
 
     def _run(self, worker: VariantWorker, job: VariantJob[Result]) -> Result | None:
         try:
-            return worker.run_on_variants(job, self.timeout or self.workers.listed[self.number][1])
+            return worker.run_on_variants(job, self.timeout)
         except Stopped as loss:
-            self.failure = Record(Verdict(Status.ERROR, str(loss), cause=loss.cause))
+            self.failure = Record(verdict_for(loss))
             return None
 
     def ask(self, job: VariantJob[Result]) -> Result | None:
@@ -161,10 +159,9 @@ def bench(selection: BenchSelection, listener: Listener, timeout: float | None) 
         backends = list(dict.fromkeys(name.backend for name, _ in workers.listed))
         given = set(backends[: len(selection.given())])
         cases: dict[tuple[str, str], list[_BenchVariant]] = {}
-        for number, (name, _) in enumerate(workers.listed):
-            cases.setdefault((name.case, name.dtype), []).append(
-                _BenchVariant(workers, number, timeout)
-            )
+        for number, (name, limit) in enumerate(workers.listed):
+            variant = _BenchVariant(workers, number, name, timeout or limit)
+            cases.setdefault((name.case, name.dtype), []).append(variant)
 
         def report(done: int, step: str, share: float) -> None:
             listener(step, (done + share) / len(cases))

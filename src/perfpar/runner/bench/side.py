@@ -13,7 +13,7 @@ from perfpar.core.record import Record
 from perfpar.core.variant import Variant
 from perfpar.devices.calibration import cpu_seconds_elsewhere
 from perfpar.devices.peaks import Work
-from perfpar.runner.judging import LoadedVariant, VariantRun
+from perfpar.runner.judging import LoadedVariant, VariantRun, judge
 from perfpar.runner.turns import threads_of_children
 
 # glibc hands large blocks back to the system, which clears them again for the next call. That can
@@ -84,9 +84,7 @@ def judge_whole(number: int, variants: list[Variant], progress: Progress) -> Rec
     """The verdict on a case with several shapes. Any other gets its only one from `unload`."""
     if not variants[number].case.by_shape:
         return None
-    with VariantRun(variants[number], progress) as run:
-        record = run.record()
-    del run
+    record = judge(variants[number], progress)
     _return_freed_memory()
     return record
 
