@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from perfpar.core.arrays import Array
 from perfpar.core.case import Case, PreparedCase, Shape
 from perfpar.core.context import Context
 from perfpar.core.naming import WORD
@@ -19,6 +20,7 @@ from perfpar.harness.probes import require_memory
 from perfpar.harness.served import ServedKernel
 from perfpar.harness.shapes import at_least
 from perfpar.harness.sweep import Sweep
+from perfpar.parity import judge_ids
 from perfpar.parity.outputs import Kind, check_kind
 
 _USUAL_SIZE = 64  # of an axis that no shape gives a size
@@ -85,6 +87,17 @@ def with_kernel(case: Case, kernel: Kernel) -> Case:
         by_shape=[of_one(shape) for shape in kernel.shapes if shape],
         kernel=kernel,
     )
+
+
+def copying_case(make: Callable[[str], Array], workload: str, dtypes: Sequence[str]) -> Case:
+    """A yardstick for a suite's times: `copy(array)`, on what `make` gives for a precision."""
+
+    def prepare(context: Context) -> PreparedCase:
+        want = make(context.dtype)
+        call = partial(context.target, context.place(want.copy()))
+        return PreparedCase(call, lambda: judge_ids(context.fetch(call()), want), work=want.nbytes)
+
+    return Case("copy", prepare, workload, dtypes, rate_unit="B/s")
 
 
 def as_siblings(cases: Sequence[Case]) -> list[Case]:

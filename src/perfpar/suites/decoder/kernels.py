@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.core.case import Case, PreparedCase, Shape
+from perfpar.core.case import Case, Shape
 from perfpar.core.context import Context
 from perfpar.core.precision import INT4, Precision
-from perfpar.harness.cases import kernel_case
+from perfpar.harness.cases import copying_case, kernel_case
 from perfpar.harness.catalogue import inputs as drawn
 from perfpar.harness.catalogue.references import dequantise, masked_attention
 from perfpar.harness.kernel import USUAL_PROBES, Kernel
 from perfpar.originals.quantise import quantise_inputs
-from perfpar.parity import judge_ids
 
 _SMOLLM2_PACKED_BYTES = 86_000_000  # nibbles, scales and zero points
 _TILE_EDGES = [1, 2, 7, 31, 32, 33, 64, 65]
@@ -126,18 +125,10 @@ _ATTENTION = Kernel(
 )
 
 
-def _copy(context: Context) -> PreparedCase:
-    source = np.arange(_SMOLLM2_PACKED_BYTES // 8)
-    return PreparedCase(
-        lambda: context.target(source),
-        lambda: judge_ids(context.target(source), source),
-        work=source.nbytes,
-    )
-
-
 def copy_case() -> Case:
     """No decoder, but a yardstick: each token must read all of the weights."""
-    return Case("copy", _copy, "a new array the size of SmolLM2 in 4 bits", rate_unit="B/s")
+    workload = "a new array the size of SmolLM2 in 4 bits"
+    return copying_case(lambda dtype: np.arange(_SMOLLM2_PACKED_BYTES // 8), workload, ["float32"])
 
 
 def kernel_cases() -> list[Case]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,8 +11,7 @@ from perfpar.core.context import Context
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Suite
 from perfpar.errors import UsageError
-from perfpar.harness.cases import prepare_kernel
-from perfpar.parity import judge_ids
+from perfpar.harness.cases import copying_case, prepare_kernel
 from perfpar.suites.softmax import inputs as hard
 from perfpar.suites.softmax.implementations import KERNELS
 from perfpar.suites.softmax.inputs import Recipe
@@ -108,15 +106,8 @@ def cases(epsilon: Mapping[str, float] | None = None) -> list[Case]:
 
 def copy_case() -> Case:
     """No softmax, but the least that one can cost: `copy(logits)` on the main case's bytes."""
-
-    def prepare(context: Context) -> PreparedCase:
-        logits = Recipe().make(context.dtype).logits
-        call = partial(context.target, context.place(logits.copy()))
-        return PreparedCase(
-            call, lambda: judge_ids(context.fetch(call()), logits), work=logits.nbytes
-        )
-
-    return Case("copy", prepare, "a new array with the main case's logits", DTYPES, rate_unit="B/s")
+    workload = "a new array with the main case's logits"
+    return copying_case(lambda dtype: Recipe().make(dtype).logits, workload, DTYPES)
 
 
 def _epsilon(text: str) -> Mapping[str, float]:
