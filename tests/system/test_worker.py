@@ -37,7 +37,7 @@ def test_a_worker_reports_progress_and_outlives_a_job_that_raises():
 
 
 def test_a_reference_runs_in_another_process_and_its_crash_is_not_the_engines():
-    assert run_apart(os.getpid) != os.getpid()
+    assert run_apart("os:getpid") != os.getpid()
     with pytest.raises(UsageError, match=r"the reference failed.*status 3") as raised:
-        run_apart(partial(os._exit, 3))
+        run_apart("os:_exit", 3)
     assert raised.value.cause is Cause.REFERENCE

@@ -1,9 +1,10 @@
 """Runs a causal model of `transformers` on texts, in float64 or as a baseline."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,7 +19,7 @@ from perfpar.originals.float64 import all_in_float64
 from perfpar.originals.hidden_states import record_layers
 from perfpar.originals.loading import pretrained
 from perfpar.originals.model import Model
-from perfpar.originals.reference import QUERIES_AT_ONCE, WrongWeights
+from perfpar.originals.reference import CACHE, QUERIES_AT_ONCE, Part, WrongWeights
 
 # Plain rounding to 4 bits moves a matrix by about a tenth of its norm.
 _MOST_QUANTISATION_ERROR = 0.5
@@ -75,7 +76,7 @@ def _sparing_memory(network: Any, rows: list[int]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def run_texts(
+def _run_texts(
     model: Model, weights: Mapping[str, Path], precision: Precision, with_layers: bool
 ) -> tuple[Tensor, ...]:
     """Logits as [rows, vocab] and states as [rows, 1 + layers, hidden], one text after the other.
@@ -104,3 +105,16 @@ def run_texts(
         return torch.cat(logits).float(), torch.from_numpy(np.concatenate(states).astype("float32"))
 
     return baselines.run_without_overflow(partial(pretrained, model.folder), precision.storage, run)
+
+
+def store(
+    model: Model, weights: Mapping[str, Path], key: str, precisions: Sequence[str], part: Part
+) -> None:
+    """Put into the cache what it lacks of these outputs."""
+    run = lru_cache(maxsize=1)(partial(_run_texts, model, weights, with_layers=part == "layers"))
+
+    def save(precision: str, name: str, path: Path) -> None:
+        np.save(path, run(Precision.named(precision))[name == "layers"].numpy())
+
+    for entry in product(precisions, {"logits", part}):
+        CACHE.entry((key, *entry), partial(save, *entry), ".npy")

@@ -54,8 +54,7 @@ def pretrained(source: str | Path, storage: str, architecture: str | None = CAUS
         loading["missing_keys"] = set(loading["missing_keys"]) - pooler
     if why := left_out(network, loading, is_causal=architecture == CAUSAL):
         raise Skip(f"there is no reference: {why}", Cause.REFERENCE)
-    if hasattr(network, "set_experts_implementation"):  # from transformers 5 on
-        network.set_experts_implementation("eager")  # the grouped kernel takes no float64
+    network.set_experts_implementation("eager")  # the grouped kernel takes no float64
     # Other kinds of model may keep their rotary frequencies in the checkpoint.
     if storage == "float64" and architecture == CAUSAL:
         with all_in_float64():

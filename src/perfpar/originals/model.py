@@ -1,6 +1,5 @@
 """A model as the judge sees it: its files, its size and its token ids."""
 
-import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -116,14 +115,6 @@ class Model:
         """At most 512, and so short that the logits do not depend on how the text is fed."""
         rescalings = (each.length for each in self.thresholds if each.rescales)
         return self.length or min(CONTEXT, self.positions or CONTEXT, *rescalings)
-
-    @cached_property
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for path in (self.config_file, *self.weight_files):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
 
     @cached_property
     def parameters(self) -> int:

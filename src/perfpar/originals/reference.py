@@ -6,9 +6,8 @@ import platform
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from importlib.metadata import version
-from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,7 +29,7 @@ EXACT = "float64"
 NAN_IN_FLOAT64 = "the model gives NaN even in float64: try `perfpar probe`"
 QUERIES_AT_ONCE = 512  # in attention, whose scores would otherwise grow with the length squared
 
-_CACHE = Cache("decoder")
+CACHE = Cache("decoder")
 _SOURCES = (*sorted(Path(__file__).parent.glob("*.py")), Path(table.__file__))
 _BYTES_A_PARAMETER = 12  # in float64, with the file's own copy while it loads
 _BYTES_A_PAIR = 16  # of tokens: the mask in float64, and what it is made from
@@ -54,21 +53,9 @@ def require_memory(needed: int) -> None:
         raise Skip(f"the reference needs {sizes}", Cause.REFERENCE)
 
 
-def _store(
-    model: Model, weights: Mapping[str, Path], key: str, precisions: Sequence[str], part: Part
-) -> None:
-    """In a process of its own: code under test may have patched torch or transformers."""
-    from perfpar.originals.causal import run_texts
-
-    @lru_cache(maxsize=1)
-    def run(precision: str) -> tuple[Any, ...]:
-        return run_texts(model, weights, table.PRECISIONS[precision], part == "layers")
-
-    def save(precision: str, name: str, path: Path) -> None:
-        np.save(path, run(precision)[name == "layers"].numpy())
-
-    for entry in product(precisions, {"logits", part}):
-        _CACHE.entry((key, *entry), partial(save, *entry), ".npy")
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -85,25 +72,20 @@ class CausalReference:
 
     @cached_property
     def key(self) -> str:
-        """A digest of all that the outputs depend on."""
+        """All that the outputs depend on."""
         if reason := missing_extra("torch") or missing_extra("transformers"):
             raise Skip(f"the reference cannot run: {reason}", Cause.REFERENCE)
         libraries = [version("torch"), version("transformers"), platform.machine()]
         texts = [*(ids.tolist() for ids in self.model.texts), self.model.chosen]
-        digest = hashlib.sha256(repr([self.model.digest, libraries, texts]).encode())
-        for source in _SOURCES:
-            digest.update(source.read_bytes())
-        without_weights = digest.digest()
-        for name, values in self._named_weights():
-            digest.update(f"{name} {values.shape}".encode())
-            digest.update(values.data)
-        if self.weights and digest.digest() == without_weights:
+        files = [*map(_digest, (self.model.config_file, *self.model.weight_files, *_SOURCES))]
+        weights = [(n, x.shape, hashlib.sha256(x.data).digest()) for n, x in self._named_weights()]
+        if self.weights and not weights:
             raise WrongWeights("it gave none")
-        return digest.hexdigest()[:32]
+        return repr([libraries, texts, files, weights])
 
     def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[NDArray[Any]]:
         """For each precision, the main text's rows and then the other text's, in float32."""
-        paths = [_CACHE.path((self.key, precision, part), ".npy") for precision in precisions]
+        paths = [CACHE.path((self.key, precision, part), ".npy") for precision in precisions]
         for path in filter(Path.exists, paths):
             os.utime(path)  # or it might make room for the others
         if not all(map(Path.exists, paths)):
@@ -115,10 +97,13 @@ class CausalReference:
         if self.model.parameters < _FEW_PARAMETERS:
             alike = table.INT4 if self.weights else table.PLAIN
             precisions, part = sorted({EXACT, *alike, *precisions}), "layers"
-        _CACHE.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=_CACHE.folder) as scratch:
+        CACHE.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=CACHE.folder) as scratch:
             files = {}
             for number, (name, values) in enumerate(self._named_weights()):
                 files[name] = Path(scratch, f"weight{number}.npy")
                 np.save(files[name], values)
-            run_apart(partial(_store, self.model, files, self.key, precisions, part))
+            # Code under test may have patched torch or transformers in this process.
+            run_apart(
+                "perfpar.originals.causal:store", self.model, files, self.key, precisions, part
+            )

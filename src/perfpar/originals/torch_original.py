@@ -1,9 +1,9 @@
 """A torch model as a reference, for a process that need not import torch."""
 
+import pkgutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +53,7 @@ class TorchOriginal:
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         """In a process of its own where it can: the code under test may have patched torch."""
-        job = partial(_answer, question, self, *arguments)
-        return run_apart(job, sys.path) if isinstance(self.source, str) else job()
-
-
-def _answer(question: str, *arguments: Any) -> Any:
-    from perfpar.originals import module_runs  # which imports torch
-
-    return getattr(module_runs, question)(*arguments)
+        function = f"perfpar.originals.module_runs:{question}"  # which imports torch
+        if isinstance(self.source, str):
+            return run_apart(function, self, *arguments, search=sys.path)
+        return pkgutil.resolve_name(function)(self, *arguments)

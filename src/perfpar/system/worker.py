@@ -5,6 +5,7 @@ import io
 import math
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import threading
@@ -70,16 +71,16 @@ class Worker:
         return cast(Result, content)
 
 
-def run_apart(function: Callable[[], Result], search: Sequence[str] = ()) -> Result:
+def run_apart(function: str, *arguments: Any, search: Sequence[str] = ()) -> Any:
     """Run a part of the judge where the code under test cannot patch it, or be slowed by it.
 
-    It imports from this copy of perfpar, then from `search`. Under asv, the perfpar that is
-    installed may be the commit under test.
+    Only that process imports `function`, a MODULE:NAME: from this copy of perfpar, then from
+    `search`. Under asv, the perfpar that is installed may be the commit under test.
     """
     search, variables = [str(Path(__file__).parents[2]), *search], {**os.environ, "PYTHONPATH": ""}
     with Worker(variables=variables, search=search, log="stderr") as worker:
         try:
-            return worker.run(partial(_without_progress, function))
+            return worker.run(partial(_call_by_name, function, arguments))
         except Stopped as error:
             if isinstance(error, ProcessError) or error.cause is Cause.RAISED:
                 raise UsageError(f"the reference failed: {error}", Cause.REFERENCE) from error
@@ -88,8 +89,8 @@ def run_apart(function: Callable[[], Result], search: Sequence[str] = ()) -> Res
             worker.process.kill()  # unloading torch would take another second
 
 
-def _without_progress(function: Callable[[], Result], _: Progress) -> Result:
-    return function()
+def _call_by_name(function: str, arguments: Sequence[Any], _: Progress) -> Any:
+    return pkgutil.resolve_name(function)(*arguments)
 
 
 def serve() -> None:

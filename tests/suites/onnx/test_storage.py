@@ -52,8 +52,9 @@ def test_weights_outside_the_models_folder_are_not_read(tmp_path):
     model = onnx.load(path, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = "../data"
     path.write_bytes(model.SerializeToString())
-    with pytest.raises(UsageError, match="outside the model's folder"):
-        graphs.read_with_weights(path)
+    copy = graphs.altered(path, lambda model: None)
+    with pytest.raises(UsageError, match="outside the model's folder"), copy:
+        pass
 
 
 def test_a_failure_says_why_the_noise_could_not_be_measured(tmp_path, monkeypatch):

@@ -1,8 +1,8 @@
 """Reading, saving and asking questions of an ONNX graph."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import onnx
@@ -67,26 +67,26 @@ def external_files(model: onnx.ModelProto, folder: Path) -> set[Path]:
     return {_external_file(each, folder) for each in tensors(model) if uses_external_data(each)}
 
 
-def read_with_weights(path: Path) -> onnx.ModelProto:
-    """Unlike `onnx.load`, this follows links, of which the Hugging Face cache is made."""
+@contextmanager
+def altered(
+    path: Path, change: Callable[[onnx.ModelProto], None], *, grows: bool = False
+) -> Iterator[Path]:
+    """A temporary copy with `change` made. Weights lie apart if they did so, or if it `grows`."""
     model = read_model(path)
-    for tensor in filter(uses_external_data, tensors(model)):
+    external = list(filter(uses_external_data, tensors(model)))
+    # Unlike `onnx.load`, this follows links, of which the Hugging Face cache is made.
+    for tensor in external:
         place = ExternalDataInfo(tensor)
         with _external_file(tensor, path.parent).open("rb") as file:
             file.seek(place.offset or 0)
             tensor.raw_data = file.read(place.length)
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
-    return model
-
-
-@contextmanager
-def saved(model: onnx.ModelProto, *, large: bool) -> Iterator[Path]:
-    """`model` as a temporary file. A large one gives up its weights to a second file."""
+    change(model)
     with tempfile.TemporaryDirectory(prefix="perfpar-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder) / "model.onnx"
-        onnx.save_model(model, path, save_as_external_data=large, location="weights")
-        yield path
+        copy, apart = Path(folder) / "model.onnx", grows or bool(external)
+        onnx.save_model(model, copy, save_as_external_data=apart, location="weights")
+        yield copy
 
 
 def real_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -101,6 +101,10 @@ def expose(model: onnx.ModelProto, names: Iterable[str]) -> None:
     model.graph.output.extend(
         onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in already
     )
+
+
+def exposing(path: Path, names: Iterable[str]) -> AbstractContextManager[Path]:
+    return altered(path, lambda model: expose(model, names))
 
 
 def coarsest(names: Iterable[str | None]) -> str | None:

@@ -1,8 +1,8 @@
 """Where a graph goes wrong: a second, untimed run with its inner values made outputs."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +28,8 @@ def label_of(node: onnx.NodeProto, output: str = "") -> str:
     return f"{node.name or output or node.output[0]} ({node.op_type})"
 
 
-def _element_counts(path: Path, inputs: Tensors) -> dict[str, int]:
+def _element_counts(model: onnx.ModelProto, inputs: Tensors) -> dict[str, int]:
     """The size of each inner value, as far as shape inference can tell."""
-    model = graphs.read_model(path)
     for value in graphs.real_inputs(model):
         element = value.type.tensor_type.elem_type
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, inputs[value.name].shape))
@@ -41,9 +40,10 @@ def _element_counts(path: Path, inputs: Tensors) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count > 1}
 
 
-def _layers(model: onnx.ModelProto, counts: dict[str, int]) -> tuple[dict[str, str], int]:
+def _layers(reference: GraphReference) -> tuple[dict[str, str], int]:
     """Labels by value name, in running order, and the step from one shown layer to the next."""
-    varying = graphs.precisions(model)
+    model = graphs.read_model(reference.model)
+    varying, counts = graphs.precisions(model), _element_counts(model, reference.inputs)
     labels = {
         name: label_of(node, name)
         for node in model.graph.node
@@ -56,32 +56,24 @@ def _layers(model: onnx.ModelProto, counts: dict[str, int]) -> tuple[dict[str, s
     return {name: label for name, label in labels.items() if name in shown}, step
 
 
-@contextmanager
-def _exposed(reference: GraphReference) -> Iterator[tuple[Path, dict[str, str], int]]:
-    """A copy of the graph that gives its layers as outputs, and what `_layers` says of them."""
-    counts = _element_counts(reference.model, reference.inputs)
-    model = graphs.read_with_weights(reference.model)
-    labels, step = _layers(model, counts)
-    graphs.expose(model, labels)
-    with graphs.saved(model, large=reference.is_large) as path:
-        yield path, labels, step
-
-
 def passes_through_nan(reference: GraphReference) -> bool:
     """Right runtimes differ in what a maximum, a comparison or a cast makes of NaN."""
-    with suppress(UsageError), _exposed(reference) as (path, _, _):
+    with suppress(UsageError), graphs.exposing(reference.model, _layers(reference)[0]) as path:
         values = run_unoptimised(path, reference.inputs).values()
         return any(is_floating(each) and np.isnan(each).any() for each in values)
     return False
 
 
-def _trace_modules(reference: GraphReference, original: str, run: Run) -> Blame:
+def trace(reference: GraphReference, run: Run) -> Blame:
     """Whether the graph or the runtime departs from the original, and in which of its modules."""
+    if not (original := reference.original):
+        return _trace_nodes(reference, run)
     try:
         of_the_graph = not reference.judge(reference.computed).passed
     except UsageError:  # the CPU provider cannot run it
         of_the_graph = None
-    with _exposed(reference) as (path, labels, _):
+    labels, _ = _layers(reference)
+    with graphs.exposing(reference.model, labels) as path:
         got = (run_unoptimised if of_the_graph else run)(path, reference.inputs)
     values = {label: got[name] for name, label in labels.items() if name in got}
     modules = named(original, reference.output_names).trace(reference.inputs, reference.precision)
@@ -97,15 +89,10 @@ def _trace_modules(reference: GraphReference, original: str, run: Run) -> Blame:
     return f"{side}\n{note}" + f"\n{by_node}" * ("first_bad_layer" in of_nodes), evidence
 
 
-def trace(reference: GraphReference, run: Run) -> Blame:
-    """The error of each layer, and a note that names the first to diverge."""
-    if reference.original:
-        return _trace_modules(reference, reference.original, run)
-    return _trace_nodes(reference, run)
-
-
 def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
-    with _exposed(reference) as (path, labels, step):
+    """The error of each layer, and a note that names the first to diverge."""
+    labels, step = _layers(reference)
+    with graphs.exposing(reference.model, labels) as path:
         exposed = GraphReference(path, reference.inputs)
         got = run(path, reference.inputs)
         layers = [

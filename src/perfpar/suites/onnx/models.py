@@ -40,21 +40,14 @@ def downloaded(model: str, shape: tuple[int, ...]) -> GraphReference:
     return listed(Entry(model, model_file(model, "onnx/model.onnx"), spec=InputSpec([shape])))
 
 
-def _export(name: str, folder: Path) -> None:
-    from perfpar.suites.onnx.export import export  # which imports torch
-
-    export(name, folder)
-
-
 def exported(name: str, *libraries: str) -> GraphReference:
     """Exported once, and again when the exporter or one of its libraries changes."""
     for library in libraries:
         if reason := missing_extra(library):
             raise Skip(reason, Cause.REFERENCE)
     recipe = [Path(__file__).with_name("export.py").read_text("utf-8"), *map(version, libraries)]
-    folder = _CACHE.entry(
-        (name, recipe), lambda path: run_apart(partial(_export, name, path), sys.path)
-    )
+    export = partial(run_apart, "perfpar.suites.onnx.export:export", name, search=sys.path)
+    folder = _CACHE.entry((name, recipe), export)
     return listed(Entry(name, folder / "model.onnx", data_set=folder / "test_data_set_0"))
 
 

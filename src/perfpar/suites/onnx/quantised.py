@@ -44,19 +44,16 @@ def _scale_and_zero_point(node: onnx.NodeProto) -> list[str]:
     return list(filter(None, node.output[1:] if node.op_type == _DYNAMIC else node.input[1:]))
 
 
-def _going_on_from(chosen: Tensors, model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that takes the `chosen` values as inputs, and shows those around each quantiser."""
-    cut = onnx.ModelProto()
-    cut.CopyFrom(model)
-    for node in _quantisers(cut):
-        graphs.expose(cut, [node.input[0], *_scale_and_zero_point(node)])
+def _go_on_from(chosen: Tensors, model: onnx.ModelProto) -> None:
+    """Have it take the `chosen` values as inputs, and show those around each quantiser."""
+    for node in _quantisers(model):
+        graphs.expose(model, [node.input[0], *_scale_and_zero_point(node)])
         node.output[:] = [_own(name) for name in node.output]
-        graphs.expose(cut, node.output[1:])
-    cut.graph.input.extend(
+        graphs.expose(model, node.output[1:])
+    model.graph.input.extend(
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
         for name, a in chosen.items()
     )
-    return cut
 
 
 def _judge_levels(
@@ -89,13 +86,10 @@ def _stretches(
     nodes = _quantisers(model)
     names = [name for node in nodes for name in node.output]
     softmaxes = {node.output[0] for node in model.graph.node if node.op_type == "Softmax"}
-    shown = onnx.ModelProto()
-    shown.CopyFrom(model)
-    graphs.expose(shown, names)
-    with graphs.saved(shown, large=reference.is_large) as path:
+    with graphs.exposing(reference.model, names) as path:
         second = run(path, reference.inputs)
     chosen = {name: second[name] for name in names}
-    with graphs.saved(_going_on_from(chosen, model), large=reference.is_large) as path:
+    with graphs.altered(reference.model, partial(_go_on_from, chosen)) as path:
         following = GraphReference(path, reference.inputs | chosen)
         judge = partial(_judge_levels, following=following, softmaxes=softmaxes)
         layers = [
@@ -112,10 +106,10 @@ def step_by_step(
     verdict: Verdict, reference: GraphReference, got: Tensors, run: Run
 ) -> Verdict | None:
     """Settle a verdict that the usual tolerance could not. None where this tells nothing more."""
-    if got.keys() != reference.wanted.keys() or not _quantisers(graphs.read_model(reference.model)):
+    model = graphs.read_model(reference.model)
+    if got.keys() != reference.wanted.keys() or not _quantisers(model):
         return None
     try:
-        model = graphs.read_with_weights(reference.model)
         layers, first_run = _stretches(reference, got, run, model)
     except Exception:  # such as an implementation that is written for this one graph
         return None

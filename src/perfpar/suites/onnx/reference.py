@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import ModelProto, numpy_helper
 
 from perfpar.core.arrays import Array, is_floating
+from perfpar.core.formatting import some_of
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
@@ -37,6 +38,17 @@ def _nudged(values: Array, random: np.random.Generator) -> Array:
     towards = np.where(random.integers(0, 2, values.shape, bool), np.inf, -np.inf)
     moved = np.nextafter(values, towards.astype(values.dtype))
     return np.where(values == np.rint(values), values, moved)
+
+
+def _nudge_weights(random: np.random.Generator, model: ModelProto) -> None:
+    scales = {node.input[1] for node in model.graph.node if node.op_type in _SCALED}
+    # Weights that are stored narrow and widened before use are exact, whatever the runtime.
+    computed_in = set(graphs.precisions(model).values())
+    for weights in model.graph.initializer:
+        values = numpy_helper.to_array(weights)
+        is_weight = values.size > _MOST_SETTINGS or weights.name in scales
+        if is_weight and values.dtype.name in computed_in:
+            weights.CopyFrom(numpy_helper.from_array(_nudged(values, random), weights.name))
 
 
 def _energy(noise: Array) -> float:
@@ -70,18 +82,12 @@ class GraphReference:
     undefined: frozenset[str] = frozenset()  # outputs that have no meaning for these inputs
 
     @cached_property
-    def _outline(self) -> tuple[list[str], dict[str, str | None], bool]:
-        model = graphs.read_model(self.model)
-        large = bool(graphs.external_files(model, self.model.parent))
-        return [value.name for value in model.graph.output], graphs.precisions(model), large
-
-    @property
     def output_names(self) -> list[str]:
-        return self._outline[0]
+        return [value.name for value in graphs.read_model(self.model).graph.output]
 
-    @property
-    def is_large(self) -> bool:
-        return self._outline[2]
+    @cached_property
+    def _precisions(self) -> dict[str, str | None]:
+        return graphs.precisions(graphs.read_model(self.model))
 
     @property
     def precision(self) -> Precision:
@@ -140,17 +146,8 @@ class GraphReference:
     def _moved(self, seed: int) -> Tensors:
         """How far each output moves when the inputs and weights move by one rounding."""
         random = np.random.default_rng(seed)
-        model = graphs.read_with_weights(self.model)
-        scales = {node.input[1] for node in model.graph.node if node.op_type in _SCALED}
-        # Weights that are stored narrow and widened before use are exact, whatever the runtime.
-        computed_in = set(self._outline[1].values())
-        for weights in model.graph.initializer:
-            values = numpy_helper.to_array(weights)
-            is_weight = values.size > _MOST_SETTINGS or weights.name in scales
-            if is_weight and values.dtype.name in computed_in:
-                weights.CopyFrom(numpy_helper.from_array(_nudged(values, random), weights.name))
-        inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
-        with graphs.saved(model, large=self.is_large) as path:
+        with graphs.altered(self.model, partial(_nudge_weights, random)) as path:
+            inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
             moved = run_unoptimised(path, inputs)
         with np.errstate(invalid="ignore"):
             return {
@@ -176,7 +173,7 @@ class GraphReference:
         if not is_floating(want) or not want.size:
             return judge_ids(got, want)
         # The graph sets the precision, or returning a narrower type would widen the tolerance.
-        precision = graphs.coarsest([self._outline[1].get(name), want.dtype.name])
+        precision = graphs.coarsest([self._precisions.get(name), want.dtype.name])
         plain = self.answers.plain.get(name) if self.answers else None
         verdict = judge_tensor(got, want, baseline=plain, precision=precision)
         if verdict.status is Status.ERROR:
@@ -231,10 +228,8 @@ class GraphReference:
         metrics |= {"top5": min(top5)} if top5 else {}
         verdict = worst(verdicts)
         message = verdict.message or next((each.message for each in verdicts if each.message), "")
-        if self.answers and verdict.passed and not message:
-            lacking = [name for name in self.wanted if name not in self.answers.exact]
-            if lacking:
-                others = f" and {len(lacking) - 1} more outputs" if lacking[1:] else ""
-                source = self._source(lacking[0])
-                message = f"the original lacks {lacking[0]!r}{others}, judged against {source}"
+        lacking = [name for name in self.wanted if self.answers and name not in self.answers.exact]
+        if lacking and verdict.passed and not message:
+            names = some_of([*map(repr, lacking)], 1)
+            message = f"the original lacks {names}, judged against {self._source(lacking[0])}"
         return replace(verdict, message=message, metrics=metrics)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -45,41 +45,30 @@ def _bfloat16_types(model: onnx.ModelProto) -> Iterator[tuple[Any, str]]:
 
 def _widen_bfloat16(model: onnx.ModelProto) -> None:
     """The CPU provider has next to no kernels for it. A `Cast` to it still rounds."""
-    casts = []
+    declarations = list(_bfloat16_types(model))  # without those of the casts that are added
     for body in graphs.bodies(model):
         for number, node in reversed(list(enumerate(body.node))):
             to = next((a.i for a in node.attribute if a.name == "to"), None)
             if node.op_type == "Cast" and to == TensorProto.BFLOAT16:
-                casts.append((body, number))
-    for message, field in _bfloat16_types(model):
+                source, node.input[0] = node.input[0], f"{node.output[0]} in bfloat16"
+                body.node.insert(number, helper.make_node("Cast", [source], node.input, to=to))
+    for message, field in declarations:
         setattr(message, field, TensorProto.FLOAT)
-    for body, number in casts:
-        node = body.node[number]
-        source, node.input[0] = node.input[0], f"{node.output[0]} in bfloat16"
-        rounding = helper.make_node("Cast", [source], node.input, to=TensorProto.BFLOAT16)
-        body.node.insert(number, rounding)
     for tensor in graphs.tensors(model):
         if tensor.data_type == TensorProto.BFLOAT16:
             wide = numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(wide, tensor.name))
 
 
-@contextmanager
-def _runnable(path: Path) -> Iterator[Path]:
+def _runnable(path: Path) -> AbstractContextManager[Path]:
     """The model itself, or a copy that ONNX Runtime takes."""
     model = graphs.read_model(path)
     files = graphs.external_files(model, path.parent)
     homes = (path.parent.resolve(), path.resolve().parent)
     linked_away = not all(any(map(file.resolve().is_relative_to, homes)) for file in files)
-    narrow = any(_bfloat16_types(model))
-    del model
-    if not (linked_away or narrow):
-        yield path
-        return
-    model = graphs.read_with_weights(path)
-    _widen_bfloat16(model)
-    with graphs.saved(model, large=True) as copy:
-        yield copy
+    if linked_away or any(_bfloat16_types(model)):
+        return graphs.altered(path, _widen_bfloat16, grows=True)
+    return nullcontext(path)
 
 
 def run_unoptimised(model: Path, inputs: Tensors) -> Tensors:
