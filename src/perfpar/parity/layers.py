@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from perfpar.core.evidence import Evidence, LayerError
+from perfpar.core.formatting import some_of
 from perfpar.core.verdict import Status, Verdict
 
 Blame = tuple[str, Evidence]  # a note for the verdict's message, and what it rests on
@@ -11,7 +12,7 @@ Blame = tuple[str, Evidence]  # a note for the verdict's message, and what it re
 WENT_AWAY = (
     "went away in a second run with the layers exposed: suspect fusion, a race or stale state"
 )
-_MOST_NAMED = 4
+MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,6 @@ class JudgedLayer:
             return LayerError(layer=self.name, error_ratio=own)
         ratio = self.inherited.error_ratio
         return LayerError(layer=self.name, error_ratio=ratio, own_error_ratio=own)
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def blame(
@@ -61,7 +57,7 @@ def blame(
     evidence["first_bad_layer"] = first.name
     note = f"{heading}: {first.name}: {first.verdict.message}"
     if first.inherited is not None:
-        names = listed([layer.name for layer in others])
+        names = some_of([layer.name for layer in others], MOST_NAMED)
         note += f"\nothers with one: {names}" if others else "\nthe others only inherit it"
     return note, evidence
 

@@ -1,6 +1,7 @@
 """Judging logits: as numbers, and as the distributions that they stand for."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +64,12 @@ def agreement(got: Any, want: Any) -> dict[str, float]:
     return {"kl": float(_divergences(theirs, ours).mean()), **_top_agreement(ours, theirs)}
 
 
+def quantisation_loss(agreed: Mapping[str, float]) -> dict[str, float]:
+    """From as much as is known of a quantised model's agreement with its original."""
+    loss = {"quantisation_kl": agreed["kl"]} if "kl" in agreed else {}
+    return loss | ({"quantisation_top1_changed": 1 - agreed["top1"]} if "top1" in agreed else {})
+
+
 def _is_only_shifted(
     got: Array, want: Array, baseline: Array | None, rounding: Precision, depth: int
 ) -> bool:
@@ -71,7 +78,7 @@ def _is_only_shifted(
     shift = np.take_along_axis(got, best, 1).astype(np.float64) - np.take_along_axis(want, best, 1)
     moved = got - np.nan_to_num(shift, posinf=0, neginf=0)
     plain = None if baseline is None else as_rows(baseline)
-    left = compare_finite(moved, want, plain, rounding, depth).verdict
+    left, _ = compare_finite(moved, want, plain, rounding, depth)
     # Each value now carries the best token's error as well as its own.
     return left.error_ratio is not None and left.error_ratio <= 2
 
@@ -90,7 +97,7 @@ def judge_logits(
         return verdict
     rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
     plain = None if baseline is None else as_array(baseline)
-    comparison = compare_finite(got, want, plain, rounding, depth)
+    verdict, row_ratios = compare_finite(got, want, plain, rounding, depth)
     ours, theirs = as_rows(got), as_rows(want)
 
     # A large offset common to a row widens the tolerance above, but cancels in the divergence.
@@ -104,7 +111,6 @@ def judge_logits(
     allowed = BASELINE_MULTIPLE * (math.sqrt(2 * of_yardstick.mean()) + TYPICAL_LOGIT * floor)
     ratio = spread / max(allowed, 1e-6)
 
-    verdict = comparison.verdict
     if verdict.passed and ratio > 1:
         row = int(by_row.argmax())
         column = int(distance(ours[row], theirs[row].astype(np.float64)).argmax())
@@ -121,7 +127,5 @@ def judge_logits(
         verdict,
         error_ratio=verdict.error_ratio and max(verdict.error_ratio, ratio),
         metrics={**verdict.metrics, "kl": float(by_row.mean()), **_top_agreement(ours, theirs)},
-        evidence={
-            "by_position": [float(f"{r:.3g}") for r in comparison.row_ratios[:_MOST_POSITIONS_KEPT]]
-        },
+        evidence={"by_position": [float(f"{r:.3g}") for r in row_ratios[:_MOST_POSITIONS_KEPT]]},
     )

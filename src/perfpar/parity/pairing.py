@@ -10,11 +10,12 @@ from operator import or_
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
+from perfpar.core.formatting import some_of
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.parity import judge_tensor
 from perfpar.parity.calls import Arrays, CallId, ModuleCall, Observed, Trace
-from perfpar.parity.layers import Blame, JudgedLayer, blame, listed
+from perfpar.parity.layers import MOST_NAMED, Blame, JudgedLayer, blame
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, distance
 
 Verdicts = dict[CallId, Verdict]
@@ -207,6 +208,6 @@ def blame_by_value(trace: Trace, values: Mapping[str, Array], precision: Precisi
         otherwise="no module's output diverges",
     )
     if first and doubtful:
-        names = listed([call.label for call in doubtful])
+        names = some_of([call.label for call in doubtful], MOST_NAMED)
         note += f"\nit may come from earlier modules that have no counterpart: {names}"
     return note, evidence

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -61,19 +60,14 @@ def typical_magnitudes(rows: Array) -> Array:
     return np.where(number >= _FEWEST_MAGNITUDES, by_row, overall)
 
 
-@dataclass(frozen=True)
-class TensorComparison:
-    verdict: Verdict
-    row_ratios: Array  # the worst error ÷ tolerance along the last axis
-
-
 def compare_finite(
     got: Array, want: Array, baseline: Array | None, precision: Precision, depth: int
-) -> TensorComparison:
-    """Errors count relative to an element's size plus the typical size in its row.
+) -> tuple[Verdict, Array]:
+    """The verdict, and the worst error ÷ tolerance of each row.
 
-    A value near zero by cancellation carries the rounding of its larger terms, and one loud row
-    or element must not excuse errors in the quiet ones.
+    Errors count relative to an element's size plus the typical size in its row. A value near zero
+    by cancellation carries the rounding of its larger terms, and one loud row or element must not
+    excuse errors in the quiet ones.
     """
     check_baseline(baseline, want)
     wanted = as_rows(want)
@@ -125,7 +119,7 @@ def compare_finite(
         first = mismatch_at(row * wanted.shape[1] + columns.start + int(past.argmax()), got, want)
         metrics = {"max_abs_error": largest_gaps[0], "max_rel_error": errors.worst}
         verdict = conclude(errors, allowed, first, metrics, "overall relative error")
-        return TensorComparison(verdict, row_worst[0] / allowed.worst)
+        return verdict, row_worst[0] / allowed.worst
 
 
 def judge_tensor(
@@ -148,4 +142,4 @@ def judge_tensor(
         return judge_ids(got, want)
     rounding = Precision.named(precision) if precision else Precision.coarsest(got, want)
     plain = None if baseline is None else as_array(baseline)
-    return wrong_structure(got, want) or compare_finite(got, want, plain, rounding, depth).verdict
+    return wrong_structure(got, want) or compare_finite(got, want, plain, rounding, depth)[0]

@@ -86,13 +86,7 @@ def decoding(
 
 
 def _with_loss_where_quantised(case: Case) -> list[Case]:
-    quantised = replace(
-        case,
-        prepare=partial(case.prepare, with_loss=True),  # type: ignore[call-arg]
-        dtypes=INT4,
-        tracked=(*case.tracked, *QUANTISATION_LOSS),
-    )
-    return [replace(case, dtypes=PLAIN), quantised]
+    return [replace(case, dtypes=PLAIN), replace(case, dtypes=INT4, tracked=QUANTISATION_LOSS)]
 
 
 def _case(
@@ -123,7 +117,7 @@ def decoder_cases() -> list[Case]:
         *_with_loss_where_quantised(
             _case(
                 "smollm2_context",
-                partial(decoding, SMOLLM2, _LATE_DECODING, feeding.MIXED),
+                partial(decoding, SMOLLM2, _LATE_DECODING, feeding.MIXED, with_loss=True),
                 "one token from position 256 on",
                 memory=_SMOLLM2_MEMORY,
             )
@@ -131,7 +125,7 @@ def decoder_cases() -> list[Case]:
         *_with_loss_where_quantised(
             _case(
                 "small_context",
-                partial(decoding, small.SMALL, _LATE_DECODING, everything),
+                partial(decoding, small.SMALL, _LATE_DECODING, everything, with_loss=True),
                 "one token from position 256 on",
             )
         ),

@@ -18,7 +18,7 @@ from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference, 
 from perfpar.parity import judge_logits, judge_tensor
 from perfpar.parity.exact import describe
 from perfpar.parity.layers import Blame, blame, with_layers
-from perfpar.parity.logits import agreement
+from perfpar.parity.logits import agreement, quantisation_loss
 from perfpar.suites.decoder import layers
 from perfpar.suites.decoder.feeding import CORE_LENGTH, Feed, ForwardCall, steps
 
@@ -178,8 +178,7 @@ class DecoderJudge:
         if not (self.reference.weights and parts and all(np.isfinite(x).all() for x in parts)):
             return {}
         (original,) = CausalReference(self.model).outputs([EXACT])
-        found = agreement(np.concatenate(parts), original[feed.rows(self.model)])
-        return {"quantisation_kl": found["kl"], "quantisation_top1_changed": 1 - found["top1"]}
+        return quantisation_loss(agreement(np.concatenate(parts), original[feed.rows(self.model)]))
 
     def _with_position(self, verdict: Verdict, feed: Feed) -> Verdict:
         if not verdict.mismatch:

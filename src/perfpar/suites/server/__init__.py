@@ -60,7 +60,8 @@ def _at_url(request: Request) -> list[Implementation]:
         if error.cause or "served_model" not in request.options:
             raise UsageError(str(error)) from None
     else:
-        served_name(listed, request.model or "", request.options.get("served_model"))
+        if not request.options.get("served_model"):
+            served_name(listed, request.model or "")
     return [Implementation("url", address)]
 
 

@@ -9,6 +9,7 @@ from perfpar.errors import Cause, Skip
 
 HOW_TO_SEND = "name the environment variable that holds it with --option api_key_env=NAME"
 _SHORTEST_SECRET = 12  # a key such as EMPTY is a word that a model may write
+_KEPT_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class ApiKey:
         for spelling in filter(None, dict.fromkeys(spellings)):
             text = text.replace(spelling, f"${self.variable}")
         return text
+
+    def excerpt(self, text: str) -> str:
+        return " ".join(self.redact(text).split())[:_KEPT_CHARACTERS]
 
     def redact_reply(self, text: str) -> str:
         return self.redact(text) if len(self.value) >= _SHORTEST_SECRET else text

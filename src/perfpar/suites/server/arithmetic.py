@@ -8,6 +8,7 @@ from itertools import count, islice
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause
+from perfpar.parity.logits import quantisation_loss
 from perfpar.suites.server import texts
 from perfpar.suites.server.client import NotText, RequestRefused, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
@@ -29,7 +30,7 @@ def _prompts(session: ServerSession) -> Iterator[str]:
     yield from (f"{number}. {texts.OPENINGS[number % len(texts.OPENINGS)]}" for number in count(1))
 
 
-def _answered(session: ServerSession, questions: Iterator[Question]) -> Iterator[Reply]:
+def answered(session: ServerSession, questions: Iterator[Question]) -> Iterator[Reply]:
     """Without those that a server cannot answer: the long one, if its context is short."""
     for question in questions:
         try:
@@ -41,25 +42,20 @@ def _answered(session: ServerSession, questions: Iterator[Question]) -> Iterator
                 raise
 
 
-def with_figures(session: ServerSession, verdict: Verdict) -> Verdict:
-    """A quantised server's distance from the original is what quantising has lost."""
-    metrics = dict(verdict.metrics)
-    if session.declared.is_quantised and "top1" in metrics:
-        metrics["quantisation_top1_changed"] = 1 - metrics["top1"]
-        metrics |= {"quantisation_kl": metrics["kl"]} if "kl" in metrics else {}
-    return replace(verdict, metrics=metrics)
+def _hint(readings: Sequence[Reading]) -> str:
+    counted, expected = readings[0].reply.prompt_tokens, len(readings[0].prompt)
+    if counted not in (None, expected):
+        return f". It counted {counted} tokens in a prompt of {expected}: see prompt_template"
+    if looks_penalised(readings):
+        return ". It passes over only tokens that it has seen: is a repetition penalty on?"
+    return ""
 
 
 def _explained(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
-    if verdict.status is not Status.FAIL:
-        return with_figures(session, verdict)
-    counted, expected = readings[0].reply.prompt_tokens, len(readings[0].prompt)
-    hint = ""
-    if counted not in (None, expected):
-        hint = f". It counted {counted} tokens in a prompt of {expected}: see prompt_template"
-    elif looks_penalised(readings):
-        hint = ". It passes over only tokens that it has seen: is a repetition penalty on?"
-    return with_figures(session, replace(verdict, message=verdict.message + hint))
+    """A quantised server's distance from the original is what quantising has lost."""
+    hint = _hint(readings) if verdict.status is Status.FAIL else ""
+    loss = quantisation_loss(verdict.metrics) if session.declared.is_quantised else {}
+    return replace(verdict, message=verdict.message + hint, metrics={**verdict.metrics, **loss})
 
 
 def _tokens_needed(session: ServerSession) -> int:
@@ -78,7 +74,7 @@ def greedy_text(session: ServerSession) -> Verdict:
 
     def read() -> Iterator[Reading]:
         judged = 0
-        for reply in _answered(session, questions):
+        for reply in answered(session, questions):
             readings.append(session.read(reply))
             yield readings[-1]
             judged += len(readings[-1].spelling.steps)
@@ -102,11 +98,11 @@ def greedy_text(session: ServerSession) -> Verdict:
 def _scored_readings(session: ServerSession, is_chat: bool) -> list[Reading]:
     prompts = [texts.WIDE[1], *islice(_prompts(session), _SCORED_PROMPTS)]
     questions = (
-        replace(session.question(text, _SCORED_TOKENS, is_chat), logprobs=True)
+        session.question(text, _SCORED_TOKENS, is_chat, logprobs=True)
         for text in prompts[: 2 if is_chat and not session.completions_refusal else None]
     )
     readings: list[Reading] = []
-    for reply in _answered(session, questions):
+    for reply in answered(session, questions):
         if reply.text and not reply.scored and not readings:
             break
         readings.append(session.read(reply))

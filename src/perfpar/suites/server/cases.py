@@ -54,14 +54,9 @@ def _session(settings: ServerSettings, context: Context) -> ServerSession:
     return session
 
 
-def _judged(session: ServerSession, judge: Callable[[], Verdict]) -> Verdict:
-    with session.working():
-        return judge()
-
-
 def _prepare_untimed(name: str, settings: ServerSettings, context: Context) -> PreparedCase:
     session = _session(settings, context)
-    return PreparedCase(not_timed, partial(_judged, session, partial(_JUDGES[name], session)))
+    return PreparedCase(not_timed, session.working()(partial(_JUDGES[name], session)))
 
 
 def _prepare_timed(
@@ -69,8 +64,7 @@ def _prepare_timed(
 ) -> PreparedCase:
     session = _session(settings, context)
     context.loaded = load = timing.Load(session, users, tokens)
-    judge = partial(_judged, session, load.judge)
-    return PreparedCase(load.call, judge, load.before, figures=load.figures)
+    return PreparedCase(load.call, session.working()(load.judge), load.before, figures=load.figures)
 
 
 def server_cases(settings: ServerSettings) -> list[Case]:

@@ -20,7 +20,6 @@ _REPLY_SECONDS, _CHUNK_SECONDS = 120.0, 30.0
 _BUSY, _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = (429, 503), 5, 0.25, 8.0
 _REFUSALS = (400, 404, 405, 422, 501)
 _MOST_BYTES = 16 << 20
-_KEPT_CHARACTERS = 300
 
 
 class RequestRefused(Skip):
@@ -75,16 +74,12 @@ class _Bounded(httpx2.SyncByteStream):
         self._stream.close()
 
 
-def _excerpt(text: str, key: ApiKey) -> str:
-    return " ".join(key.redact(text).split())[:_KEPT_CHARACTERS]
-
-
 def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:
     response.read()
-    status, said = response.status_code, _excerpt(response.text, key)
+    status, said = response.status_code, key.excerpt(response.text)
     what = f"{response.url.path} answered {status}"
     if response.is_redirect:
-        target = _excerpt(response.headers.get("location", ""), key)
+        target = key.excerpt(response.headers.get("location", ""))
         return ServerError(f"{what}, a redirect to {target}, which is not followed")
     if status in (401, 403):  # the body may quote a part of the key
         if key.value:
@@ -110,10 +105,10 @@ def _document(text: str, key: ApiKey) -> dict[str, Any]:
     try:
         document = {**json.loads(key.redact_reply(text))}
     except (RecursionError, TypeError, ValueError):
-        raise ServerError(f"the reply is not a JSON object: {_excerpt(text, key)!r}") from None
+        raise ServerError(f"the reply is not a JSON object: {key.excerpt(text)!r}") from None
     if document.get("error") or document.get("object") == "error":
         kind = NotText if LOST in text else ServerError
-        raise kind(f"the server reported an error: {_excerpt(text, key)}")
+        raise kind(f"the server reported an error: {key.excerpt(text)}")
     return document
 
 
@@ -135,14 +130,10 @@ class Client:
 
     @contextmanager
     def _response(
-        self,
-        path: str,
-        body: Mapping[str, Any] | None,
-        stream: bool = False,
-        retries: int = _RETRIES,
-        users: int = 1,
+        self, path: str, body: Mapping[str, Any] | None, retries: int = _RETRIES, users: int = 1
     ) -> Iterator[tuple[httpx2.Response, float]]:
         """A successful response that is not yet read, and when it was asked for."""
+        stream = body and body["stream"]
         seconds = users * (self._seconds or (_CHUNK_SECONDS if stream else _REPLY_SECONDS))
         request = self._http.build_request(
             "POST" if body else "GET", path, json=body, timeout=seconds
@@ -166,7 +157,7 @@ class Client:
         except httpx2.TimeoutException:
             raise ServerError(f"{what} stalled for {seconds:g} s", Cause.TIMED_OUT) from None
         except httpx2.HTTPError as error:
-            why = _excerpt(str(error), self._key)
+            why = self._key.excerpt(str(error))
             raise ServerError(f"{what} was cut: {why}", Cause.CRASHED) from None
 
     def models(self, retries: int = _RETRIES) -> list[str]:
@@ -178,9 +169,7 @@ class Client:
             return []
         listed = _document(response.text, self._key).get("data") or []
         if not isinstance(listed, list):
-            raise ServerError(
-                f"the list of models is no list: {_excerpt(response.text, self._key)}"
-            )
+            raise ServerError(f"the list of models is no list: {self._key.excerpt(response.text)}")
         return [str(each["id"]) for each in listed if isinstance(each, dict) and "id" in each]
 
     def ask(self, model: str, question: Question) -> Reply:
@@ -201,20 +190,19 @@ class Client:
     def _send(self, body: Mapping[str, Any], question: Question) -> Reply:
         path = "chat/completions" if question.is_chat else "completions"
         try:
-            asking = self._response(path, body, question.stream, users=question.users)
-            with asking as (response, began):
+            with self._response(path, body, users=question.users) as (response, began):
                 if "text/event-stream" in response.headers.get("content-type", ""):
                     return _read_stream(question, response, began, self._key)
                 response.read()
             document = _document(response.text, self._key)
             if not document.get("choices"):
-                raise ServerError(f"the reply has no choices: {_excerpt(response.text, self._key)}")
+                raise ServerError(f"the reply has no choices: {self._key.excerpt(response.text)}")
             if question.stream:
                 raise RequestRefused("the server answers a request for a stream with a plain reply")
             return join(question, [document], [time.perf_counter() - began])
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise ServerError(
-                f"the reply is not in OpenAI's form: {_excerpt(repr(error), self._key)}"
+                f"the reply is not in OpenAI's form: {self._key.excerpt(repr(error))}"
             ) from None
 
 

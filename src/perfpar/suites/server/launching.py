@@ -5,8 +5,8 @@ import os
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from perfpar.errors import Cause, UsageError
@@ -43,40 +43,36 @@ class Program:
     folder: Path
     seconds: float | None
     _key: ApiKey = NO_KEY
-    _running: tuple[Process, str] | None = None  # with its address
+    _process: Process | None = None
+    _url: str = ""
     _failed_start: ProcessError | None = None
-    _started: ExitStack = field(default_factory=ExitStack)
 
     def __call__(self, key: ApiKey) -> Client:
         self._key = key
-        return Client(self._url(), self.seconds, key)
-
-    def _url(self) -> str:
         if self._failed_start:
             raise self._failed_start
         with suppress(ProcessError):
-            if self._running:
-                self._running[0].check()
-                return self._running[1]
-        self.stop()
+            if self._process:
+                self._process.check()
+                return Client(self._url, self.seconds, key)
         try:
-            self._running = self._start()
+            self._start()
         except ProcessError as error:
             self.stop()
             self._failed_start = self._redacted(error)
             raise self._failed_start from None
-        return self._running[1]
+        return Client(self._url, self.seconds, key)
 
     def _redacted(self, error: ProcessError) -> ProcessError:
         inherited = ApiKey(_USUAL_KEY, os.environ.get(_USUAL_KEY, "").strip())
         return ProcessError(inherited.redact(self._key.redact(f"the server {error}")), error.cause)
 
-    def _start(self) -> tuple[Process, str]:
+    def _start(self) -> None:
         with socket.create_server(("127.0.0.1", 0)) as reserved:
             port = str(reserved.getsockname()[1])
         arguments = [word.replace(PORT, port) for word in self.arguments]
-        process = self._started.enter_context(Process(arguments, folder=self.folder, log="all"))
-        url = f"http://127.0.0.1:{port}/v1"
+        self._process = process = Process(arguments, folder=self.folder, log="all")
+        self._url = url = f"http://127.0.0.1:{port}/v1"
         allowed = self.seconds or _START_SECONDS
         deadline, knocking = time.monotonic() + allowed, Client(url, 1.0, self._key)
         while not _answers(knocking):
@@ -85,20 +81,19 @@ class Program:
                 message = f"did not answer at {url} within {allowed:g} s"
                 raise ProcessError(process.with_log(message), Cause.TIMED_OUT)
             time.sleep(_SECONDS_BETWEEN_TRIES)
-        return process, url
 
     def check(self) -> None:
         """After a request has failed: raise, with the server's last output, if it has died."""
-        if self._running:
+        if self._process:
             time.sleep(_SECONDS_TO_DIE)
             try:
-                self._running[0].check()
+                self._process.check()
             except ProcessError as error:
                 raise self._redacted(error) from None
 
     def stop(self) -> None:
-        self._running = None
-        self._started.close()
+        if self._process:
+            self._process.stop()
 
 
 def _answers(client: Client) -> bool:

@@ -8,7 +8,7 @@ from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, within_margin
-from perfpar.suites.server.replies import LOST, Question, Reply, shared_length
+from perfpar.suites.server.replies import LOST, Reply, shared_length
 from perfpar.suites.server.session import ServerSession
 
 _BLOCKS = (256, 128, 64, 32, 16, 8)  # tokens that caches keep together
@@ -49,7 +49,7 @@ def _verdict(
     verdict = worst(_judge(session, reply).about(when) for when, reply in replies)
     if verdict.passed:
         whole = judge_text(session, (session.read(reply) for _, reply in replies))
-        verdict = max([verdict, whole], key=lambda each: (not each.passed, each.error_ratio or 0))
+        verdict = worst([verdict, whole])
     if verdict.status is Status.FAIL and not arithmetic.is_sound(session):
         return arithmetic.left_unjudged("no reply changed, but its replies are wrong even alone")
     return replace(verdict, metrics={})
@@ -83,14 +83,11 @@ def _sharing(session: ServerSession, is_chat: bool | None) -> Iterator[tuple[str
 
 def no_leak_prefix(session: ServerSession) -> Verdict:
     is_chat, logprobs = _asker(session)
-
-    def question(text: str) -> Question:
-        return replace(session.question(text, _PREFIX_REPLY_TOKENS, is_chat), logprobs=logprobs)
-
     replies, refusal = [], None
     for when, text in _sharing(session, is_chat):
+        question = session.question(text, _PREFIX_REPLY_TOKENS, is_chat, logprobs)
         try:
-            replies.append((when, session.ask(question(text))))
+            replies.append((when, session.ask(question)))
         except RequestRefused as too_long:
             refusal = too_long
     if refusal and not replies:
@@ -107,9 +104,7 @@ def no_leak_concurrent(session: ServerSession) -> Verdict:
     prompts = [f"{'So: ' * (n // 12)}{texts.OPENINGS[n % 12]}" for n in range(count)]
     prompts[1] = session.original.cut(texts.ASIDE, 70)
     questions = [
-        replace(
-            session.question(text, _TOGETHER_REPLY_TOKENS - 3 * (n % 4), is_chat), logprobs=logprobs
-        )
+        session.question(text, _TOGETHER_REPLY_TOKENS - 3 * (n % 4), is_chat, logprobs)
         for n, text in enumerate(prompts)
     ]
     # Together first: a cache that the prompts had filled alone would spare them a shared prefill.

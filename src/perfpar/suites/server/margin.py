@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from perfpar.core.evidence import Departure, Evidence
+from perfpar.core.evidence import Departure
 from perfpar.core.formatting import count
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.replies import LOST
 from perfpar.suites.server.session import Reading, ServerSession
-from perfpar.suites.server.spelling import Step, Text
+from perfpar.suites.server.spelling import Text
 
 _SHOWN_CHARACTERS, _BYTES_A_CHARACTER = 40, 4
 _LEAST_SHARE = 0.75  # of max_tokens: a text may have a shorter spelling than the server's
@@ -30,8 +30,7 @@ def could_end(session: ServerSession, reading: Reading, is_unseen: Callable[[int
     last = spelling.steps[-1].id if spelling.steps else None
     if spelling.after is None or last in session.original.markup:
         return True
-    unseen = frozenset(filter(is_unseen, spelling.after))
-    return spelling.could_go_on_with(unseen, session.allowance.margin)
+    return spelling.could_go_on_with(is_unseen, session.allowance.margin)
 
 
 def cut_short(session: ServerSession, readings: Iterable[Reading]) -> Verdict | None:
@@ -53,53 +52,44 @@ def cut_short(session: ServerSession, readings: Iterable[Reading]) -> Verdict | 
     return None
 
 
-def _departure(session: ServerSession, reading: Reading, number: int) -> Departure:
-    step, original = reading.spelling.steps[number], session.original
-    return {
-        "prompt": reading.reply.question.text,
-        "text": Text.of(original, reading.reply.text, False).whole,
-        "start": step.start,
-        "end": step.end,
-        "step": number,
-        "got": None if step.id is None else original.token(step.id),
-        "best": original.token(step.best),
-        "gap": None if step.id is None else step.gap,
-        "margin": session.allowance.margin,
-    }
-
-
-def _in_words(departure: Departure) -> str:
-    before = departure["text"][: departure["start"]]
-    where = f"after {quoted(departure['prompt'])}" + (f" and {quoted(before)}" if before else "")
-    best = repr(departure["best"]["piece"])
-    if (got := departure["got"]) is None:
-        rest = departure["text"][departure["start"] :][:_SHOWN_CHARACTERS]
-        return f"{where} it wrote {rest!r}, which no token spells; the best is {best}"
-    return f"{where} it chose {got['piece']!r}, {departure['gap']:.2g} nats below {best}"
-
-
 def _failure(
     session: ServerSession, reading: Reading, number: int, why: str, ratio: float | None
 ) -> Verdict:
-    departure = _departure(session, reading, number)
-    got = departure["got"]["piece"] if departure["got"] else departure["text"][departure["start"] :]
-    evidence: Evidence = {"departure": departure}
-    mismatch = Mismatch((number,), departure["best"]["piece"], got)
-    return Verdict(Status.FAIL, f"{why}: {_in_words(departure)}", ratio, mismatch, {}, evidence)
+    step, original = reading.spelling.steps[number], session.original
+    prompt, text = reading.reply.question.text, Text.of(original, reading.reply.text, False).whole
+    before, rest = text[: step.start], text[step.start :]
+    best, got = original.token(step.best), None if step.id is None else original.token(step.id)
+    where = f"after {quoted(prompt)}" + (f" and {quoted(before)}" if before else "")
+    if got:
+        what = f"chose {got['piece']!r}, {step.gap:.2g} nats below"
+    else:
+        what = f"wrote {rest[:_SHOWN_CHARACTERS]!r}, which no token spells; the best is"
+    departure: Departure = {
+        "prompt": prompt,
+        "text": text,
+        "start": step.start,
+        "end": step.end,
+        "step": number,
+        "got": got,
+        "best": best,
+        "gap": step.gap if got else None,
+        "margin": session.allowance.margin,
+    }
+    message = f"{why}: {where} it {what} {best['piece']!r}"
+    mismatch = Mismatch((number,), best["piece"], got["piece"] if got else rest)
+    return Verdict(Status.FAIL, message, ratio, mismatch, evidence={"departure": departure})
 
 
 def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
     """Draws no more readings once one has left the margin."""
-    steps: list[Step] = []
     places: list[tuple[Reading, int]] = []
     for reading in readings:
-        steps += reading.spelling.steps
         places += [(reading, number) for number in range(len(reading.spelling.steps))]
         if not within_margin(session, reading):
             break
-    if not steps:
+    if not places:
         return Verdict(Status.ERROR, "nothing was compared: every reply was empty")
-    allowance, gaps = session.allowance, [step.gap for step in steps]
+    allowance, gaps = session.allowance, [each.spelling.steps[n].gap for each, n in places]
     worst, mean = max(gaps), sum(gaps) / len(gaps)
     allowed_mean = allowance.mean_gap + allowance.margin / len(gaps)
     ratio = max(worst / allowance.margin, mean / allowed_mean)

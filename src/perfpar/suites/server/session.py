@@ -60,9 +60,9 @@ def _allowance(model: str, declared: Declared) -> Allowance:
     return _reference(model).allowance(declared)
 
 
-def served_name(listed: Sequence[str], model: str, given: str | None) -> str:
-    if given or len(listed) == 1:
-        return given or listed[0]
+def served_name(listed: Sequence[str], model: str) -> str:
+    if len(listed) == 1:
+        return listed[0]
     if listed and model not in listed:
         names = ", ".join(listed[:10])
         raise UsageError(f"choose with --option served_model=NAME; the server has: {names}")
@@ -89,9 +89,6 @@ class ServerSession:
             self.original = _original(self.settings.model)
             self.client = self.server(ApiKey.from_environment(self.settings.api_key_env))
 
-    def _report(self) -> None:
-        self.progress(self._steps, self._steps + 20)  # how many there will be is not known
-
     @contextmanager
     def working(self) -> Iterator[None]:
         """Keeps the limit on time without progress from ending work that has limits of its own."""
@@ -99,7 +96,7 @@ class ServerSession:
 
         def report() -> None:
             while not done.wait(_SECONDS_BETWEEN_SIGNS_OF_LIFE):
-                self._report()
+                self.progress(self._steps, self._steps + 20)  # how many there will be is not known
 
         reporter = threading.Thread(target=report, daemon=True)
         reporter.start()
@@ -111,8 +108,7 @@ class ServerSession:
 
     @cached_property
     def served_model(self) -> str:
-        given = self.settings.served_model
-        return given or served_name(self.client.models(), self.settings.model, given)
+        return self.settings.served_model or served_name(self.client.models(), self.settings.model)
 
     @property
     def declared(self) -> Declared:
@@ -227,11 +223,13 @@ class ServerSession:
         around = len(self.prompt_ids(self.prompt("a", is_chat)))
         return self.original.model.context - around - max_tokens - 2
 
-    def question(self, text: str, max_tokens: int, is_chat: bool | None = None) -> Question:
+    def question(
+        self, text: str, max_tokens: int, is_chat: bool | None = None, logprobs: bool = False
+    ) -> Question:
         """Made to fit a model with few positions."""
         max_tokens = max(1, min(max_tokens, self.room(0, is_chat) // 2))
         text = self.original.cut(text, self.room(max_tokens, is_chat))
-        return Question(self.prompt(text, is_chat), max_tokens)
+        return Question(self.prompt(text, is_chat), max_tokens, logprobs=logprobs)
 
     def read(self, reply: Reply, prompt: Ids | None = None) -> Reading:
         """What the reference makes of a reply to the right prompt, or to the one given."""

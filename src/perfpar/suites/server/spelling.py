@@ -52,9 +52,9 @@ class Spelling:
     steps: tuple[Step, ...]
     after: Row | None = None  # the row after the whole text, if the search got there
 
-    def could_go_on_with(self, ids: frozenset[int], margin: float) -> bool:
+    def could_go_on_with(self, is_meant: Callable[[int], bool], margin: float) -> bool:
         row = self.after or {}
-        return any(max(row.values()) - row[id] <= margin for id in ids & row.keys())
+        return any(max(row.values()) - row[id] <= margin for id in filter(is_meant, row))
 
 
 @dataclass(frozen=True)
@@ -164,18 +164,8 @@ def spell(
                 total = cost + step.gap - reward * (then.at - place.at)
                 entry = (total, -next(order), (*ids, step.id), (*steps, step), then)
                 heapq.heappush(waiting, entry)
+    # It has left the margin, by the best token that takes the text on from the furthest place.
     steps, place = furthest
-    return _departure(steps, place, choices, row_after, margin)
-
-
-def _departure(
-    steps: tuple[Step, ...],
-    place: Place,
-    choices: Callable[[Ids, Place], Iterator[tuple[Step, Place]]],
-    row_after: Callable[[Ids, Place], Row],
-    margin: float,
-) -> Spelling:
-    """The best token that would have taken the text on from the furthest place."""
     ids = tuple(step.id for step in steps if step.id is not None)
     onwards = [step for step, _ in choices(ids, place) if step.gap > margin]
     unspelled = Step(None, row_after(ids, place), place.at, place.at + 1)

@@ -142,12 +142,10 @@ def _judge_counts(reply: Reply) -> Verdict:
 def _spelled_count(session: ServerSession, reading: Reading) -> int | None:
     """How many tokens the text has, unless more may follow that would not show."""
     spelling, original = reading.spelling, session.original
-    limit = reading.reply.question.max_tokens
+    limit, count = reading.reply.question.max_tokens, len(spelling.steps)
     if spelling.after is None:
-        return len(spelling.steps) if len(spelling.steps) > limit else None
-    unseen = frozenset(id for id in spelling.after if original.may_not_show(id))
-    count = len(spelling.steps)
-    may_hide = spelling.could_go_on_with(unseen, min(session.allowance.margin, 1.0))
+        return count if count > limit else None
+    may_hide = spelling.could_go_on_with(original.may_not_show, min(session.allowance.margin, 1.0))
     return None if may_hide and count < limit else count
 
 

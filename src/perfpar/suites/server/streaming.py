@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import NotText, RequestRefused
+from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.margin import quoted, within_margin
-from perfpar.suites.server.replies import LOST, Question, Reply, shared_length
+from perfpar.suites.server.replies import LOST, Reply, shared_length
 from perfpar.suites.server.session import ServerSession
 
 _REPLY_TOKENS, _TRIES = 12, 3
@@ -28,9 +28,9 @@ def _is_damage(plain: str, streamed: str) -> bool:
     return streamed[at:].startswith(LOST) or all(character in rest for character in shorter)
 
 
-def _judge(session: ServerSession, question: Question) -> Verdict:
+def _judge(session: ServerSession, first: Reply) -> Verdict:
     """A cold cache or a near tie may change a right reply, so a difference has to come again."""
-    plain, streamed = [session.ask_once(question)], []
+    question, plain, streamed = first.question, [first], []
     for attempt in range(_TRIES):
         plain += [session.ask(question)] if attempt else []
         streamed.append(session.ask(replace(question, stream=True)))
@@ -61,27 +61,24 @@ def _judge(session: ServerSession, question: Question) -> Verdict:
     return Verdict(Status.FAIL, message, mismatch=Mismatch((at,), want[at:], got[at:]))
 
 
-def _questions(session: ServerSession, is_chat: bool) -> Iterator[Question]:
-    for text in (*texts.WIDE, texts.OPENINGS[2], texts.BRIEF[0]):
-        question = session.question(text, _REPLY_TOKENS, is_chat)
-        try:
-            session.ask_once(question)
-        except NotText:
-            continue
-        yield question
+def _plain_replies(session: ServerSession, is_chat: bool) -> Iterator[Reply]:
+    prompts = (*texts.WIDE, texts.OPENINGS[2], texts.BRIEF[0])
+    questions = (session.question(text, _REPLY_TOKENS, is_chat) for text in prompts)
+    return arithmetic.answered(session, questions)
 
 
 def streaming(session: ServerSession) -> Verdict:
     verdicts, refusals, replies = [], [], []
     for is_chat in session.endpoints():
+        judged = (_judge(session, each) for each in _plain_replies(session, is_chat))
         try:
-            verdicts.append(worst(_judge(session, each) for each in _questions(session, is_chat)))
+            verdicts.append(worst(judged))
         except RequestRefused as refusal:
             refusals.append(refusal)
             continue
         if not verdicts[-1].passed:
             return verdicts[-1]
-        replies += [session.ask_once(each).text for each in _questions(session, is_chat)]
+        replies += [each.text for each in _plain_replies(session, is_chat)]
     if not verdicts:
         raise refusals[0]
     if not any(replies):

@@ -22,7 +22,6 @@ BETWEEN_TOKENS = (
     Metric("between_tokens_median", "time between tokens, median", "seconds"),
     Metric("between_tokens_p99", "time between tokens, 99th percentile", "seconds"),
 )
-_CALLS_OF_A_CHECK = {1: 3}  # by the tokens of a reply; longer ones get a single call
 
 
 @dataclass
@@ -99,7 +98,7 @@ class Load:
         if not self._calls:
             if session.broken_streams:
                 raise session.broken_streams
-            for _ in range(_CALLS_OF_A_CHECK.get(self.max_tokens, 1)):
+            for _ in range(3 if self.max_tokens == 1 else 1):  # a longer reply times many tokens
                 self.before()
                 self.call()
         figures, words = self._figures()
