@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perfpar import devices
+from perfpar.asv.config_file import as_list
 from perfpar.core.variant import Variant
 from perfpar.devices import vulkan
 from perfpar.runner.command import Command
@@ -54,11 +55,6 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def as_list(setting: Any) -> list[Any]:
-    """asv takes one value in place of a list."""
-    return setting if isinstance(setting, list) else [setting]
-
-
 def named_files(conf: Any) -> list[str]:
     """Those that the commands take from beside the configuration, and so from no commit."""
     return _BESIDE_CONFIG.findall(repr([getattr(conf, step, None) for step in STEPS]))
@@ -66,7 +62,7 @@ def named_files(conf: Any) -> list[str]:
 
 def named_programs(conf: Any) -> dict[str, bool]:
     """Those that the commands start, and the compilers that they or the matrix choose."""
-    lines = [line for step in STEPS for line in as_list(getattr(conf, step, None) or [])]
+    lines = [line for step in STEPS for line in as_list(getattr(conf, step, None))]
     matrix = getattr(conf, "matrix", {}).get("env", {})
     for name in filter(toolchains.COMPILER_VARIABLE.fullmatch, matrix):
         lines += [f"{name}={value}" for value in as_list(matrix[name])]

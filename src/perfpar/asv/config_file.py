@@ -17,6 +17,11 @@ def nearest_config(start: Path) -> Path | None:
     return next(filter(Path.is_file, (start, *above)), None)
 
 
+def as_list(value: Any) -> list[Any]:
+    """asv takes one value in place of a list."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def output_folders(conf: Any, root: Path) -> list[Path]:
     return [(root / str(f)).resolve() for f in (conf.env_dir, conf.results_dir, conf.html_dir)]
 

@@ -39,7 +39,8 @@ from asv.results import Results
 from filelock import FileLock
 
 from perfpar.asv.bridge import SELECTION_VARIABLE
-from perfpar.asv.circumstances import STEPS, as_list, build_digest
+from perfpar.asv.circumstances import STEPS, build_digest
+from perfpar.asv.config_file import as_list
 from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
 from perfpar.asv.machine import register_machine

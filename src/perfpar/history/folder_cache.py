@@ -17,13 +17,7 @@ from perfpar.asv.companion import SUFFIX
 from perfpar.core.context import Progress
 from perfpar.history.result_file import FileEntry, Measurement, read_result_file
 from perfpar.history.sources import Stamp
-from perfpar.history.verdict_columns import (
-    NO_VERDICT,
-    VerdictColumns,
-    read_companion,
-    storable,
-    with_verdicts,
-)
+from perfpar.history.verdict_columns import VerdictColumns, read_companion, storable, with_verdicts
 from perfpar.system.cache import Cache
 
 _CACHE = Cache("history")
@@ -106,14 +100,9 @@ def _parse_file(
 
 
 def _as_table(rows: list[Measurement], verdicts: list[VerdictColumns]) -> Any:
-    plain = verdicts.count(NO_VERDICT) == len(verdicts)
-    columns = [list(map(itemgetter(n), rows)) for n in range(len(rows[0]))]
-    columns += [[] if plain else list(map(itemgetter(n), verdicts)) for n in range(len(NO_VERDICT))]
-    arrays = [
-        pa.array(values, column.type) if values else pa.nulls(len(rows), column.type)
-        for values, column in zip(columns, _SCHEMA, strict=True)
-    ]
-    return pa.Table.from_arrays(arrays, schema=_SCHEMA)
+    """`zip(*rows)` would make a first load half as long again."""
+    columns = [list(map(itemgetter(n), of)) for of in (rows, verdicts) for n in range(len(of[0]))]
+    return pa.Table.from_arrays(columns, schema=_SCHEMA)
 
 
 def _from_cache(content: bytes) -> Parsed:

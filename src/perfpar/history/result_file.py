@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from perfpar.asv.config_file import as_list
+
 _COLUMNS = (
     "result",
     "params",
@@ -148,7 +150,7 @@ def _format_1_entries(data: dict[str, Any]) -> Iterator[tuple[str, Sequence[Any]
     versions = data.get("benchmark_version") or {}
     for name, entry in data["results"].items():
         fields = entry if isinstance(entry, dict) else {"result": entry}
-        stats = [item or {} for item in _as_list(fields.get("stats"))]
+        stats = [item or {} for item in as_list(fields.get("stats"))]
         intervals = [item.get("ci_99") or (None, None) for item in stats]
         spread = [
             [low for low, _ in intervals],
@@ -157,10 +159,6 @@ def _format_1_entries(data: dict[str, Any]) -> Iterator[tuple[str, Sequence[Any]
             [item.get("q_75") for item in stats],
         ]
         yield name, [fields.get("result"), fields.get("params"), versions.get(name), *spread]
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if type(value) is list else [] if value is None else [value]
 
 
 def _unroll(name: str, entry: Sequence[Any], rows: list[Measurement], problems: list[str]) -> None:
@@ -177,11 +175,11 @@ def _unroll(name: str, entry: Sequence[Any], rows: list[Measurement], problems: 
                 rows.append((name, "", version, *five))  # type: ignore[arg-type]
                 return
     labels = _labels(params) if params else [""]
-    values = _as_list(result) or [None] * len(labels)
+    values = as_list(result) or [None] * len(labels)
     if len(values) != len(labels):
         problems.append(f"{name} has {len(values)} values for {len(labels)} sets of parameters")
         labels = [f"#{number}" for number in range(len(values))]
-    columns = [_as_list(column) for column in (lows, highs, q25s, q75s)]
+    columns = [as_list(column) for column in (lows, highs, q25s, q75s)]
     for number, (label, value) in enumerate(zip(labels, values, strict=True)):
         if type(value) is not float and value is not None:
             if isinstance(value, int):

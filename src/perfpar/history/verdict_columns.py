@@ -29,9 +29,6 @@ class VerdictColumns(NamedTuple):
     covered_by: str | None = None
 
 
-NO_VERDICT = VerdictColumns()
-
-
 @cache
 def split_name(name: str) -> tuple[naming.VariantName | None, str | None]:
     return naming.parse(name) or (None, None)
@@ -51,7 +48,7 @@ def with_verdicts(
     """One file's rows, with one more for each rate, and the verdict columns of each."""
     names = [split_name(row[0]) for row in stored]
     if companion is None and not any(variant for variant, _ in names):
-        return stored, [NO_VERDICT] * len(stored)
+        return stored, [VerdictColumns()] * len(stored)
     companion = companion or Companion()
     records, units, failures = companion.records, companion.units, companion.failures
     tracked = {
