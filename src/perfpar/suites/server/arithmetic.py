@@ -14,7 +14,8 @@ from perfpar.suites.server.client import NotText, RequestRefused, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised
 from perfpar.suites.server.replies import Question, Reply
-from perfpar.suites.server.session import Reading, ServerSession
+from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.spelling import Reading
 
 REPLY_TOKENS = 48
 _TOKENS_ALONE, _TOKENS_BESIDE_LOGPROBS = 512, 128
@@ -77,7 +78,7 @@ def greedy_text(session: ServerSession) -> Verdict:
         for reply in answered(session, questions):
             readings.append(session.read(reply))
             yield readings[-1]
-            judged += len(readings[-1].spelling.steps)
+            judged += len(readings[-1].steps)
             if judged >= wanted:
                 return
 

@@ -27,7 +27,7 @@ def _asker(session: ServerSession) -> tuple[bool | None, bool]:
 
 def _judge(session: ServerSession, reply: Reply) -> Verdict:
     reading = session.read(reply)
-    verdict = judge_text(session, [reading]) if reading.spelling.steps else Verdict(Status.PASS)
+    verdict = judge_text(session, [reading]) if reading.steps else Verdict(Status.PASS)
     if reply.scored and (scored := judge_logprobs(session, [reading])).status is Status.FAIL:
         return worst([verdict, scored])
     return verdict

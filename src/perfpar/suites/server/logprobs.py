@@ -9,8 +9,8 @@ import numpy as np
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.replies import LOST, Scored
-from perfpar.suites.server.session import Reading, ServerSession
-from perfpar.suites.server.spelling import Step
+from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.spelling import Reading, Step
 from perfpar.suites.server.tokens import ChatTokenizer
 
 _IMPOSSIBLE = -9000.0  # servers write -9999 for minus infinity
@@ -31,7 +31,7 @@ class Compared:
 
 def _aligned(original: ChatTokenizer, reading: Reading) -> Iterator[tuple[int, Step, Scored]]:
     """llama-server and Ollama give no entry for a token that leaves a character unfinished."""
-    scored, steps = reading.reply.scored, reading.spelling.steps
+    scored, steps = reading.reply.scored, reading.steps
     skips = len(scored) < (reading.reply.completion_tokens or len(steps))
     entries = iter(scored)
     token = next(entries, None)
@@ -166,7 +166,7 @@ def judge_logprobs(session: ServerSession, readings: Sequence[Reading]) -> Verdi
     metrics = {
         "max_log_error": float(errors.max()),
         "kl": float(np.mean([_divergence(step) for step in steps])),
-        "top1": float(np.mean([not s.reading.spelling.steps[s.number].gap for s in steps])),
+        "top1": float(np.mean([not s.reading.steps[s.number].gap for s in steps])),
         "tokens": len(steps),
     }
     if ratio <= 1:

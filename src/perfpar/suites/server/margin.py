@@ -8,8 +8,8 @@ from perfpar.core.evidence import Departure
 from perfpar.core.formatting import count
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.replies import LOST
-from perfpar.suites.server.session import Reading, ServerSession
-from perfpar.suites.server.spelling import Text
+from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.spelling import Reading, Text
 
 _SHOWN_CHARACTERS, _BYTES_A_CHARACTER = 40, 4
 _LEAST_SHARE = 0.75  # of max_tokens: a text may have a shorter spelling than the server's
@@ -21,23 +21,22 @@ def quoted(text: str) -> str:
 
 
 def within_margin(session: ServerSession, reading: Reading) -> bool:
-    return all(step.gap <= session.allowance.margin for step in reading.spelling.steps)
+    return all(step.gap <= session.allowance.margin for step in reading.steps)
 
 
 def could_end(session: ServerSession, reading: Reading, is_unseen: Callable[[int], bool]) -> bool:
     """Whether the original may end the reply there, or go on with a token that would not show."""
-    spelling = reading.spelling
-    last = spelling.steps[-1].id if spelling.steps else None
-    if spelling.after is None or last in session.original.markup:
+    last = reading.steps[-1].id if reading.steps else None
+    if reading.after is None or last in session.original.markup:
         return True
-    return spelling.could_go_on_with(is_unseen, session.allowance.margin)
+    return reading.could_go_on_with(is_unseen, session.allowance.margin)
 
 
 def cut_short(session: ServerSession, readings: Iterable[Reading]) -> Verdict | None:
     """What a server leaves out cannot leave the margin, and takes it no time."""
     original = session.original
     for reading in readings:
-        tokens, question = len(reading.spelling.steps), reading.reply.question
+        tokens, question = len(reading.steps), reading.reply.question
         # Only a few tokens can hide in a character that is unfinished, but any number in white
         # space that is stripped from a chat, or among bytes that are no text.
         is_chat = question.is_chat or session.templates_completions
@@ -55,7 +54,7 @@ def cut_short(session: ServerSession, readings: Iterable[Reading]) -> Verdict | 
 def _failure(
     session: ServerSession, reading: Reading, number: int, why: str, ratio: float | None
 ) -> Verdict:
-    step, original = reading.spelling.steps[number], session.original
+    step, original = reading.steps[number], session.original
     prompt, text = reading.reply.question.text, Text.of(original, reading.reply.text, False).whole
     before, rest = text[: step.start], text[step.start :]
     best, got = original.token(step.best), None if step.id is None else original.token(step.id)
@@ -84,12 +83,12 @@ def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
     """Draws no more readings once one has left the margin."""
     places: list[tuple[Reading, int]] = []
     for reading in readings:
-        places += [(reading, number) for number in range(len(reading.spelling.steps))]
+        places += [(reading, number) for number in range(len(reading.steps))]
         if not within_margin(session, reading):
             break
     if not places:
         return Verdict(Status.ERROR, "nothing was compared: every reply was empty")
-    allowance, gaps = session.allowance, [each.spelling.steps[n].gap for each, n in places]
+    allowance, gaps = session.allowance, [each.steps[n].gap for each, n in places]
     worst, mean = max(gaps), sum(gaps) / len(gaps)
     allowed_mean = allowance.mean_gap + allowance.margin / len(gaps)
     ratio = max(worst / allowance.margin, mean / allowed_mean)
@@ -114,10 +113,10 @@ def looks_penalised(readings: Sequence[Reading]) -> bool:
     """Whether the server passes over the best token only where the context already holds it."""
     seen_before = []
     for reading in readings:
-        ids = [step.id for step in reading.spelling.steps]
+        ids = [step.id for step in reading.steps]
         seen_before += [
             step.best in (*reading.prompt, *ids[:number])
-            for number, step in enumerate(reading.spelling.steps)
+            for number, step in enumerate(reading.steps)
             if step.gap
         ]
     return len(seen_before) >= 6 and all(seen_before)

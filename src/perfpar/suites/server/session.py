@@ -16,7 +16,7 @@ from perfpar.suites.server.client import NotText, RequestRefused, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
-from perfpar.suites.server.spelling import Spelling, Text, spell
+from perfpar.suites.server.spelling import Reading, Spelling, Text, spell
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 if TYPE_CHECKING:
@@ -34,13 +34,6 @@ class ServerSettings:
     tokens: int | None
     concurrency: int
     api_key_env: str | None
-
-
-@dataclass(frozen=True)
-class Reading:
-    reply: Reply
-    prompt: Ids
-    spelling: Spelling
 
 
 @lru_cache(maxsize=1)
@@ -254,7 +247,7 @@ class ServerSession:
                 positions - len(ids),
             )
             self._steps += 1
-        return Reading(reply, ids, self._spellings[key])
+        return Reading(reply, ids, *self._spellings[key])
 
 
 @lru_cache(maxsize=1)

@@ -13,11 +13,12 @@ from itertools import count
 from typing import NamedTuple
 
 from perfpar.suites.server.declared import Allowance
-from perfpar.suites.server.replies import LOST
+from perfpar.suites.server.replies import LOST, Reply
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 Row = dict[int, float]  # log-probabilities by id, the best first
 Score = Callable[[Ids, Ids], list[Row]]  # from the tokens so far and a guess at the rest
+Spelling = tuple[tuple["Step", ...], Row | None]  # the `steps` and `after` of a `Reading`
 
 _PASSES_A_TOKEN, _SPARE_TOKENS = 6, 8
 _CHARACTERS_A_TOKEN = 3
@@ -46,11 +47,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """If the text left the margin, its last step is the one that did."""
+class Reading:
+    """What the reference makes of a reply."""
 
-    steps: tuple[Step, ...]
-    after: Row | None = None  # the row after the whole text, if the search got there
+    reply: Reply
+    prompt: Ids
+    steps: tuple[Step, ...]  # if the text left the margin, the last is the one that did
+    after: Row | None  # the row after the whole text, if the search got there
 
     def could_go_on_with(self, is_meant: Callable[[int], bool], margin: float) -> bool:
         row = self.after or {}
@@ -152,12 +155,12 @@ def spell(
         if (reached := (min(len(ids), len(known)), place.at, len(place.pending))) > record:
             furthest, record = (steps, place), reached
         if place.at == len(text.whole) and len(ids) >= len(known):
-            return Spelling(steps, row_after(ids, place))
+            return steps, row_after(ids, place)
         if passes <= 0:
-            return Spelling(furthest[0])  # undecided, so only what was found counts
+            return furthest[0], None  # undecided, so only what was found counts
         if len(ids) >= limit:
             if 2 * sum(step.end > step.start for step in steps) > limit:
-                return Spelling(steps)  # it has ignored max_tokens, which another case judges
+                return steps, None  # it has ignored max_tokens, which another case judges
             continue
         for step, then in choices(ids, place):
             if step.gap <= margin and step.id is not None:
@@ -170,4 +173,4 @@ def spell(
     onwards = [step for step, _ in choices(ids, place) if step.gap > margin]
     unspelled = Step(None, row_after(ids, place), place.at, place.at + 1)
     shown = [step for step in onwards if step.end > step.start] or onwards
-    return Spelling((*steps, min(shown, key=lambda step: step.gap, default=unspelled)))
+    return (*steps, min(shown, key=lambda step: step.gap, default=unspelled)), None

@@ -11,7 +11,8 @@ from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.client import NotText, RequestRefused
 from perfpar.suites.server.margin import could_end, quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply
-from perfpar.suites.server.session import Reading, ServerSession
+from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.spelling import Reading
 from perfpar.suites.server.streaming import comparable
 
 _REPLY_TOKENS, _BRIEF_TOKENS = 12, 24
@@ -141,20 +142,19 @@ def _judge_counts(reply: Reply) -> Verdict:
 
 def _spelled_count(session: ServerSession, reading: Reading) -> int | None:
     """How many tokens the text has, unless more may follow that would not show."""
-    spelling, original = reading.spelling, session.original
-    limit, count = reading.reply.question.max_tokens, len(spelling.steps)
-    if spelling.after is None:
+    limit, count = reading.reply.question.max_tokens, len(reading.steps)
+    if reading.after is None:
         return count if count > limit else None
-    may_hide = spelling.could_go_on_with(original.may_not_show, min(session.allowance.margin, 1.0))
+    margin = min(session.allowance.margin, 1.0)
+    may_hide = reading.could_go_on_with(session.original.may_not_show, margin)
     return None if may_hide and count < limit else count
 
 
 def _judge_end(session: ServerSession, reading: Reading) -> Verdict:
     """Whether the original would have ended the reply where the server did."""
-    reply, spelling, original = reading.reply, reading.spelling, session.original
-    if spelling.after is None:
+    reply, steps, original = reading.reply, reading.steps, session.original
+    if reading.after is None:
         return _PASS
-    steps = spelling.steps
     for number, step in enumerate(steps):
         if step.id in original.ends and any(later.end > later.start for later in steps[number:]):
             piece = original.token(step.id)["piece"]
@@ -162,7 +162,7 @@ def _judge_end(session: ServerSession, reading: Reading) -> Verdict:
     if reply.finish == "stop" and not could_end(session, reading, original.may_not_show):
         return _fail(reply, "the finish_reason is 'stop', but the original would go on")
     has_room = len(steps) + 2 < reply.question.max_tokens
-    if reply.finish == "length" and has_room and next(iter(spelling.after)) in original.ends:
+    if reply.finish == "length" and has_room and next(iter(reading.after)) in original.ends:
         return _fail(reply, "the finish_reason is 'length', but the text ends at the end token")
     return _PASS
 

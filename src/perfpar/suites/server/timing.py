@@ -103,7 +103,7 @@ class Load:
                 self.call()
         figures, words = self._figures()
         readings = [session.read(reply) for reply in self._calls[-1][1]]
-        timed = [judge_text(session, readings)] if any(r.spelling.steps for r in readings) else []
+        timed = [judge_text(session, readings)] if any(r.steps for r in readings) else []
         timed += filter(None, [cut_short(session, readings)])
         # So few tokens would let a wrong server count as faster.
         scored = arithmetic.first_logprobs(session)
