@@ -105,7 +105,8 @@ def as_siblings(cases: Sequence[Case]) -> list[Case]:
 
     def among_them(case: Case) -> Case:
         others = [each.kernel for each in cases if each.kernel and each is not case]
-        return with_kernel(case, replace(case.kernel, siblings=others))
+        kernel = replace(case.kernel, siblings=others)
+        return replace(case, prepare=partial(prepare_kernel, kernel), kernel=kernel)
 
     return [among_them(case) if case.kernel else case for case in cases]
 
