@@ -10,7 +10,7 @@ from page import link, show
 
 from perfpar.compare.comparison import Comparison
 from perfpar.report.findings import TONES, Finding, label, reason
-from perfpar.report.html.comparison import finding_cells, verdict_heading
+from perfpar.report.html.comparison import finding_cells, side_names, verdict_heading
 from perfpar.report.html.markup import (
     Html,
     caption,
@@ -28,7 +28,7 @@ _ALWAYS_COUNTED = ("newly failing", "slower", "faster", "new", "no longer run")
 _ALWAYS_COUNTED_OF_ONE_COMMIT = ("slower", "faster")
 
 
-def banner(comparison: Comparison, found: list[Finding], page: str, *about: str) -> Html:
+def banner(comparison: Comparison, found: list[Finding], page: str) -> Html:
     """Each tile that counts something is a link to those rows of the page's table."""
     counts, sides = Counter(finding.word for finding in found), comparison.side_names
 
@@ -53,7 +53,7 @@ def banner(comparison: Comparison, found: list[Finding], page: str, *about: str)
             tiles.append(tile(statuses.count("PASS"), f"PASS on {named}", "good", ""))
     else:
         tiles.append(tile(on_head.count("PASS"), "PASS", "good", "PASS"))
-    heading = tag("div", verdict_heading(comparison), *(tag("p", line) for line in about))
+    heading = tag("div", verdict_heading(comparison), *side_names(comparison))
     return tag("div", heading, tag("div", *tiles, css="tiles"), css="banner")
 
 

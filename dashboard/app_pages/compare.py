@@ -104,8 +104,7 @@ def _at_one_commit(across: str, stored: list[Comparison]) -> Comparison | str:
 def _show(comparison: Comparison) -> None:
     base, head = comparison.base, comparison.head
     found = words.findings(comparison)
-    sides_named = html.side_names(comparison)
-    show(findings.banner(comparison, found, "compare", *sides_named), *html.notices(comparison))
+    show(findings.banner(comparison, found, "compare"), *html.notices(comparison))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.download_button(
             "Download the Markdown report",

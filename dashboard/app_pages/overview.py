@@ -49,7 +49,7 @@ def main() -> None:
         commit,
     )
     show(
-        findings.banner(view.comparison, view.findings, "overview", *_sides(view, scope)),
+        findings.banner(view.comparison, view.findings, "overview"),
         findings.elsewhere(scope, commit, "overview"),
         *map(_other_run, view.other_runs),
         *notices(view.comparison),
@@ -75,16 +75,6 @@ def main() -> None:
     show(tag("h2", "All benchmarks", id="rows"))
     header = ["Benchmark", "Result", "Verdict", "Parity", "Recent results"]
     findings.searchable(view.findings, header, cells)
-
-
-def _sides(view: Overview, scope: Scope) -> list[str]:
-    def side(commit: str) -> Html:
-        return commit_name(commit, scope.commits[commit].removeprefix(short(commit)))
-
-    head = side(view.comparison.head.commit)
-    if view.base is None:
-        return [head, muted("the first commit measured here")]
-    return [head, muted("against ", side(view.base))]
 
 
 def _other_run(run: Comparison) -> Html:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import Comparison, Row, Side
+from perfpar.compare.comparison import Comparison, Row
 from perfpar.compare.quantising import LOSS_NOTE
 from perfpar.core.formatting import number
 from perfpar.report.findings import Finding, headline, selection_notes
@@ -20,14 +20,13 @@ def verdict_heading(comparison: Comparison, level: str = "h1", prefix: str = "")
 
 def side_names(comparison: Comparison) -> tuple[Html, Html]:
     """Head, and what it is held against. A machine is named only where it sets them apart."""
-
-    def named(side: Side, other: Side) -> Html:
-        shared = [key for key in ("machine", "env") if getattr(side, key) == getattr(other, key)]
-        subject = side.subject if side.commit != other.commit else ""
-        return tag("span", tag("code", replace(side, **dict.fromkeys(shared)).label), " ", subject)
-
     base, head = comparison.base, comparison.head
-    return named(head, base), muted("against ", named(base, head))
+    shared = {key: None for key in ("machine", "env") if getattr(base, key) == getattr(head, key)}
+    new, old = (tag("code", replace(side, **shared).label) for side in (head, base))  # type: ignore[arg-type]
+    against = muted("against ", old, " ", base.subject if base.commit != head.commit else "")
+    if base == head and comparison.method == "stored":
+        against = muted("the first commit measured here")
+    return tag("p", new, " ", head.subject), tag("p", against)
 
 
 def notices(comparison: Comparison) -> list[Html]:

@@ -83,7 +83,7 @@ def _newest_commits(
 
 def _comparison(run: Comparison, heading: str = "h1") -> Iterator[Html]:
     yield verdict_heading(run, heading, "" if heading == "h1" else "The newest commit: ")
-    yield tag("p", *side_names(run), css="spaced")
+    yield from side_names(run)
     when = f"{run.measured_at[:16].replace('T', ' ')} UTC. " if run.measured_at else ""
     yield caption(when + method_text(run))
     yield from notices(run)
