@@ -94,7 +94,7 @@ def test_results_go_to_the_branch_and_from_there_into_the_gates_report(tmp_path)
     assert "newly failing" in hub.summary.read_text().lower()
     assert hub.step("Report") == 0
     report = (hub.repo / "report.html").read_text()
-    assert "1 broke" in report and "mac-runner" in report
+    assert "1 newly failing" in report and "mac-runner" in report
 
 
 @needs_jq
