@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit, WorkerSkipped
+from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
+from perfpar.errors import Skip
 from perfpar.runner.turns import Contender, balanced_orders, take_turns, threads_of_children
 from perfpar.system.process import ProcessError
 
@@ -35,10 +36,7 @@ class ProcessRun:
     error: str | None = None
     skipped: bool = False
     warm: dict[str, Any] = field(default_factory=dict)  # the worker's report on warming up
-    figures: dict[str, float] = field(default_factory=dict)  # of a variant, besides its time
-    unjudged: frozenset[str] = frozenset()  # those of them that need no judging
-    work: float = 0.0  # of one call, in what `rate_unit` counts
-    rate_unit: str | None = None
+    costs: dict[str, Any] = field(default_factory=dict)  # as `VariantRun.costs` gives them
 
     @property
     def alive(self) -> bool:
@@ -51,6 +49,12 @@ class ProcessRun:
             return None
         return None if any(map(math.isnan, self.samples)) else statistics.median(self.samples)
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """Of a variant, besides its time."""
+        judged = self.record.verdict.metrics if self.record else {}
+        return {**judged, **self.costs.get("figures", {})}
+
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
         try:
@@ -58,12 +62,12 @@ class ProcessRun:
         except ProcessError as failure:
             self.error = str(failure)
             self.built.retire()
-        except WorkerSkipped:
+        except Skip:
             self.skipped = True
             self.built.retire()
 
     def ask(self, **request: Any) -> dict[str, Any]:
-        return self.built.interpreter().ask(self.benchmark.timeout, **request)
+        return self.built.ask(self.benchmark.timeout, **request)
 
     def contender(self, size: int) -> Contender:
         def sample() -> float | None:
@@ -127,21 +131,13 @@ def _run_once(
             with run.guarded():
                 run.built.interpreter().resume()
                 if run.benchmark.is_variant:
-                    _ask_variant(run, judge or run.value is None)
+                    run.costs = run.ask(do="costs")  # before the judge's own memory counts
+                    if judge or run.value is None:
+                        run.record = run.built.judge(run.benchmark)
                 elif judge:
                     run.built.imported.update(run.ask(do="list_imports")["files"])
                 run.built.close(run.benchmark)
     return runs, log_ratio
-
-
-def _ask_variant(run: ProcessRun, judge: bool) -> None:
-    costs = run.ask(do="costs")  # before the judge's own memory counts
-    run.work, run.rate_unit = costs.get("work", 0.0), costs.get("rate_unit")
-    if judge:
-        run.record = Record.from_json(run.ask(do="judge")["record"])
-        run.figures = dict(run.record.verdict.metrics)
-    run.figures |= costs.get("figures", {})
-    run.unjudged = frozenset(costs.get("figures", ()))
 
 
 def _time(runs: list[ProcessRun], seconds_to_start: float) -> float | None:

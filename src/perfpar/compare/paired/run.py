@@ -276,7 +276,8 @@ def _offered(
             main = Figure(benchmark.unit, is_higher_better(benchmark.label, benchmark.unit, higher))
             others = {
                 name: Figure(unit, is_higher_better(benchmark.label_of(name), unit, higher))
-                for name, unit in benchmark.metrics
+                for name, unit in benchmark.metrics.items()
+                if name not in (naming.TIME, naming.PARITY)
             }
             offered.append(PairedBenchmark(old, new, benchmark, main, others))
     return offered

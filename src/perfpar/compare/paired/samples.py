@@ -50,13 +50,10 @@ class SideSamples:
                 self.environment = json.dumps({**record.environment, "hardware": record.hardware})
         if run.error:
             self.outcome = SideResult(None, Status.ERROR.value, True, None, run.error)
-        if run.value is None:
-            self.outcome = replace(self.outcome, value=None)
-        elif math.isinf(run.value):
-            self.outcome = replace(self.outcome, value=run.value)
-        else:
-            self.values.append(run.value)
-            self.outcome = replace(self.outcome, value=statistics.median(self.values))
+        if (value := run.value) is not None and math.isfinite(value):
+            self.values.append(value)
+            value = statistics.median(self.values)
+        self.outcome = replace(self.outcome, value=value)
 
 
 @dataclass
@@ -111,7 +108,7 @@ class PairedBenchmark:
         judge = first or any(figure.pairs and not figure.settled for figure in of_verdict)
         runs, log_ratio = run_pair(sides, first=first, judge=judge)
         self.pairs += 1
-        self.unjudged = self.unjudged.union(*(run.unjudged for run in runs))
+        self.unjudged = self.unjudged.union(*(run.costs.get("figures", ()) for run in runs))
         for (side, _), run in zip(present, runs, strict=True):
             side.add(run)
             if self.verdict_only:
@@ -149,9 +146,10 @@ class PairedBenchmark:
         self, runs: list[ProcessRun], log_ratio: float | None, rule: StoppingRule
     ) -> None:
         old, new = (run.figures for run in runs)
-        if (unit := runs[1].rate_unit) and log_ratio is not None and min(r.work for r in runs) > 0:
-            base, head = (run.work / statistics.median(run.samples) for run in runs)
-            change = math.log(runs[1].work / runs[0].work) - log_ratio
+        work, unit = [run.costs.get("work", 0.0) for run in runs], runs[1].costs.get("rate_unit")
+        if unit and log_ratio is not None and min(work) > 0:
+            base, head = (work[n] / statistics.median(run.samples) for n, run in enumerate(runs))
+            change = math.log(work[1] / work[0]) - log_ratio
             self.others.setdefault(RATE, Figure(unit, True)).add(base, head, rule, change)
         for name, figure in self.others.items():
             if name in old and name in new and math.isfinite(old[name] + new[name]):
