@@ -2,6 +2,7 @@ import gc
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -14,6 +15,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timeout, a server or a browser."""
+    return psutil.cpu_count() + 1
 
 
 @pytest.hookimpl(wrapper=True)

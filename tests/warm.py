@@ -11,15 +11,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-# perfpar's own modules are left out, so that they load in the order in which users meet them.
-_LIBRARIES = (
-    "asv.commands.run json5 ml_dtypes pandas pyarrow.parquet rich.progress scipy.special typer"
-)
+# perfpar.cli is left out, since it looks at the streams as it loads.
+_LOADED = """
+    json5 pandas plotly.offline pyarrow.parquet rich.progress scipy.special typer
+    perfpar.asv.running perfpar.compare.bisection perfpar.compare.gates perfpar.compare.known
+    perfpar.report.changes perfpar.report.terminal.comparison perfpar.runner.pool
+"""
 _READ_AS_PYTHON_STARTS = re.compile(r"PYTHON.*|LANG|LC_.*|TZ|.*_THREADS")
 _SEARCH = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).parents[1]]
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, *_LIBRARIES.split()])
+_forks.set_forkserver_preload([__name__, *_LOADED.split()])
 
 
 def _start_up(variables):

@@ -1,17 +1,15 @@
 import csv
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 
 import perfpar.history
+from tests import scratch
 from tests.history.folders import commit_hash, write_judged, write_result
 
 
 def export(*arguments):
-    command = [sys.executable, "-m", "perfpar", "export", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    return scratch.perfpar(".", "export", *arguments)
 
 
 def test_csv_has_one_row_a_measurement_and_no_formula(tmp_path):

@@ -146,7 +146,7 @@ def test_a_renamed_function_fails_every_gate(tmp_path):
         assert perfpar(tmp_path, *gate).returncode == 1
         assert perfpar(tmp_path, *gate, "--no-strict").returncode == 0
     # The working tree against HEAD: both lack it.
-    done = perfpar(tmp_path, "compare", "HEAD", "--run", "--bench", "track_parity")
+    done = perfpar(tmp_path, "compare", "HEAD", "--run", "--bench", "track_parity", *loose)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "Failed: 1 no longer run")
 
     # Once the benchmarks follow, the commit that had the old name keeps its results.

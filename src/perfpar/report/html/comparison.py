@@ -21,12 +21,15 @@ def verdict_heading(comparison: Comparison, level: str = "h1", prefix: str = "")
 def side_names(comparison: Comparison) -> tuple[Html, Html]:
     """Head, and what it is held against. A machine is named only where it sets them apart."""
     base, head = comparison.base, comparison.head
-    shared = {key: None for key in ("machine", "env") if getattr(base, key) == getattr(head, key)}
-    new, old = (tag("code", replace(side, **shared).label) for side in (head, base))  # type: ignore[arg-type]
-    against = muted("against ", old, " ", base.subject if base.commit != head.commit else "")
+    if base.machine == head.machine:
+        base, head = replace(base, machine=None), replace(head, machine=None)
+    if base.env == head.env:
+        base, head = replace(base, env=None), replace(head, env=None)
+    subject = base.subject if base.commit != head.commit else ""
+    against = muted("against ", tag("code", base.label), " ", subject)
     if base == head and comparison.method == "stored":
         against = muted("the first commit measured here")
-    return tag("p", new, " ", head.subject), tag("p", against)
+    return tag("p", tag("code", head.label), " ", head.subject), tag("p", against)
 
 
 def notices(comparison: Comparison) -> list[Html]:
