@@ -1,9 +1,11 @@
 """The built wheel, installed with no extras outside the checkout."""
 
+import re
 import subprocess
 import sys
 import venv
 import zipfile
+from collections import Counter
 from importlib import metadata
 
 import numpy as np
@@ -88,3 +90,11 @@ def test_the_wheel_works_with_no_extras(tmp_path):
 @pytest.mark.parametrize("line", requirements())
 def test_each_dependency_has_a_lower_bound(line):
     assert lowest(line).partition("==")[2] in Requirement(line).specifier
+
+
+def test_one_class_name_means_one_thing():
+    sources = [
+        path.read_text() for name in ("src", "dashboard") for path in (ROOT / name).rglob("*.py")
+    ]
+    names = Counter(re.findall(r"(?m)^class ([A-Z]\w*)", "".join(sources)))
+    assert [name for name, amount in names.items() if amount > 1] == []

@@ -108,7 +108,7 @@ class _GrowingCache:
         return outputs
 
 
-class Llama:
+class OnnxLlama:
     rewinds = True
 
     def __init__(self, writer: LlamaWriter, device: str) -> None:
@@ -147,7 +147,7 @@ class Llama:
 
 def load(
     model: str, *, dtype: str = "float32", device: str = "cpu", fused_attention: bool = True
-) -> Llama:
+) -> OnnxLlama:
     if dtype not in _DTYPES.get(device, ()):
         raise NotImplementedError(f"the ONNX decoder does not run in {dtype} on {device}")
     checkpoint = Checkpoint(model)
@@ -155,7 +155,7 @@ def load(
     has_kernel = device == "cpu" or activations_of(dtype) == "float16"
     fused = fused_attention and has_kernel and checkpoint.config.head_size % 16 == 0
     packed = PackedWeights(checkpoint) if dtype.startswith("int4") else None
-    return Llama(LlamaWriter(checkpoint, packed, dtype, fused), device)
+    return OnnxLlama(LlamaWriter(checkpoint, packed, dtype, fused), device)
 
 
 def int4_matmul(

@@ -112,7 +112,7 @@ class Layer(nn.Module):
         return x.add(self.down(functional.silu(gate) * up))
 
 
-class Llama:
+class TorchLlama:
     rewinds = True
 
     def __init__(self, checkpoint: Checkpoint, dtype: str, device: str) -> None:
@@ -181,9 +181,9 @@ class Llama:
             torch.accelerator.synchronize(self.cache.device)
 
 
-def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Llama:
+def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> TorchLlama:
     if dtype not in _ACTIVATIONS:
         raise NotImplementedError(f"the torch decoder runs in {', '.join(_ACTIVATIONS)}")
     if device.startswith("cuda"):
         torch.set_float32_matmul_precision("highest")  # no TF32
-    return Llama(Checkpoint(model), dtype, device)
+    return TorchLlama(Checkpoint(model), dtype, device)
