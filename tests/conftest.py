@@ -33,6 +33,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaked
+
+
 def pytest_collection_modifyitems(items):
     """The first worker gets all that need the demo, so that no other waits while it is measured."""
     items.sort(key=lambda item: "demo_project" not in item.fixturenames)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -46,6 +47,10 @@ def require_memory(kernel: Kernel, shape: Shape) -> None:
             f" {quantity(free, 'bytes')} are free; make it smaller with --shape NAME=VALUE",
             None,
         )
+
+
+def _same_bits(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
 
 
 class Probes:
@@ -125,11 +130,16 @@ class Probes:
         return verdict, got
 
     def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
-        """Its answer is dear, so the guards, the refill and the timed call share one comparison."""
-        call = KernelCall(Draw.of(self.kernel, self.context, shape, 1), np.nan)
-        call.outputs()
+        """Its answer is dear, so refilled buffers and fresh or timed ones share one comparison."""
+        call = KernelCall(decoy := Draw.of(self.kernel, self.context, shape, 1), np.nan)
+        earlier = call.outputs()
+        if damage := call.damage():
+            return damage
         call.refill(draw := self._draw(shape))
-        return worst(self._repeated(draw, call, [timed] if timed else []))
+        verdict, got = self._judged(draw, call)
+        if verdict.passed and _same_bits(earlier, got):  # the timed calls may have left it behind
+            verdict = worst([verdict, compare(earlier, decoy).about("on other inputs")])
+        return worst(chain([verdict], self._repeated(draw, got, [timed or KernelCall(draw)])))
 
     def _once(self, shape: Shape, stress: Stress = NO_STRESS) -> Verdict:
         draw = self._draw(shape, 0, stress)
@@ -179,21 +189,17 @@ class Probes:
         call.refill(second)
         return self._judged(second, call)[0]
 
-    def _repeated(self, draw: Draw, call: KernelCall, later: list[KernelCall]) -> Iterator[Verdict]:
+    def _repeated(self, draw: Draw, first: Outputs, later: list[KernelCall]) -> Iterator[Verdict]:
         """Later outputs are judged only where their bits differ from the first."""
-        verdict, first = self._judged(draw, call)
-        yield verdict
         for number, each in enumerate(later, 2):
-            got = each.outputs(draw.answer.outputs)
-            if got.keys() != first.keys() or any(
-                got[n].tobytes() != first[n].tobytes() for n in got
-            ):
+            if not _same_bits(got := each.outputs(draw.answer.outputs), first):
                 yield compare(got, draw).about(f"on call {number} with the same inputs")
-        yield from filter(None, (each.damage() for each in later[-1:]))
+        yield from filter(None, [later[-1].damage()])
 
     def _repeats(self, shape: Shape) -> Verdict:
         call = KernelCall(draw := self._draw(shape))
-        return worst(self._repeated(draw, call, [call] * (_REPEATS - 1)))
+        verdict, first = self._judged(draw, call)
+        return worst(chain([verdict], self._repeated(draw, first, [call] * (_REPEATS - 1))))
 
     def _further_draws(self, shape: Shape) -> Iterator[Verdict]:
         """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""

@@ -29,6 +29,8 @@ def quantise_weights(weights: Array, precision: Precision) -> Array:
         return np.asarray(saturated(weights / scale, precision) * scale)
     rows = weights.reshape(len(weights), -1)
     block = BLOCK if precision.in_blocks else rows.shape[1]
+    if rows.shape[1] < block:  # a block then runs on into the next rows
+        rows = rows.reshape(1, -1)
     return _to_levels(rows, precision.weight_bits, block).reshape(weights.shape)
 
 

@@ -310,3 +310,24 @@ def test_a_patch_of_torch_itself_does_not_reach_the_reference(tmp_path):
     arguments = ["--model", "m.py:model", "--impl", "m.py:patch", "--json"]
     done = scratch.perfpar(tmp_path, "check", "module", *arguments)
     assert json.loads(done.stdout)["results"][0]["evidence"]["first_bad_layer"] == "1 (GELU)"
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [lambda: nn.utils.parametrizations.weight_norm(nn.Linear(64, 128)), lambda: nn.Linear(1, 128)],
+    ids=["computed weight", "rows shorter than a block"],
+)
+def test_plain_rounding_to_4_bits_passes_for_unusual_layers(layer):
+    torch.manual_seed(0)
+    original = nn.Sequential(layer()).eval()
+    (dense,) = original
+    blocks = dense.weight.detach().reshape(-1, 32)
+    steps = blocks.abs().amax(1, keepdim=True) / 7
+    mine = nn.Sequential(nn.Linear(dense.in_features, 128)).eval()
+    mine[0].weight.data = ((blocks / steps).round() * steps).view_as(dense.weight)
+    mine[0].bias.data = dense.bias.detach().clone()
+    x = torch.randn(16, dense.in_features)
+    perfpar.assert_module_parity(mine, original, x, dtype="int4")
+    mine[0].weight.data *= -1
+    with pytest.raises(AssertionError):
+        perfpar.assert_module_parity(mine, original, x, dtype="int4")

@@ -3,9 +3,12 @@ from functools import cache
 import numpy as np
 import pytest
 
+from perfpar.core.implementation import Implementation
 from perfpar.core.suite import Request
+from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, Skip, UsageError
+from perfpar.runner.judging import measure
 from perfpar.suites.softmax import SUITE, cases, copy_case
 from perfpar.suites.softmax import kernel as examples
 from perfpar.suites.softmax.implementations import KERNELS, PLAIN_COPY, TORCH_COMPILE
@@ -206,3 +209,38 @@ def test_only_what_is_optional_or_a_whole_precision_may_be_refused(when, case, s
         return kernels.right(logits, **given)
 
     assert verdict_on(f"{case}/float32", softmax).status is status
+
+
+@pytest.mark.slow
+def test_an_argument_that_is_modified_only_when_first_seen_is_named():
+    seen = {}
+
+    def softmax(logits, *, bias, **given):
+        if id(bias) not in seen:
+            seen[id(bias)] = np.maximum(bias, np.finfo(bias.dtype).min, out=bias)
+        return kernels.right(logits, bias=bias, **given)
+
+    assert "modified its argument `bias`" in verdict_on("masked_blocks/float32", softmax).message
+
+
+def test_an_answer_that_is_kept_from_the_timed_calls_fails():
+    kept = {}
+
+    def softmax(logits, **given):
+        if logits.shape not in kept:
+            kept[logits.shape] = kernels.right(logits, **given)
+        return kept[logits.shape]
+
+    (case,) = (case for case in cases() if case.name == "probs_bias")
+    variant = Variant("softmax", case, Implementation("mine", softmax), "float32", "cpu")
+    assert measure(variant).record.verdict.status is Status.FAIL
+
+
+def test_the_output_may_be_a_tuple_of_rows_but_the_result_is_a_pair():
+    def by_row(logits, **given):
+        out, entropy = kernels.right(logits, **given)
+        return tuple(out), entropy
+
+    assert verdict_on("probs_bias/float32", by_row).passed
+    wrong = verdict_on("probs_bias/float32", lambda *x, **given: kernels.right(*x, **given)[0])
+    assert "ndarray in place of (out, entropy)" in wrong.message

@@ -34,9 +34,11 @@ def _bind(context: Context, shape: Shape, given: dict[str, Any]) -> Callable[[],
     def call() -> Any:
         others = dict(given)  # anew, since a refill may replace an array on a device
         result = context.target(others.pop("logits"), **others)
-        if isinstance(result, tuple | list) and len(result) == 2:
-            return {"out": result[0], "entropy": result[1]}
-        return {type(result).__name__: result}
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            return {f"{type(result).__name__} in place of (out, entropy)": 0}
+        # The harness would take a tuple of rows for several outputs.
+        out, entropy = (list(each) if isinstance(each, tuple) else each for each in result)
+        return {"out": out, "entropy": entropy}
 
     return call
 
