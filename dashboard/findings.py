@@ -72,8 +72,9 @@ def elsewhere(scope: Scope, commit: str, page: str) -> str:
 
 
 def with_reason(finding: Finding, commit: str) -> Html:
-    """A row's name, and why it failed or was skipped."""
-    return explained(to_trend(finding, commit), reason(finding.row.message))
+    """A row's name, and why it failed or was skipped, or where its code is wrong."""
+    why = finding.cells.parity if finding.row.wrong_in else reason(finding.row.message)
+    return explained(to_trend(finding, commit), why)
 
 
 def to_trend(finding: Finding, commit: str, content: str | None = None) -> Html:

@@ -63,7 +63,8 @@ def main() -> None:
     _grid(view, commit)
 
     def cells(finding: Finding) -> list[str]:
-        row, state = finding.row, view.states.get(finding.row.benchmark)
+        row = finding.row
+        state = "FAIL" if row.wrong_in else view.states.get(row.benchmark)
         return [
             findings.with_reason(finding, commit),
             quantity(row.head, row.unit),

@@ -237,3 +237,9 @@ def test_streamlits_net_util_is_still_all_that_would_contact_another_host(monkey
     keep_streamlit_offline()
     assert not is_url_from_allowed_origins("http://foreign.invalid")
     assert reached == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["overview", "compare"])
+def test_a_timed_shape_says_where_its_code_is_wrong(demo_project, visit, page):
+    assert visit(demo_project, page).count("wrong in rms_norm") == 3

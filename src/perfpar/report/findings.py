@@ -149,7 +149,7 @@ class Finding:
         """What bears the verdict out."""
         row = self.row
         levels = " → ".join(quantity(v, row.unit) for v in (row.base, row.head) if v is not None)
-        if row.note == WRONG_ELSEWHERE:
+        if row.wrong_in:
             return f"{levels}, but {row.wrong_in} fails"
         if row.is_faster_but_wrong:
             return f"{levels}, but {self.reason or 'it fails'}"
