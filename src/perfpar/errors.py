@@ -1,4 +1,4 @@
-"""The two ways in which a job stops without anything being wrong with the code under test."""
+"""The ways in which a job or a case stops early."""
 
 from enum import StrEnum
 from importlib.util import find_spec
@@ -56,6 +56,17 @@ class UsageError(Stopped):
 
 class Skip(Stopped):
     """A case cannot run here. Its verdict is SKIP, with the message as the reason."""
+
+
+class Refused(Skip, NotImplementedError):
+    """A refusal from a program or a server, which is caught as one from Python is."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Cause.REFUSED)
+
+
+class BrokenContract(Stopped):
+    """The code under test gave what cannot even be compared. Its verdict is FAIL."""
 
 
 def missing_extra(module: str | None) -> str | None:

@@ -124,7 +124,7 @@ def test_a_tensors_name_stays_text(diff):
         ((WANT, RIGHT, "--baseline", RIGHT[:2]), "the baseline 3.npy has the shape"),
         ((WANT, RIGHT, "--dtype", "quad"), "'quad' is not one of"),
         ((WANT, RIGHT, "--shape", "-1,-1"), "--shape takes"),
-        ((WANT, RIGHT, "--precision", "int8"), "floating-point"),
+        ((WANT, RIGHT, "--precision", "int8"), "--precision is one of float64"),
     ],
 )
 def test_a_job_that_cannot_be_done_is_exit_2(diff, arguments, says):

@@ -9,7 +9,6 @@ from safetensors.numpy import load_file, save_file
 
 from perfpar import devices
 from perfpar.engine import llama_onnx, llama_torch
-from perfpar.engine.llama import int4_weights as llama_int4
 from perfpar.engine.llama.checkpoint import Checkpoint
 from perfpar.engine.llama.graph import LlamaWriter
 from perfpar.originals.small import small_model
@@ -118,22 +117,10 @@ def test_the_rope_base_is_the_one_that_transformers_reads(rope, tmp_path):
 
 def test_every_product_of_the_4_bit_graph_is_by_packed_weights(tmp_path):
     checkpoint = Checkpoint(str(small_model()))
-    writer = LlamaWriter(checkpoint, llama_int4.PackedWeights(checkpoint), "int4", fused=True)
+    writer = LlamaWriter(checkpoint, "int4", fused=True)
     graph = onnx.load(writer.write(tmp_path, expose_states=False)).graph
     sizes = {tensor.name: len(tensor.raw_data) for tensor in graph.initializer}
     products = [node for node in graph.node if "MatMul" in node.op_type]
     assert {node.op_type for node in products} == {"MatMulNBits"}
-    weights = sum(checkpoint[name].size for name in checkpoint.matrix_names())
+    weights = sum(matrix.size for _, matrix in checkpoint.dequantised())
     assert sum(sizes[node.input[1]] for node in products) == weights // 2
-
-
-def test_cached_4_bit_weights_are_keyed_by_the_model_and_the_code(tmp_path, monkeypatch):
-    def key(*alteration):
-        return llama_int4._cache_key(Checkpoint(str(altered_small_model(tmp_path, *alteration))))
-
-    keys = {key(), key(lambda weights: weights["lm_head.weight"].fill(1))}
-    assert key() in keys
-    for source in llama_int4._SOURCES:
-        (tmp_path / source).write_text("# another commit")
-    monkeypatch.setattr(llama_int4, "__file__", str(tmp_path / "llama_int4.py"))
-    assert len({*keys, key()}) == 3

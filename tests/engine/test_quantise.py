@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from perfpar.engine.llama.quantise import Packed, pack_nibbles, quantise
+from perfpar.engine.llama.quantise import pack_nibbles, quantise
 
 MATRICES = arrays(
     np.float32,
@@ -25,14 +25,6 @@ def test_each_weight_moves_by_half_a_step_at_most_and_zero_not_at_all(matrix, gr
 def test_two_weights_share_a_byte_with_the_first_in_the_low_bits():
     assert pack_nibbles(np.array([1, 2, 15], np.uint8)).tolist() == [0x21, 0x0F]
     assert quantise(np.ones((8, 64))).nibbles.nbytes == 8 * 64 // 2
-
-
-@given(MATRICES)
-def test_stacking_keeps_the_weights(matrix):
-    stacked = Packed.stacked([quantise(matrix), quantise(-matrix)])
-    assert np.array_equal(
-        stacked.dequantised(), quantise(np.vstack([matrix, -matrix])).dequantised()
-    )
 
 
 def test_a_nan_is_not_rounded_away():

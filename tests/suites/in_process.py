@@ -31,6 +31,6 @@ def one_thread():
 def references_in_this_process(monkeypatch):
     """Each new process would spend seconds on importing transformers. Gives the real class."""
     real = worker.Worker
-    here = SimpleNamespace(run=_run_here, process=SimpleNamespace(kill=lambda: None))
-    monkeypatch.setattr(worker, "Worker", lambda **_: nullcontext(here))
+    here = SimpleNamespace(run=_run_here, process=nullcontext())
+    monkeypatch.setattr(worker, "Worker", lambda **_: here)
     return real

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -45,13 +46,12 @@ def test_a_lost_process_has_a_cause_and_leaves_no_helper(ending, seconds, cause,
 
 
 def test_all_output_of_a_program_that_we_do_not_talk_to_is_log():
-    with shell("yes | head -c 300000; echo done", log="all") as process, process.within(60):
-        process.finish()
-    with shell("echo no such model; exit 1", log="all") as process:
-        with pytest.raises(ProcessError, match="no such model"):
-            process.finish()
-        with pytest.raises(ProcessError, match="status 1"):
-            process.check()
+    with shell("yes | head -c 300000; echo no such model; exit 1", log="all") as process:
+        with pytest.raises(ProcessError, match=r"(?s)status 1.*no such model"):
+            for _ in range(6000):
+                process.check()
+                time.sleep(0.01)
+        assert len(process.with_log("")) < 3000
 
 
 needs_setsid = pytest.mark.skipif(not shutil.which("setsid"), reason="needs setsid")

@@ -8,7 +8,6 @@ import math
 import os
 import re
 import signal
-import statistics
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,10 +21,8 @@ from perfpar.core.naming import PARITY, PARITY_UNIT, TIME
 from perfpar.core.profile import PROFILES
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
-from perfpar.devices.peaks import Work
 from perfpar.devices.timing import WALL_CLOCK
 from perfpar.runner.judging import Measurement, VariantRun, measure
-from perfpar.runner.peaks import known_peaks
 from perfpar.runner.selection import Cases, Implementations, select
 from perfpar.system.process import die_with_parent
 
@@ -55,19 +52,6 @@ def _timer_name(variant: Variant) -> str:
     return devices.find(variant.device).timer_name(variant.case.warm_cache)
 
 
-def _with_share(measurement: Measurement, variant: Variant) -> Measurement:
-    record = measurement.record
-    if not (record.bytes_per_second or record.flops_per_second):
-        return measurement
-    seconds = statistics.median(measurement.samples)
-    moved, flops = (r and r * seconds for r in (record.bytes_per_second, record.flops_per_second))
-    work = Work(moved, flops, variant.case.warm_cache or record.host_seconds is None)
-    share = known_peaks(variant.device).share(work, variant.dtype, seconds)
-    return replace(
-        measurement, record=replace(record, share_of_peak=share.value if share else None)
-    )
-
-
 def _tracker(
     variant: Variant, metric: str, unit: str, model: str | None
 ) -> Callable[[object], Any]:
@@ -76,8 +60,7 @@ def _tracker(
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if not (measurement := measurement_cache.get(variant.name)):
             files = stamps(outside_files(variant, model))
-            measurement = _with_share(measure(variant), variant)
-            measurement = replace(measurement, outside_files=stamps(models_used()) | files)
+            measurement = replace(measure(variant), outside_files=stamps(models_used()) | files)
             measurement_cache.put(variant.name, measurement)
         return _metric_value(measurement, metric)
 

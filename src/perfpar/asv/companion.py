@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from perfpar.core.record import Record
-from perfpar.errors import UsageError
 from perfpar.system import git
-from perfpar.system.files import write_atomically
+from perfpar.system.files import reading, write_atomically
 
 FORMAT_VERSION = 3
 SUFFIX = ".perfpar"
@@ -25,13 +24,11 @@ _KEPT_ANCESTORS = 50  # enough to span the commits of one push, of which only th
 @contextmanager
 def reading_document(path: Path, newest_version: int) -> Iterator[Any]:
     """One of perfpar's JSON files. What the block fails to make of it is the file's fault."""
-    try:
+    with reading(path):
         data = json.loads(path.read_bytes())
         if data["version"] > newest_version:
             raise ValueError(f"format {data['version']} needs a newer perfpar")
         yield data
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{path} cannot be read: {error}") from error
 
 
 @dataclass

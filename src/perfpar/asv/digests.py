@@ -1,6 +1,5 @@
 """A digest of all that a suite's verdicts rest on, apart from the commit."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from perfpar.asv.circumstances import digest_of, run_digest
 from perfpar.asv.config_file import output_folders
+from perfpar.system.files import digest_of_files
 
 _UNDER_EVERY_SUITE = (
     "core",
@@ -44,14 +44,6 @@ def _benchmark_files(conf: Any) -> list[Path]:
     return [path for root in (folder, *links) for path in _files(root.resolve(), outputs)]
 
 
-def _digest(files: Iterable[Path]) -> bytes:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.digest()
-
-
 def words_of_benchmarks(conf: Any) -> set[str]:
     """Any of them may be the name of a hub model."""
     sources = (path.read_bytes() for path in _benchmark_files(conf) if path.suffix == ".py")
@@ -67,6 +59,6 @@ def judge_digests(conf: Any) -> Callable[[str | None], str]:
     own = Path(conf.benchmark_dir).resolve().parent / "src" / "perfpar"
     package = own if (own / "parity").is_dir() else Path(__file__).parents[1]
     shared = [path for name in _UNDER_EVERY_SUITE for path in _files(package / name)]
-    common = run_digest(conf), _digest([*_benchmark_files(conf), *shared])
-    suites = {path.name: _digest(_files(path)) for path in sorted(package.glob("suites/[!_.]*"))}
+    common = run_digest(conf), digest_of_files(*_benchmark_files(conf), *shared)
+    suites = {p.name: digest_of_files(*_files(p)) for p in sorted(package.glob("suites/[!_.]*"))}
     return lambda suite: digest_of(common, suites.get(suite or "", suites))

@@ -7,7 +7,6 @@ syntax that old Pythons accept. Requests and replies are JSON, one a line.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import importlib
 import itertools
 import json
@@ -15,7 +14,6 @@ import os
 import pickle
 import random
 import runpy
-import signal
 import statistics
 import sys
 import threading
@@ -27,7 +25,6 @@ from typing import Any
 _CALIBRATION = Path(__file__).resolve().parents[1] / "devices" / "calibration.py"
 _SAMPLE_SECONDS = 0.0008
 _WARM_UP_SECONDS = 0.004
-_PR_SET_PDEATHSIG = 1
 
 calibrate = runpy.run_path(str(_CALIBRATION))["calibrate"]
 
@@ -54,11 +51,6 @@ class Channel:
     def send(self, **reply: Any) -> None:
         self._replies.write(json.dumps(reply).encode() + b"\n")
         self._replies.flush()
-
-
-def die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def why() -> str:
@@ -203,7 +195,6 @@ def serve_apart(channel: Channel, benchmark: Any, may_fork: bool) -> None:
         channel.send(ended=code, reusable=True)
         return
     try:
-        die_with_parent()
         serve(channel, benchmark)
     except (Skipped, SkipNotImplemented):
         channel.send(skipped=True)

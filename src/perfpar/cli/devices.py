@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Table
 
 from perfpar import devices
 from perfpar.cli.options import AsJson
@@ -83,12 +82,13 @@ def command(
         print_json({"devices": found})
         return
 
-    table = Table("device", "hardware", "free memory", "runtimes", box=None, pad_edge=False)
-    for row in found:
-        free = quantity(row["free_memory"], "bytes")
-        hardware = text(row["hardware"]) if row["available"] else text(row["reason"], "yellow")
-        table.add_row(row["device"], hardware, free, ", ".join(row["runtimes"]))
-    show(table)
+    columns: dict[str, list[Any]] = {
+        "device": [row["device"] for row in found],
+        "hardware": [row["hardware"] or text(row["reason"], "yellow") for row in found],
+        "free memory": [quantity(row["free_memory"], "bytes") for row in found],
+        "runtimes": [", ".join(row["runtimes"]) for row in found],
+    }
+    show(table_of(columns, {}))
     _print_peaks(found)
     notes = dict.fromkeys(why for row in found for why in row["unusable_runtimes"].values())
     if notes:

@@ -62,10 +62,9 @@ def command(
     """Judge two saved outputs: .npy, .npz, .safetensors, ONNX .pb, text or raw dumps."""
     from perfpar.compare.saved.files import DiffRequest, read_output
     from perfpar.compare.saved.judging import diff
-    from perfpar.core.precision import canonical_name
+    from perfpar.core.precision import FLOAT_TYPES, checked_precision
     from perfpar.parity.outputs import usual_depth
     from perfpar.parity.tolerance import MOST_DEPTH
-    from perfpar.system.tensor_files import FLOAT_TYPES
 
     if top_k and kind != "logprobs":
         raise UsageError("--top-k goes with --as logprobs")
@@ -74,9 +73,7 @@ def command(
     if depth and depth >= MOST_DEPTH:
         raise UsageError("--depth is so large that anything would pass")
     layout = _layout(dtype, shape)
-    if precision is not None and (precision := canonical_name(precision)) not in FLOAT_TYPES:
-        known = ", ".join(FLOAT_TYPES)
-        raise UsageError(f"--precision takes a floating-point type ({known}), not {precision!r}")
+    precision = precision and checked_precision(precision, FLOAT_TYPES, "--precision").name
     with progress("reading") as update:
         wanted = read_output(want, _layout(want_dtype or dtype, shape))
         found = read_output(got, layout)

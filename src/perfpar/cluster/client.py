@@ -23,10 +23,10 @@ from perfpar.cluster import task
 from perfpar.cluster.parcels import ProjectParcel, pack_commit, pack_project
 from perfpar.cluster.seats import Seat, Seating
 from perfpar.cluster.stored import Store
+from perfpar.core.context import StatusLine
 from perfpar.core.formatting import count
+from perfpar.devices.cpu import own_cores
 from perfpar.errors import UsageError
-
-Progress = Callable[[str, float], None]  # what is being done, and the share that is done
 
 _LOOPBACK = "127.0.0.1"
 _MOST_TRIES = 3
@@ -38,7 +38,7 @@ _SECONDS_WITHOUT_WORKERS = 120
 @contextmanager
 def connect(scheduler: str | None, workers: int | None, scratch: str) -> Iterator[Any]:
     """A client of the scheduler at that address, or else of a new cluster on this machine."""
-    if workers and workers > (cores := len(task.own_cores())):
+    if workers and workers > (cores := len(own_cores())):
         raise UsageError(f"each worker needs a core of its own, and this machine has {cores}")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a lost worker is ours to report
     with dask.config.set(temporary_directory=scratch), ExitStack() as stack:
@@ -67,7 +67,7 @@ def spread(
     project: Project,
     commits: list[str],
     where: tuple[str | None, int | None],
-    progress: Progress,
+    progress: StatusLine,
     tell: Callable[[str], None],
     *,
     machine: str | None,
@@ -113,7 +113,7 @@ class _Run:
     looked_up: set[Seat] = field(default_factory=set)  # those whose receipts were read
     tries: Counter[str] = field(default_factory=Counter)
 
-    def finish(self, progress: Progress) -> None:
+    def finish(self, progress: StatusLine) -> None:
         total, last_seen = len(self.waiting), time.monotonic()
         while self.waiting or self.running:
             self._look_for_workers()

@@ -1,6 +1,5 @@
 """One commit, measured on a worker. It is a run of its own, in a process that ends with it."""
 
-import hashlib
 import os
 import platform
 import re
@@ -20,7 +19,9 @@ from perfpar.asv.machine import register_machine, this_hardware
 from perfpar.asv.project import Project
 from perfpar.asv.running import CommitOutcome, run_commits
 from perfpar.cluster.parcels import Pack, ProjectParcel, unpack_commit, unpack_project
+from perfpar.devices.cpu import own_cores
 from perfpar.errors import UsageError
+from perfpar.system.files import digest_of_files
 from perfpar.system.process import ProcessError
 from perfpar.system.toolchains import nvidia_gpus
 from perfpar.system.worker import Worker
@@ -66,12 +67,7 @@ def own_digest() -> str:
     """Tells whether two machines have the same perfpar, and so the same judge."""
     package = Path(__file__).parents[1]
     sources = set(package.glob("[!_]*/**/*.py")) - set(package.glob("engine/**/*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources)))).hexdigest()[:16]
-
-
-def own_cores() -> tuple[int, ...]:
-    cores = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
-    return tuple(sorted(cores))
+    return digest_of_files(*sorted(sources))
 
 
 def describe(programs: dict[str, bool]) -> Host:

@@ -66,8 +66,6 @@ class RankedTiming:
     record: Record
     seconds: Interval | None = None
     work: Work = Work()  # noqa: RUF009
-    timer: str | None = None
-    host_seconds: float | None = None
     threads: int | None = None  # of the CPU, that it used
     peaks: Peaks | None = None
     ratio: Interval | None = None  # of its time to that of the fastest; None for that one
@@ -106,7 +104,7 @@ class RankedTiming:
             "bytes_per_second": self.bytes_per_second,
             "flops_per_second": self.flops_per_second,
             "share_of_peak": self.share.value if self.share else None,
-            "timer": self.timer,
+            "timer": self.record.timer if self.seconds else None,
         }
 
 
@@ -118,8 +116,9 @@ def _race(timings: list[Timing]) -> list[RankedTiming]:
     for timing, (seconds, ratio) in sorted(zip(timed, found, strict=True), key=lambda p: p[1][0]):
         outcome = timing.outcome
         threads = None if timing.name.device != "cpu" else cpu.threads() if outcome.threaded else 1
-        facts = outcome.work, outcome.timer, outcome.host_seconds, threads
-        row = RankedTiming(timing.name, timing.shape, outcome.record, seconds, *facts)
+        row = RankedTiming(
+            timing.name, timing.shape, outcome.record, seconds, outcome.work, threads
+        )
         rows.append(replace(row, ratio=ratio) if rows else row)
     return rows + [
         RankedTiming(t.name, t.shape, t.outcome.record) for t in timings if not t.samples

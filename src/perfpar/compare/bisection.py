@@ -16,7 +16,8 @@ from perfpar.compare.comparison import (
     Speed,
     worst_first,
 )
-from perfpar.compare.paired.run import IMPORT_ROW, Progress, measure, open_builder, side_of
+from perfpar.compare.paired.run import IMPORT_ROW, measure, open_builder, side_of
+from perfpar.core.context import StatusLine
 from perfpar.errors import UsageError
 
 _COMMITS_PROBED = 7
@@ -47,7 +48,7 @@ def bisect(
     bad: str,
     settings: CompareOptions,
     only: Fault | None,
-    progress: Progress,
+    progress: StatusLine,
     listener: Listener,
 ) -> Bisection:
     with open_builder(project, settings) as builder:
@@ -111,7 +112,7 @@ class _Search:
     builder: Builder
     good: str
     settings: CompareOptions
-    progress: Progress
+    progress: StatusLine
     listener: Listener
 
     def measure(

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.core.arrays import as_array, is_tensor
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Refused
 
 Progress = Callable[[int, int], None]  # the steps that are done, and all the steps
+StatusLine = Callable[[str, float], None]  # what is being done, and the share that is done
 
 _DLPACK_DEVICES = {1: "cpu", 2: "cuda", 3: "cpu", 7: "vulkan", 8: "mps", 10: "rocm", 15: "vulkan"}
 _CUDA, _CUDA_MANAGED = 2, 13
@@ -39,7 +40,7 @@ class Context:
                 model, **{k: v for k, v in offered.items() if self.accepts(k)}
             )
         except NotImplementedError as refusal:
-            raise Skip(f"refused to load {model}: {refusal}", Cause.REFUSED) from refusal
+            raise Refused(f"refused to load {model}: {refusal}") from refusal
         return self.loaded
 
     def hook(self, name: str) -> Any:

@@ -100,13 +100,16 @@ PRECISIONS = {
 }
 FLOATS = {name: each for name, each in PRECISIONS.items() if not each.weight_bits}
 _BY_ALIAS = {alias: each.name for each in PRECISIONS.values() for alias in each.aliases}
+_INTEGERS = {f"{kind[0]}{n}": f"{kind}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)}
+FLOAT_TYPES = tuple(dict.fromkeys(each.storage for each in PRECISIONS.values()))
+ARRAY_TYPES = ("bool", *_INTEGERS.values(), *FLOAT_TYPES)  # that a file or a program may hold
 
 
 def canonical_name(spelling: Any) -> str:
     """The table's name for a precision. Any other type, such as uint32, keeps its own."""
     name = np.dtype(spelling).name if isinstance(spelling, type) else str(spelling)
     name = name.lower().removeprefix("torch.")
-    return _BY_ALIAS.get(name, name)
+    return _BY_ALIAS.get(name) or _INTEGERS.get(name, name)
 
 
 def checked_precision(spelling: Any, known: Sequence[str], what: str) -> Precision:

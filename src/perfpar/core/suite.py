@@ -13,6 +13,7 @@ from perfpar.core.record import Record
 from perfpar.errors import UsageError
 
 Outcomes = Sequence[tuple[VariantName, Record]]
+_ON, _OFF = ("on", "true", "1"), ("off", "false", "0")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Request:
         if not (re.fullmatch("[0-9]{1,18}", typed) and least <= int(typed) <= most):
             raise UsageError(f"the option {option!r} is a whole number from {least} to {most:,}")
         return int(typed)
+
+    def switch(self, option: str) -> bool | None:
+        """The value of an option that is on or off, or None if it was not given."""
+        typed = self.options.get(option)
+        if typed is not None and (typed := typed.strip().lower()) not in _ON + _OFF:
+            raise UsageError(f"the option {option} takes on or off; got {typed!r}")
+        return None if typed is None else typed in _ON
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,6 @@ class Suite:
     takes_shape: bool = False
     declares_dtype: bool = False  # its cases have only the precision that the request names
     jobs: int = 1  # the processes that judge its own implementations at once, on the CPU
-    peers: Sequence[Implementation] = ()  # what `bench` times beside those, and `check` leaves out
     # What `--impl FILE` means on a device, where the suite's format says what such a file holds.
     in_file: Callable[[str, str], Implementation] | None = None
     is_catalogue: bool = False  # each case has a contract of its own, so a function serves one

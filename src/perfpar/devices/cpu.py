@@ -26,11 +26,16 @@ def hardware() -> str:
     return _field(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine()
 
 
+def own_cores() -> tuple[int, ...]:
+    cores = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0)
+    return tuple(sorted(cores))
+
+
 def threads() -> int:
     """How many a library starts unless it is told otherwise."""
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
         return int(asked)
-    return len(getattr(psutil.Process(), "cpu_affinity", lambda: range(os.cpu_count() or 1))())
+    return len(own_cores())
 
 
 def cgroup_headrooms(membership: Path, mount: Path) -> Iterator[int]:

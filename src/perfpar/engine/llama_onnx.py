@@ -1,7 +1,7 @@
 """Llama in ONNX Runtime. The graph is written from the checkpoint at each load."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from .llama.checkpoint import Checkpoint, Config, cache_capacity
 from .llama.graph import Graph, LlamaWriter, activations_of, state_name
-from .llama.int4_weights import PackedWeights
 from .llama.quantise import Packed
 from .ort_session import DeviceArray, Session, open_session, to_device
 
@@ -117,6 +116,8 @@ class OnnxLlama:
         cache = _SharedCache if writer.fused else _GrowingCache
         self._cache = cache(writer.config, writer.activations, device)
         self._cached = 0
+        if writer.dtype.startswith("int4"):
+            self.dequantised_weights = writer.checkpoint.dequantised
 
     def _open(self, expose_states: bool) -> Session:
         # Windows will not delete a file that is mapped; elsewhere the mapping outlives the name.
@@ -141,9 +142,6 @@ class OnnxLlama:
         states = range(self._writer.config.layers + 1)
         return outputs["logits"], [outputs[state_name(number)] for number in states]
 
-    def dequantised_weights(self) -> Iterator[tuple[str, NDArray[np.float32]]]:
-        return self._writer.packed.dequantised() if self._writer.packed else iter(())
-
 
 def load(
     model: str, *, dtype: str = "float32", device: str = "cpu", fused_attention: bool = True
@@ -154,8 +152,7 @@ def load(
     # GroupQueryAttention has no float32 kernel on CUDA, and takes only some head sizes.
     has_kernel = device == "cpu" or activations_of(dtype) == "float16"
     fused = fused_attention and has_kernel and checkpoint.config.head_size % 16 == 0
-    packed = PackedWeights(checkpoint) if dtype.startswith("int4") else None
-    return OnnxLlama(LlamaWriter(checkpoint, packed, dtype, fused), device)
+    return OnnxLlama(LlamaWriter(checkpoint, dtype, fused), device)
 
 
 def int4_matmul(

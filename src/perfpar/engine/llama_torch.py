@@ -1,6 +1,6 @@
 """Llama in torch, with a KV cache that is written in place."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,6 @@ from .llama.checkpoint import (
     LayerNames,
     cache_capacity,
 )
-from .llama.int4_weights import PackedWeights
-from .llama.quantise import Packed
 
 _ACTIVATIONS = {
     "float32": torch.float32,
@@ -118,11 +116,12 @@ class TorchLlama:
     def __init__(self, checkpoint: Checkpoint, dtype: str, device: str) -> None:
         config = self.config = checkpoint.config
         activations = _ACTIVATIONS[dtype]
-        packed = self._packed = PackedWeights(checkpoint) if dtype.startswith("int4") else None
+        if is_packed := dtype.startswith("int4"):
+            self.dequantised_weights = checkpoint.dequantised
 
         def linear(*names: str) -> nn.Module:
-            if packed:
-                return packed_linear(Packed.stacked([packed[n] for n in names]), dtype, device)
+            if is_packed:
+                return packed_linear(checkpoint.packed(*names), dtype, device)
             matrix = torch.cat([_tensor(checkpoint[name]) for name in names])
             return Dense(matrix.to(device, activations))
 
@@ -172,9 +171,6 @@ class TorchLlama:
             x = layer(x, cache, span)
         logits: Tensor = self.head(self.final_norm(x))
         return logits
-
-    def dequantised_weights(self) -> Iterator[tuple[str, NDArray[np.float32]]]:
-        return self._packed.dequantised() if self._packed else iter(())
 
     def synchronize(self) -> None:
         if self.cache.device.type != "cpu":

@@ -206,14 +206,8 @@ def _prove_placement(inner: Any, graph: Any, device: str) -> None:
         raise PlacementError(f"{device} was asked for, but these nodes fell to the CPU: {named}")
 
 
-def open_session(
-    model: str | Path | bytes,
-    device: str = "cpu",
-    *,
-    optimise: bool = True,
-    config: Mapping[str, str] | None = None,
-) -> Session:
-    """Open a model file or a serialised model. `config` holds session configuration entries.
+def open_session(model: str | Path | bytes, device: str = "cpu") -> Session:
+    """Open a model file or a serialised model.
 
     Raises PlacementError if anything but shape and index arithmetic would run on the CPU.
     """
@@ -223,11 +217,9 @@ def open_session(
     options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
     # ONNX Runtime has its own thread pool, which ignores the variables that steer everyone else's.
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)
-    if not optimise:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    entries = dict(config or {})
+    configure = options.add_session_config_entry
     if os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive":
-        entries["session.intra_op.allow_spinning"] = "0"
+        configure("session.intra_op.allow_spinning", "0")
 
     graph = None
     if device != "cpu":
@@ -235,7 +227,7 @@ def open_session(
 
         from .onnx_placement import name_nodes
 
-        entries["session.record_ep_graph_assignment_info"] = "1"
+        configure("session.record_ep_graph_assignment_info", "1")
         if isinstance(model, bytes):
             graph = onnx.load_model_from_string(model)
         else:
@@ -243,11 +235,9 @@ def open_session(
         if name_nodes(graph):  # the record of placement knows nodes only by name
             if not isinstance(model, bytes):
                 folder = str(Path(model).absolute().parent)
-                entries["session.model_external_initializers_file_folder_path"] = folder
+                configure("session.model_external_initializers_file_folder_path", folder)
             model = graph.SerializeToString()
 
-    for key, value in entries.items():
-        options.add_session_config_entry(key, value)
     providers = found.select(options, index)
     try:
         inner = ort.InferenceSession(model, options, providers, enable_fallback=False)

@@ -12,11 +12,12 @@ from perfpar.core.context import Context
 from perfpar.core.naming import WORD
 from perfpar.core.precision import PRECISIONS, canonical_name
 from perfpar.core.profile import Profile
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Skip
 from perfpar.harness.draws import Draw, KernelCall
 from perfpar.harness.kernel import DOMAINS, PROBES, USUAL_PROBES, Domain, Kernel, PassedOver
 from perfpar.harness.operands import listed
 from perfpar.harness.probes import require_memory
+from perfpar.harness.refusals import skipped_if_refused
 from perfpar.harness.served import ServedKernel
 from perfpar.harness.shapes import at_least
 from perfpar.harness.sweep import Sweep
@@ -38,12 +39,6 @@ def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
         reason = Skip(str(error), error.cause) if isinstance(error, PassedOver) else error
         return PreparedCase(partial(_raise, reason), lambda: sweep.judge(None))
 
-    def timed() -> Any:
-        try:
-            return call.run()
-        except NotImplementedError as refusal:
-            raise Skip(f"the kernel refuses it: {refusal}", Cause.REFUSED) from refusal
-
     def bytes_moved() -> float:
         if kernel.bytes_moved:
             return kernel.bytes_moved(**shape)
@@ -53,7 +48,7 @@ def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
         return inputs + sum(output.nbytes for output in call.outputs().values())
 
     return PreparedCase(
-        timed,
+        skipped_if_refused(call.run),
         lambda: sweep.judge(sweep.probes.timed(draw, call)),
         before=call.restore if kernel.updates else None,
         flops=kernel.flops(**shape) if kernel.flops else None,

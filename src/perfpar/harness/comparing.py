@@ -9,6 +9,7 @@ from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.harness.draws import Draw
 from perfpar.harness.kernel import PassedOver
+from perfpar.originals.quantise import saturated
 from perfpar.parity import judge_ids
 from perfpar.parity.exact import wrong_shape, wrong_structure
 from perfpar.parity.kernels import DiscreteOutput, RealOutput
@@ -69,10 +70,7 @@ _Output = RealOutput | DiscreteOutput | _ByKind
 
 
 def _in_float8(values: Array, like: Array) -> Array:
-    largest = float(Precision.named(like.dtype.name).limits.max)
-    return (
-        np.clip(values.astype(np.float64), -largest, largest).astype(like.dtype).astype(np.float64)
-    )
+    return saturated(values.astype(np.float64), Precision.named(like.dtype.name))
 
 
 def _is_float8(array: Array) -> bool:

@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause, Skip, Stopped, missing_extra
+from perfpar.errors import BrokenContract, Cause, Skip, Stopped, missing_extra
 
 _LONGEST_MESSAGE = 4000
 _PACKAGE = Path(__file__).parents[1]
@@ -34,7 +34,9 @@ def _is_raised_by_judge(error: BaseException) -> bool:
 
 
 def verdict_for(error: BaseException) -> Verdict:
-    """SKIP for a stated reason not to run; ERROR, with the place, for anything else."""
+    """What perfpar raises names its own status. Anything else is ERROR, with the place."""
+    if isinstance(error, BrokenContract):
+        return Verdict(Status.FAIL, str(error))
     if isinstance(error, Stopped):
         status = Status.SKIP if isinstance(error, Skip) else Status.ERROR
         return Verdict(status, str(error), cause=error.cause)

@@ -3,32 +3,36 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Cause, Refused
 
 _MOST_REASONS = 3
 Attempt = Callable[[], object]
-
-
-def is_refusal(error: object) -> bool:
-    """`NotImplementedError` from Python, or status 2 from a program."""
-    return isinstance(error, NotImplementedError) or (
-        isinstance(error, Skip) and error.cause is Cause.REFUSED
-    )
 
 
 def _reason(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or "no reason given"
 
 
+def skipped_if_refused(call: Callable[[], Any]) -> Callable[[], Any]:
+    """For a timed call whose input may be refused. Elsewhere a refusal is an error."""
+
+    def timed() -> Any:
+        try:
+            return call()
+        except NotImplementedError as refusal:
+            raise Refused(f"the timed call is refused: {_reason(refusal)}") from refusal
+
+    return timed
+
+
 def refusal_of(call: Attempt) -> str | None:
     """The reason for which this call is refused; None if it is answered."""
     try:
         call()
-    except Exception as error:
-        if not is_refusal(error):
-            raise
+    except NotImplementedError as error:
         return _reason(error)
     return None
 

@@ -6,22 +6,19 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
+from perfpar.core.precision import ARRAY_TYPES
 from perfpar.core.protocol import Adapter, Connect, Operation, Served, pack, unpack
 from perfpar.errors import Cause, Stopped
 
 _PARTS_OF_A_VALUE = 4
 _MOST_REPLY_BYTES = 1 << 31
-_TYPES = (
-    *("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "bool"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
 
 
 def encoded(name: str, value: Any) -> list[bytes]:
     array = np.asarray(value)
     if isinstance(value, str):
         array, kind = np.frombuffer(value.encode(), np.uint8), "text"
-    elif (kind := array.dtype.name) not in _TYPES:
+    elif (kind := array.dtype.name) not in ARRAY_TYPES:
         raise Stopped(f"`{name}` is no array, number or text, so no program gets it", Cause.RAISED)
     return [name.encode(), kind.encode(), pack(array.shape, "<i8"), array.tobytes()]
 
@@ -32,7 +29,7 @@ def decoded(parts: Sequence[bytes]) -> Iterator[tuple[str, Array]]:
         raise Stopped(message, Cause.RAISED)
     for start in range(0, len(parts), _PARTS_OF_A_VALUE):
         name, kind = (part.decode(errors="replace") for part in parts[start : start + 2])
-        if kind not in _TYPES:
+        if kind not in ARRAY_TYPES:
             raise Stopped(f"the child sent an output of the unknown type {kind!r}", Cause.RAISED)
         shape = unpack(parts[start + 2], "<i8", (-1,), "an output's shape")
         yield name, unpack(parts[start + 3], kind, tuple(shape.tolist()), "an output")

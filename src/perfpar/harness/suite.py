@@ -1,9 +1,9 @@
 """Kernel cases as a suite, which takes `--shape` and the probes' options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from perfpar.core.case import Case, Shape
+from perfpar.core.case import Case
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError
 from perfpar.harness.cases import as_siblings, checked_shapes, switched, with_kernel
@@ -15,23 +15,20 @@ OPTIONS = {
     "seed": "a whole number, for other inputs and other mixtures of sizes",
     "arrays": "numpy or torch: the kind of array that the kernel gets",
 }
-_SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
-def _as_asked(kernel: Kernel, held: Shape, options: Mapping[str, str]) -> Kernel:
-    switches = {name: options[name].lower() for name in PROBES if name in options}
-    seed, arrays = options.get("seed", "0"), options.get("arrays", kernel.arrays)
-    valid = {name: text in _SWITCHES for name, text in switches.items()}
-    valid |= {"seed": seed.isdecimal(), "arrays": arrays in (None, "numpy", "torch")}
-    for name in (name for name, is_valid in valid.items() if not is_valid):
-        raise UsageError(f"the option {name} takes {OPTIONS[name]}; got {options[name]!r}")
+def _as_asked(kernel: Kernel, request: Request) -> Kernel:
+    held = request.shape
+    switches = {name: bool(request.switch(name)) for name in PROBES if name in request.options}
+    if (arrays := request.options.get("arrays", kernel.arrays)) not in (None, "numpy", "torch"):
+        raise UsageError(f"the option arrays takes numpy or torch; got {arrays!r}")
     axes = {axis: sizes for axis, sizes in kernel.axes.items() if axis not in held}
     return replace(
         kernel,
         shapes=checked_shapes([{**shape, **held} for shape in kernel.shapes], axes),
         axes=axes,
-        probes=switched(kernel.probes, {name: _SWITCHES[text] for name, text in switches.items()}),
-        seed=int(seed),
+        probes=switched(kernel.probes, switches),
+        seed=request.number("seed", 0, 10**18) or 0,
         arrays=arrays,
     )
 
@@ -43,9 +40,7 @@ def requested(cases: Sequence[Case], request: Request) -> list[Case]:
         sizes = "".join(f"\n  {case.name}: {', '.join(case.shape) or 'none'}" for case in cases)
         raise UsageError(f"--shape: no case has {', '.join(request.shape)}; the sizes are:{sizes}")
     return [
-        with_kernel(case, _as_asked(case.kernel, request.shape, request.options))
-        if case.kernel
-        else case
+        with_kernel(case, _as_asked(case.kernel, request)) if case.kernel else case
         for case in chosen
     ]
 

@@ -20,7 +20,6 @@ from perfpar.harness.explaining import Failure, explained
 from perfpar.harness.kernel import Kernel, PassedOver
 from perfpar.harness.probes import KernelProbe, Probes, require_memory
 from perfpar.harness.raised import verdict_for
-from perfpar.harness.refusals import is_refusal
 
 # Work is counted in the elements that the reference's operations produce.
 _SMALL_WORK = 1 << 16
@@ -59,10 +58,10 @@ class Sweep:
             return probe.run(shape)
         except PassedOver as reason:
             return Verdict(Status.SKIP, str(reason), cause=reason.cause)
+        except NotImplementedError as refusal:
+            why = f"the kernel refuses it: {refusal}".removesuffix(": ")
+            return Verdict(Status.SKIP, why, cause=Cause.REFUSED)
         except Exception as error:
-            if is_refusal(error):
-                why = f"the kernel refuses it: {error}".removesuffix(": ")
-                return Verdict(Status.SKIP, why, cause=Cause.REFUSED)
             if (verdict := verdict_for(error)).status is Status.SKIP:
                 raise
             if isinstance(error, Stopped):  # a program that has died answers no smaller shape

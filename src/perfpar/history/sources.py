@@ -10,6 +10,7 @@ from typing import NamedTuple
 from perfpar.asv.companion import SUFFIX
 from perfpar.asv.config_file import CONFIG_NAMES, read_config
 from perfpar.errors import UsageError
+from perfpar.system.files import reading
 
 COMPARISONS_FOLDER = "comparisons"  # in a results folder; it holds the paired runs
 _CONFIG_HOMES = (".", "benchmarks", "asv_bench")
@@ -97,7 +98,7 @@ def _from_results(folder: Path, is_results_folder: bool = True) -> ResultsFolder
 
 
 def _from_config(path: Path) -> ResultsFolder:
-    try:
+    with reading(path):
         config = read_config(path)
         patterns = config.get("perfpar", {}).get("higher_is_better", [])
         if not isinstance(patterns, list):
@@ -113,8 +114,6 @@ def _from_config(path: Path) -> ResultsFolder:
             tuple(patterns),
             tuple(str(name) for name in config.get("branches") or () if name),
         )
-    except (OSError, ValueError, TypeError, AttributeError, re.error) as error:
-        raise UsageError(f"{path} cannot be read: {error}") from error
 
 
 def _is_repo(place: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from perfpar.core.arrays import Array
 from perfpar.core.precision import Precision
@@ -28,6 +29,9 @@ def quantise(weights: Iterable[Tensor], modules: Iterable[nn.Module], to: Precis
     for weight in weights:
         weight.data = rounded(weight, quantise_weights, to)
     for module in modules:
+        if parametrize.is_parametrized(module, "weight"):  # computed on each call: weight_norm, say
+            computed = module.get_submodule("parametrizations.weight")
+            computed.register_forward_hook(lambda _, args, w: rounded(w, quantise_weights, to))
         if to.int8_inputs and not isinstance(module, nn.Embedding):
             module.register_forward_pre_hook(
                 lambda _, args: (rounded(args[0], quantise_inputs, to), *args[1:])

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from perfpar.core.precision import Precision
+from perfpar.errors import BrokenContract
 from perfpar.originals import baselines
 from perfpar.originals.float64 import all_in_float64
 from perfpar.originals.hidden_states import record_layers
 from perfpar.originals.loading import pretrained
 from perfpar.originals.model import Model
-from perfpar.originals.reference import CACHE, QUERIES_AT_ONCE, Part, WrongWeights
+from perfpar.originals.reference import CACHE, QUERIES_AT_ONCE, Part
 
 # Plain rounding to 4 bits moves a matrix by about a tenth of its norm.
 _MOST_QUANTISATION_ERROR = 0.5
@@ -30,13 +31,15 @@ def _replace_weight(network: Any, name: str, values: Tensor) -> Any:
     try:
         original = network.get_parameter(name)
     except AttributeError:
-        raise WrongWeights(f"the model has no weight named {name}") from None
+        raise BrokenContract(f"the model has no weight named {name}") from None
     if values.shape != original.shape:
-        raise WrongWeights(f"{name} has the shape {list(values.shape)}, not {list(original.shape)}")
+        raise BrokenContract(
+            f"{name} has the shape {list(values.shape)}, not {list(original.shape)}"
+        )
     values = values.to(original.dtype)
     moved, size = float((values - original).norm()), float(original.norm())
     if not moved <= _MOST_QUANTISATION_ERROR * size:
-        raise WrongWeights(f"{name}, of norm {size:.3g}, lies {moved:.3g} from the model's own")
+        raise BrokenContract(f"{name}, of norm {size:.3g}, lies {moved:.3g} from the model's own")
     owner, _, attribute = name.rpartition(".")
     module = network.get_submodule(owner)
     setattr(module, attribute, torch.nn.Parameter(values))

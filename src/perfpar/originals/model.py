@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from perfpar.errors import Cause, Skip
 from perfpar.originals import lengths, small, texts
+from perfpar.originals.tokenizer import open_tokenizer_json
+from perfpar.system.files import reading
 from perfpar.system.hub import model_file
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,10 +24,8 @@ Ids = NDArray[np.int64]
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    try:
+    with reading(path, Cause.MODEL_FILES):
         return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise Skip(f"{path} is not a JSON object: {error}", Cause.MODEL_FILES) from error
 
 
 def _weight_files(name: str) -> tuple[Path, ...]:
@@ -118,37 +118,27 @@ class Model:
 
     @cached_property
     def parameters(self) -> int:
-        from safetensors import SafetensorError, safe_open
+        from safetensors import safe_open
 
         count = 0
         for path in self.weight_files:
             if path.suffix == ".bin":  # opening a pickle could run code, so assume 16-bit weights
                 count += path.stat().st_size // 2
             elif path.suffix == ".safetensors":
-                try:
-                    with safe_open(path, "numpy") as file:
-                        shapes = (file.get_slice(key).get_shape() for key in file.keys())  # noqa: SIM118
-                        count += sum(int(np.prod(shape)) for shape in shapes)
-                except SafetensorError as error:
-                    raise Skip(f"{path} cannot be read: {error}", Cause.MODEL_FILES) from error
+                with reading(path, Cause.MODEL_FILES), safe_open(path, "numpy") as file:
+                    shapes = (file.get_slice(key).get_shape() for key in file.keys())  # noqa: SIM118
+                    count += sum(int(np.prod(shape)) for shape in shapes)
         return count
 
     @cached_property
     def tokenizer(self) -> Any:
         """None for a model with no tokenizer.json."""
-        from tokenizers import Tokenizer
-
         try:
             path = model_file(self.name, "tokenizer.json")
         except Skip:
             return None
-        try:
-            tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
-        except Exception as error:  # the library raises nothing narrower
-            raise Skip(f"{path} cannot be read: {error}", Cause.MODEL_FILES) from error
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
+        with reading(path, Cause.MODEL_FILES):
+            return open_tokenizer_json(path)
 
     def encode(self, text: str) -> Ids:
         """Without a tokenizer, the text's bytes serve as ids."""

@@ -6,28 +6,15 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.utils import parametrize
 
 from perfpar.core.precision import Precision
 from perfpar.errors import Cause, UsageError
 from perfpar.originals import baselines, hooks, loading
 from perfpar.originals.float64 import all_in_float64
 from perfpar.originals.hooks import ModuleInputs
-from perfpar.originals.quantise import quantise_weights
 from perfpar.originals.torch_original import TorchOriginal
 from perfpar.parity import pairing
 from perfpar.parity.calls import Answer, Observed, Trace
-
-
-class _Quantised(nn.Module):
-    """For a weight that is computed anew on each call, as under weight_norm."""
-
-    def __init__(self, precision: Precision) -> None:
-        super().__init__()
-        self.precision = precision
-
-    def forward(self, weight: torch.Tensor) -> torch.Tensor:
-        return baselines.rounded(weight, quantise_weights, self.precision)
 
 
 def _baseline(original: TorchOriginal, precision: Precision) -> nn.Module:
@@ -35,9 +22,6 @@ def _baseline(original: TorchOriginal, precision: Precision) -> nn.Module:
     if precision.weight_bits:
         matrices = baselines.matrices(model)
         baselines.quantise({each.weight for each in matrices}, matrices, precision)
-        for each in matrices:
-            if parametrize.is_parametrized(each, "weight"):
-                parametrize.register_parametrization(each, "weight", _Quantised(precision))
     return model
 
 

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from perfpar.core import precision as table
 from perfpar.core.arrays import as_array
 from perfpar.devices.cpu import free_memory
-from perfpar.errors import Cause, Skip, Stopped, missing_extra
+from perfpar.errors import BrokenContract, Cause, Skip, missing_extra
 from perfpar.originals.model import Model
 from perfpar.system.cache import Cache
+from perfpar.system.files import digest_of_files
 from perfpar.system.worker import run_apart
 
 Part = Literal["logits", "layers"]
@@ -37,10 +38,6 @@ _BYTES_A_PAIR = 16  # of tokens: the mask in float64, and what it is made from
 _FEW_PARAMETERS = 5_000_000
 
 
-class WrongWeights(Stopped):
-    """What a decoder gives as its dequantised weights does not stand for the model's."""
-
-
 def needed_bytes(model: Model, length: int) -> int:
     scores, activations = 3 * 8 * model.heads * QUERIES_AT_ONCE, 32 * 8 * model.width
     a_token = scores + activations + _BYTES_A_PAIR * length
@@ -51,11 +48,6 @@ def require_memory(needed: int) -> None:
     if needed > (free := free_memory()):
         sizes = f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
         raise Skip(f"the reference needs {sizes}", Cause.REFERENCE)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -77,10 +69,10 @@ class CausalReference:
             raise Skip(f"the reference cannot run: {reason}", Cause.REFERENCE)
         libraries = [version("torch"), version("transformers"), platform.machine()]
         texts = [*(ids.tolist() for ids in self.model.texts), self.model.chosen]
-        files = [*map(_digest, (self.model.config_file, *self.model.weight_files, *_SOURCES))]
+        files = digest_of_files(self.model.config_file, *self.model.weight_files, *_SOURCES)
         weights = [(n, x.shape, hashlib.sha256(x.data).digest()) for n, x in self._named_weights()]
         if self.weights and not weights:
-            raise WrongWeights("it gave none")
+            raise BrokenContract("it gave none")
         return repr([libraries, texts, files, weights])
 
     def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[NDArray[Any]]:

@@ -42,7 +42,6 @@ class CheckSelection:
     reply_seconds: float | None = None
     cases: Patterns = ""
     backends: Patterns = ""
-    with_peers: bool = False
     known_failures: Mapping[str, str] = field(default_factory=dict)  # as in `Implementation`
 
     def _implementations(self, suite: Suite) -> Sequence[Implementation]:
@@ -57,8 +56,7 @@ class CheckSelection:
         if self.impl:
             name = as_word(self.impl.rpartition(":")[2])
             return [Implementation(name, self.impl, devices=devices)]
-        own = [*suite.implementations(self.request), *(suite.peers if self.with_peers else ())]
-        return [each.on(self.request.device) for each in own]
+        return [each.on(self.request.device) for each in suite.implementations(self.request)]
 
     def _case_pattern(self, typed: str, suite: Suite, names: Sequence[str]) -> str:
         """In a catalogue, a case's name means that case alone, and so does a function's."""

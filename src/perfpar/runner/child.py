@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from perfpar.core.protocol import Operation
 from perfpar.devices.timing import Wait, allowed_overhead
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Cause, Refused
 from perfpar.system.process import Process, ProcessError
 
 MARKER = b"PFP1"  # the last character is the protocol's version
@@ -119,7 +119,7 @@ class Child:
                 self._answered_at = time.perf_counter()
             answer.append(read(size))
         if status == _REFUSED:
-            raise Skip(f"the child refused: {answer[0].decode(errors='replace')}", Cause.REFUSED)
+            raise Refused(f"the child refused: {answer[0].decode(errors='replace')}")
         if status == _FAILED:
             raise _BadReply(f"failed: {answer[0].decode(errors='replace')}")
         return seconds, answer

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any, Self, TypeVar, cast
 
 from perfpar import devices, suites
-from perfpar.core.case import Case, PreparedCase, not_timed
+from perfpar.core.case import not_timed
 from perfpar.core.context import Context, Progress
 from perfpar.core.formatting import quantity
 from perfpar.core.metric import PEAK_MEMORY
@@ -21,18 +21,15 @@ from perfpar.core.record import Record
 from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
+from perfpar.devices.peaks import Work
 from perfpar.devices.timing import OWN_CLOCK, ClockAudit
 from perfpar.errors import Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
-from perfpar.harness.refusals import is_refusal
 from perfpar.runner.command import Command
+from perfpar.runner.peaks import known_peaks
 from perfpar.system.targets import checkout, resolve
 
 Result = TypeVar("Result")
-
-
-def no_progress(done: int, total: int) -> None:
-    pass
 
 
 def _packages(variant: Variant) -> list[str]:
@@ -125,6 +122,17 @@ class LoadedVariant:
         hardware = devices.find(ran_on).hardware() if as_asked else None
         return Record(verdict, variant.known_failure, ran_on, hardware, _environment(variant))
 
+    def judge_timed(self) -> tuple[Record, Work]:
+        """After the timing: the verdict with its timer, and what one call does."""
+        timer, case = self.timer, self.variant.case
+        host_seconds, record = timer.host_seconds(), self.judge()
+        if record.verdict.status in (Status.SKIP, Status.ERROR):
+            return record, Work()
+        moved = timer.prepared.bytes_moved() if timer.prepared.bytes_moved else None
+        work = Work(moved, timer.prepared.flops, case.warm_cache or host_seconds is None)
+        shape = dict(case.shape) or None
+        return replace(record, timer=timer.timed_by, host_seconds=host_seconds, shape=shape), work
+
 
 def _peak_memory(variant: Variant) -> dict[str, int]:
     tracked = PEAK_MEMORY in variant.case.tracked
@@ -137,7 +145,7 @@ class VariantRun:
     Once a step has raised, the later ones do nothing, and `record` tells what it raised.
     """
 
-    def __init__(self, variant: Variant, progress: Progress = no_progress) -> None:
+    def __init__(self, variant: Variant, progress: Progress = Context.progress) -> None:
         self.variant = variant
         self.failure: Verdict | None = None
         self._children = ExitStack()
@@ -161,7 +169,8 @@ class VariantRun:
             by_user = signal.getsignal(signal.SIGINT) is not signal.SIG_DFL
             if by_user and not isinstance(error, Exception | SystemExit):
                 raise
-            self.failure, self._is_refusal = verdict_for(error), is_refusal(error)
+            self.failure = verdict_for(error)
+            self._is_refusal = isinstance(error, NotImplementedError)
 
     def step(self, job: Callable[[LoadedVariant], Result]) -> Result | None:
         """What `job` returns; or None, and then `failure` says why."""
@@ -197,7 +206,7 @@ class VariantRun:
         return judged or Record(cast(Verdict, self.failure), self.variant.known_failure)
 
 
-def judge(variant: Variant, progress: Progress = no_progress) -> Record:
+def judge(variant: Variant, progress: Progress = Context.progress) -> Record:
     with VariantRun(variant, progress) as run:
         return run.record()
 
@@ -220,29 +229,25 @@ class Measurement:
         return cls(**{**data, "record": Record.from_json(data["record"])})
 
 
-def _with_rates(record: Record, case: Case, prepared: PreparedCase, seconds: float) -> Record:
-    return replace(
-        record,
-        rate=prepared.work / seconds if case.rate_unit else None,
-        rate_unit=case.rate_unit,
-        bytes_per_second=prepared.bytes_moved() / seconds if prepared.bytes_moved else None,
-        flops_per_second=prepared.flops / seconds if prepared.flops else None,
-    )
-
-
 def _measure(loaded: LoadedVariant) -> Measurement:
     """Time first: the verdict then also covers whatever state the timed calls left behind."""
     variant, case = loaded.variant, loaded.variant.case
     samples, number = loaded.timer.sample()
-    host_seconds = loaded.timer.host_seconds()
     peak = _peak_memory(variant)
-    record = loaded.judge()
-    if record.verdict.status in (Status.SKIP, Status.ERROR):
+    record, work = loaded.judge_timed()
+    if not record.timer:
         return Measurement(record)
-    shape = dict(case.shape) or None
-    record = replace(record, timer=loaded.timer.timed_by, host_seconds=host_seconds, shape=shape)
     if (seconds := statistics.median(samples)) > 0:
-        record = _with_rates(record, case, loaded.timer.prepared, seconds)
+        is_counted = work.bytes_moved or work.flops
+        share = is_counted and known_peaks(variant.device).share(work, variant.dtype, seconds)
+        record = replace(
+            record,
+            rate=loaded.timer.prepared.work / seconds if case.rate_unit else None,
+            rate_unit=case.rate_unit,
+            bytes_per_second=work.bytes_moved and work.bytes_moved / seconds,
+            flops_per_second=work.flops and work.flops / seconds,
+            share_of_peak=share.value if share else None,
+        )
     known = {**record.verdict.metrics, **peak}
     metrics = {each.name: float(known[each.name]) for each in case.tracked if each.name in known}
     return Measurement(record, samples, number, metrics)

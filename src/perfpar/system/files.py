@@ -1,8 +1,37 @@
-"""Writing files so that a kill leaves either the old content or the new."""
+"""Reading a file so that a fault names it, and writing one so that a kill loses nothing."""
 
+import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from perfpar.errors import Cause, Skip, Stopped, UsageError
+
+
+@contextmanager
+def reading(source: object, skip: Cause | None = None) -> Iterator[None]:
+    """What the block fails to make of a file is the file's fault: bad usage, or a reason to `skip`.
+
+    Parsers raise all kinds of errors on damaged bytes, and some files hold code.
+    """
+    try:
+        yield
+    except Stopped:
+        raise
+    except Exception as error:
+        why = f"it lacks {error}" if type(error) is KeyError else getattr(error, "strerror", None)
+        message = f"{source} cannot be read: {why or error}"
+        raise Skip(message, skip) if skip else UsageError(message) from error
+
+
+def digest_of_files(*paths: Path) -> str:
+    """Of their contents, in this order."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

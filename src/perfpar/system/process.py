@@ -161,11 +161,6 @@ class Process:
         if self._popen.poll() is not None:
             raise self._loss()
 
-    def finish(self) -> None:
-        """Wait for it to end, and raise unless its status is 0."""
-        if self._popen.wait():
-            raise self._loss()
-
     def pause(self) -> None:
         self._signal_group(signal.SIGSTOP)
 

@@ -3,12 +3,9 @@
 import math
 import re
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import ml_dtypes
@@ -19,20 +16,16 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from perfpar.core.formatting import quantity
-from perfpar.core.precision import PRECISIONS, canonical_name
-from perfpar.errors import UsageError, require
+from perfpar.core.precision import ARRAY_TYPES, canonical_name
+from perfpar.errors import require
 from perfpar.system import printed_numbers
+from perfpar.system.files import reading
 from perfpar.system.printed_numbers import Printed
 
 Tensors = dict[str, NDArray[Any]]
 
 UNNAMED = ""
 MOST_BYTES = 16 * 2**30
-FLOAT_TYPES = tuple(dict.fromkeys(precision.storage for precision in PRECISIONS.values()))
-_INTEGER_TYPES = {
-    f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-}
-_TYPES = ("bool", *_INTEGER_TYPES.values(), *FLOAT_TYPES)
 _OTHER_SUFFIXES = re.compile(
     r"\.(jsonl?|ya?ml|toml|xml|html?|md|log|txt|[ct]sv|pt|pth|ckpt|pkl|pickle|gguf|onnx|h5|hdf5"
     r"|mat|parquet|arrow|xlsx?|zip|tar|gz|xz|bz2|zst|png|jpe?g|wav)"
@@ -47,9 +40,9 @@ _BYTES_TO_READ_A_CHARACTER = 20
 
 def dtype_named(name: str) -> np.dtype[Any]:
     """A type as NumPy or safetensors spells it. Here f16 and i8 count bits, not bytes."""
-    full = _INTEGER_TYPES.get(name.lower()) or canonical_name(name)
-    if full not in _TYPES:
-        raise ValueError(f"the type {name!r} is not one of {', '.join(_TYPES)}")
+    full = canonical_name(name)
+    if full not in ARRAY_TYPES:
+        raise ValueError(f"the type {name!r} is not one of {', '.join(ARRAY_TYPES)}")
     dtype: np.dtype[Any] = np.dtype(full)
     return dtype
 
@@ -177,48 +170,29 @@ _READERS: dict[str, Callable[[Path, RawLayout], Tensors]] = {
     ".safetensors": _read_safetensors,
     ".pb": _read_pb,
 }
-# What NumPy's header parser and zipfile raise on damaged bytes.
-_DAMAGE = (
-    EOFError,
-    MemoryError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[int]:
-    """Gives the file's size. Raises UsageError, naming the file, if it is unreadable."""
-    try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise ValueError("it is not a regular file")
-        if not size:
-            raise ValueError("it is empty")
-        _refuse_oversized(size)
-        yield size
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror or error}") from error
-    except _DAMAGE as error:
-        raise UsageError(f"{path} cannot be read: {error}") from error
+def _checked_size(path: Path) -> int:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise ValueError("it is not a regular file")
+    if not size:
+        raise ValueError("it is empty")
+    _refuse_oversized(size)
+    return size
 
 
 def read_tensors(path: Path, raw: RawLayout | None = None) -> Tensors:
     """Every tensor in a binary file, by name."""
-    with _reading(path):
+    with reading(path):
+        _checked_size(path)
         return _READERS.get(path.suffix.lower(), _read_raw)(path, raw or RawLayout())
 
 
 def read_text(path: Path, raw: RawLayout) -> Printed | None:
     """The numbers in a text file, or None for a file of another kind."""
-    with _reading(path) as size:
-        suffix = path.suffix.lower()
+    with reading(path):
+        size, suffix = _checked_size(path), path.suffix.lower()
         is_bytes = suffix in _READERS or (raw.dtype is not None and raw.dtype.itemsize == 1)
         if suffix not in printed_numbers.SUFFIXES and (
             is_bytes or not printed_numbers.looks_printed(_start_of(path))

@@ -1,6 +1,5 @@
 """Which compilers and GPU drivers a machine has, in terms that machines which are alike share."""
 
-import hashlib
 import os
 import platform
 import re
@@ -11,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from perfpar.system.files import digest_of_files
 
 COMPILER_VARIABLE = re.compile(
     r"CC|CXX|FC|AS|LD|CUDACXX|CUDAHOSTCXX|NVCC(_CCBIN)?|HIPCXX|RUSTC(_WRAPPER)?|CMAKE_\w+_COMPILER"
@@ -60,8 +61,8 @@ def _answer(*command: str) -> str:
 def _identity(program: Path, is_compiler: bool, _stamp: object) -> tuple[str, str]:
     """A version misses a patched compiler, and content misses what a shim such as rustup starts."""
     content = ""
-    with suppress(OSError), program.open("rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):
+        content = digest_of_files(program)
     flag = "version" if program.stem in ("go", "zig") else "--version"
     return content, _answer(str(program), flag) if is_compiler else ""
 

@@ -78,15 +78,14 @@ def run_apart(function: str, *arguments: Any, search: Sequence[str] = ()) -> Any
     `search`. Under asv, the perfpar that is installed may be the commit under test.
     """
     search, variables = [str(Path(__file__).parents[2]), *search], {**os.environ, "PYTHONPATH": ""}
-    with Worker(variables=variables, search=search, log="stderr") as worker:
+    worker = Worker(variables=variables, search=search, log="stderr")
+    with worker.process:  # which ends it at once: unloading torch would take another second
         try:
             return worker.run(partial(_call_by_name, function, arguments))
         except Stopped as error:
             if isinstance(error, ProcessError) or error.cause is Cause.RAISED:
                 raise UsageError(f"the reference failed: {error}", Cause.REFERENCE) from error
             raise
-        finally:
-            worker.process.kill()  # unloading torch would take another second
 
 
 def _call_by_name(function: str, arguments: Sequence[Any], _: Progress) -> Any:

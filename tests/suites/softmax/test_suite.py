@@ -7,7 +7,7 @@ from perfpar.core.implementation import Implementation
 from perfpar.core.suite import Request
 from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status
-from perfpar.errors import Cause, Skip, UsageError
+from perfpar.errors import Refused, UsageError
 from perfpar.runner.judging import measure
 from perfpar.suites.softmax import SUITE, cases, copy_case
 from perfpar.suites.softmax import kernel as examples
@@ -205,7 +205,7 @@ def test_bad_options_are_refused(options):
 def test_only_what_is_optional_or_a_whole_precision_may_be_refused(when, case, status):
     def softmax(logits, **given):
         if when(**given):
-            raise Skip("the child refused", Cause.REFUSED)
+            raise Refused("the child refused")
         return kernels.right(logits, **given)
 
     assert verdict_on(f"{case}/float32", softmax).status is status

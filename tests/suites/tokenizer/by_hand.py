@@ -7,7 +7,8 @@ import sys
 from itertools import accumulate
 from types import SimpleNamespace
 
-from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER, load_original
+from perfpar.originals.tokenizer import BYTE_OF_LETTER
+from perfpar.suites.tokenizer.originals import load_original
 from tests.suites.serving import ints, serve
 
 

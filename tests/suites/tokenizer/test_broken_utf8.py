@@ -4,10 +4,10 @@ import re
 import pytest
 
 from perfpar.core.verdict import Status
+from perfpar.originals.tokenizer import BYTE_OF_LETTER
 from perfpar.suites.tokenizer import checks
 from perfpar.suites.tokenizer.broken_utf8 import broken_ids
 from perfpar.suites.tokenizer.models import GPT2, sample_sentencepiece
-from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER
 from tests.suites.tokenizer.ports import beside_original, original_of, wrapping
 
 codecs.register_error("each_byte", lambda error: ("\ufffd", error.start + 1))

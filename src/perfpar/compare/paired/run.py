@@ -33,14 +33,13 @@ from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
 from perfpar.compare.paired.sequential import StoppingRule
 from perfpar.compare.paired.store import save_comparison
 from perfpar.core import naming
+from perfpar.core.context import StatusLine
 from perfpar.errors import UsageError
 from perfpar.history.environments import environment_changes
 from perfpar.history.sources import find_sources
 from perfpar.history.units import is_higher_better
 from perfpar.history.verdict_columns import RATE
 from perfpar.system import git
-
-Progress = Callable[[str, float], None]  # what is being done, and the share that is done
 
 IMPORT_ROW = "(importing the benchmarks)"
 
@@ -65,7 +64,7 @@ def side_of(project: Project, commit: str) -> Side:
 
 
 def compare_by_running(
-    project: Project, base: str, head: str | None, settings: CompareOptions, progress: Progress
+    project: Project, base: str, head: str | None, settings: CompareOptions, progress: StatusLine
 ) -> Comparison:
     """Measure two revisions in every environment, and store the outcome. None: the working tree."""
     remote = not (project.root / str(project.conf.repo)).is_dir()
@@ -141,7 +140,7 @@ def measure(
     base_commit: str,
     head_commit: str,
     settings: CompareOptions,
-    progress: Progress,
+    progress: StatusLine,
     *,
     only: Collection[str] | None = None,
     parity_only: bool = False,
@@ -284,7 +283,7 @@ def _offered(
 
 
 def _add_round(
-    selected: list[PairedBenchmark], rule: StoppingRule, pair: int, progress: Progress
+    selected: list[PairedBenchmark], rule: StoppingRule, pair: int, progress: StatusLine
 ) -> None:
     """One more pair for each open benchmark, so that a benchmark's pairs are spread over time."""
     still_open = [paired for paired in selected if not paired.settled]

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.core.precision import Precision
+from perfpar.core.precision import FLOAT_TYPES, Precision
 from perfpar.devices.cpu import free_memory
 from perfpar.errors import UsageError
 from perfpar.parity.outputs import Kind
 from perfpar.system.tensor_files import (
-    FLOAT_TYPES,
     UNNAMED,
     RawLayout,
     Tensors,

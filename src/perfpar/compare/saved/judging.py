@@ -1,6 +1,6 @@
 """Judging one saved file of tensors against another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from perfpar.compare.saved.files import (
 )
 from perfpar.compare.saved.top_k import ids_name, judge_listed
 from perfpar.core.arrays import Array, is_floating
+from perfpar.core.context import StatusLine
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
@@ -52,7 +53,7 @@ class Diff:
         return _EXIT_CODES[self.status]
 
 
-def diff(request: DiffRequest, progress: Callable[[str, float], None]) -> Diff:
+def diff(request: DiffRequest, progress: StatusLine) -> Diff:
     """Without a baseline, the failures name one depth at which every tensor passes."""
 
     def worst_at(depth: int) -> Verdict:
@@ -67,7 +68,7 @@ def diff(request: DiffRequest, progress: Callable[[str, float], None]) -> Diff:
     return replace(found, verdicts=found.verdicts | advised)
 
 
-def _diff(request: DiffRequest, progress: Callable[[str, float], None]) -> Diff:
+def _diff(request: DiffRequest, progress: StatusLine) -> Diff:
     """Tensors are matched by name."""
     want, got, baseline, kind = request.want, request.got, request.baseline, request.kind
     if baseline and baseline.path.samefile(got.path) and not want.path.samefile(got.path):

@@ -1,6 +1,7 @@
 """A Llama checkpoint in Hugging Face's layout, as NumPy arrays for any implementation."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from ..hub import model_file
+from .quantise import Packed, quantise
 
 EMBEDDING = "model.embed_tokens.weight"
 FINAL_NORM = "model.norm.weight"
@@ -155,7 +157,12 @@ class Checkpoint:
         with safe_open(self._file_of[name], "numpy") as file:
             return np.asarray(file.get_tensor(name))
 
-    def matrix_names(self) -> list[str]:
-        """Every weight that activations are multiplied by."""
+    def packed(self, *names: str) -> Packed:
+        """These matrices in 4 bits, as one with the outputs of all."""
+        return quantise(np.concatenate([self[name] for name in names]))
+
+    def dequantised(self) -> Iterator[tuple[str, NDArray[np.float32]]]:
+        """What 4 bits make of every weight that activations are multiplied by."""
         layers = map(LayerNames.of, range(self.config.layers))
-        return [*(n for x in layers for n in (*x.qkv, x.output, x.gate, x.up, x.down)), HEAD]
+        names = [*(n for x in layers for n in (*x.qkv, x.output, x.gate, x.up, x.down)), HEAD]
+        return ((name, self.packed(name).dequantised()) for name in names)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from .checkpoint import EMBEDDING, FINAL_NORM, HEAD, Checkpoint, LayerNames
-from .int4_weights import PackedWeights
 from .quantise import Packed, pack_nibbles
 
 _CONTRIB = "com.microsoft"
@@ -112,10 +111,8 @@ class LlamaWriter:
     is made of standard operators, and gives a cache that is longer than the one it took.
     """
 
-    def __init__(
-        self, checkpoint: Checkpoint, packed: PackedWeights | None, dtype: str, fused: bool
-    ) -> None:
-        self.checkpoint, self.config, self.packed = checkpoint, checkpoint.config, packed
+    def __init__(self, checkpoint: Checkpoint, dtype: str, fused: bool) -> None:
+        self.checkpoint, self.config = checkpoint, checkpoint.config
         self.dtype, self.activations, self.fused = dtype, activations_of(dtype), fused
 
     def write(self, folder: Path, expose_states: bool) -> Path:
@@ -178,9 +175,8 @@ class LlamaWriter:
         return self.graph.cast(normed, self.activations) if narrow else normed, total
 
     def _linear(self, x: str, *names: str, named: str | None = None) -> str:
-        if self.packed:
-            weights = Packed.stacked([self.packed[name] for name in names])
-            return self.graph.packed_matmul(x, weights, self.dtype, named)
+        if self.dtype.startswith("int4"):
+            return self.graph.packed_matmul(x, self.checkpoint.packed(*names), self.dtype, named)
         matrix = np.concatenate([self.checkpoint[name] for name in names]).astype(self.activations)
         if not self.fused:
             return self.graph.op("MatMul", x, self.graph.constant(matrix.T), named=named)

@@ -1,8 +1,7 @@
 """4-bit weights: rounding a matrix to groups with a scale and a zero point, and packing it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,16 +33,6 @@ class Packed:
     @property
     def group_size(self) -> int:
         return int(2 * self.nibbles.shape[2])
-
-    @classmethod
-    def stacked(cls, parts: Sequence[Self]) -> Self:
-        """One matrix with the outputs of all `parts`."""
-        return cls(
-            np.concatenate([part.nibbles for part in parts]),
-            np.concatenate([part.scales for part in parts]),
-            np.concatenate([part.zero_points for part in parts]),
-            parts[0].inputs,
-        )
 
     def levels(self) -> NDArray[np.uint8]:
         """Unpacked, as [outputs, groups, group_size]."""

@@ -48,7 +48,9 @@ _CELLS: dict[str, Callable[[RankedTiming], str]] = {
     "implementation": lambda row: row.name.backend,
     "status": lambda row: row.record.verdict.status,
     "time": _time,
-    "on the host": lambda row: quantity(row.host_seconds, "seconds"),
+    "on the host": lambda row: quantity(
+        row.record.host_seconds if row.seconds else None, "seconds"
+    ),
     "memory": lambda row: quantity(row.bytes_per_second, "B/s"),
     "arithmetic": lambda row: quantity(row.flops_per_second, "FLOP/s"),
     "share of the peak": _share,
@@ -93,11 +95,11 @@ def warnings(rows: Sequence[RankedTiming]) -> list[str]:
 
 def circumstances(rows: Sequence[RankedTiming]) -> list[str]:
     """Where the times were taken, and by which timers."""
-    places = dict.fromkeys(f"ran on {r.name.device}: {r.record.hardware}" for r in rows if r.timer)
-    users: dict[str, dict[str, None]] = {}
-    for row in rows:
-        if row.timer:
-            users.setdefault(row.timer, {})[row.name.backend] = None
+    timed = [row for row in rows if row.seconds]
+    places = dict.fromkeys(f"ran on {row.name.device}: {row.record.hardware}" for row in timed)
+    users: dict[str | None, dict[str, None]] = {}
+    for row in timed:
+        users.setdefault(row.record.timer, {})[row.name.backend] = None
     timers = [
         f"timer of {', '.join(backends)}: {timer}" if len(users) > 1 else f"timer: {timer}"
         for timer, backends in users.items()

@@ -1,12 +1,13 @@
 """A history and its paired runs as one HTML file, which needs no server and no network."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.known import around, compare_with_past
+from perfpar.core.context import StatusLine
 from perfpar.core.formatting import count
 from perfpar.core.naming import PARITY, TIME
 from perfpar.history.changes import BAD_KINDS, Change, as_records, branch_lines
@@ -41,7 +42,7 @@ def report_page(
     paired: Sequence[Comparison],
     since: str | None,
     smallest: float,
-    progress: Callable[[str, float], None],
+    progress: StatusLine,
 ) -> str:
     figures = Figures()
     # A run of commits that the history has moved past is old news.
@@ -106,7 +107,7 @@ def _history(
     since: str | None,
     smallest: float,
     figures: Figures,
-    progress: Callable[[str, float], None],
+    progress: StatusLine,
 ) -> Iterator[Html]:
     progress("finding the changes", 0.0)
     found, notes = change_list.survey(history, since, smallest)

@@ -1,7 +1,7 @@
 """Judging each implementation, and timing the right ones in random turns."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from perfpar import suites
 from perfpar.core.case import Shape
+from perfpar.core.context import StatusLine
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
@@ -21,7 +22,6 @@ from perfpar.runner.turns import Contender, Order, awake, balanced_orders, take_
 from perfpar.runner.worker import VariantJob, VariantWorker
 
 Result = TypeVar("Result")
-Listener = Callable[[str, float], None]  # what is running; the share of all that is done
 
 _FEWEST_ROUNDS = 6  # with fewer, even the extremes would not make a 95% interval
 _MOST_ROUNDS = 40
@@ -124,7 +124,7 @@ def _time_shape(
 
 
 def _time_case(
-    variants: list[_BenchVariant], given: set[str], report: Listener
+    variants: list[_BenchVariant], given: set[str], report: StatusLine
 ) -> Iterator[Timing]:
     shapes = variants[0].ask(partial(side.shapes, variants[0].number)) or [{}]
     steps = len(variants) + len(shapes)
@@ -152,7 +152,7 @@ def _without_times_of_wrong_code(timings: list[Timing]) -> list[Timing]:
     ]
 
 
-def bench(selection: BenchSelection, listener: Listener, timeout: float | None) -> list[Timing]:
+def bench(selection: BenchSelection, listener: StatusLine, timeout: float | None) -> list[Timing]:
     """`timeout` replaces each case's own limit on the seconds that may pass with no progress."""
     with ExitStack() as stack:
         workers = _Workers(selection, stack)

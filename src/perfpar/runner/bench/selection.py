@@ -44,7 +44,7 @@ class BenchSelection:
     def __call__(self) -> list[Variant]:
         sides = [(side, side()) for side in self.given()]
         try:
-            peers = replace(self.own, with_peers=True)()
+            peers = self.own()
         except UsageError:
             if not sides:
                 raise

@@ -29,10 +29,8 @@ class SideReport:
     """The verdict after the timed calls, and what is needed to read their times."""
 
     record: Record
-    timer: str | None = None
     work: Work = Work()  # noqa: RUF009
     threaded: bool = False
-    host_seconds: float | None = None
 
 
 def _let_threads_settle() -> None:
@@ -65,12 +63,7 @@ class _Side:
         return None if self.run.failure else seconds
 
     def outcome(self, loaded: LoadedVariant) -> SideReport:
-        timer, variant = loaded.timer, loaded.variant
-        host_seconds = timer.host_seconds()
-        warm = variant.case.warm_cache or host_seconds is None
-        moved = timer.prepared.bytes_moved
-        work = Work(moved() if moved else None, timer.prepared.flops, warm)
-        return SideReport(loaded.judge(), timer.timed_by, work, self.threaded, host_seconds)
+        return SideReport(*loaded.judge_timed(), self.threaded)
 
 
 _loaded: list[_Side] = []

@@ -21,7 +21,6 @@ _OPTIONS = {
     "rewinds": "true if forward() may be given a position that it has passed",
 }
 _LONGEST_CONTEXT = 10_000_000
-_REWINDS = {"": None, "true": True, "1": True, "false": False, "0": False}
 
 
 def cases() -> list[Case]:
@@ -40,12 +39,8 @@ def check_cases(request: Request) -> list[Case]:
         raise UsageError("--shape and the probes' options need --option kernel=NAME")
     require("torch", "transformers", "safetensors", "tokenizers")
     context = request.number("context", 2, _LONGEST_CONTEXT)
-    rewinds = request.options.get("rewinds", "").strip().lower()
-    if rewinds not in _REWINDS:
-        raise UsageError("the option 'rewinds' is true or false")
-    return thorough_cases(
-        DecoderSettings(request.model or SMOLLM2, context, _REWINDS[rewinds]), dtype
-    )
+    settings = DecoderSettings(request.model or SMOLLM2, context, request.switch("rewinds"))
+    return thorough_cases(settings, dtype)
 
 
 def _summarise(request: Request, outcomes: Outcomes) -> Summary:

@@ -1,6 +1,7 @@
 """What is timed and judged, commit by commit and by `perfpar check decoder`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +12,6 @@ from perfpar.core.metric import PEAK_MEMORY, QUANTISATION_LOSS
 from perfpar.core.precision import GGUF, INT4, PLAIN, checked_precision
 from perfpar.core.verdict import Verdict
 from perfpar.errors import Skip, UsageError
-from perfpar.harness.refusals import is_refusal
 from perfpar.originals import small
 from perfpar.originals.model import SMOLLM2, Model
 from perfpar.suites.decoder import feeding, long_context
@@ -48,11 +48,8 @@ def _timed_prompt(context: Context, model: Model, verdict: Callable[[], Verdict]
     decoder, placed = context.loaded, context.place(ids.copy())
 
     def call() -> Any:
-        try:
+        with suppress(NotImplementedError):
             return decoder.forward(placed, 0)
-        except (NotImplementedError, Skip) as error:
-            if not is_refusal(error):
-                raise
         return feed_singly(context, ids)
 
     return PreparedCase(call, verdict, work=len(ids))

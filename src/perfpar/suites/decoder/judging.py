@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from perfpar.core.context import Context
 from perfpar.core.precision import PRECISIONS
 from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import Cause, Skip, Stopped
-from perfpar.harness.refusals import Refusals, is_refusal
+from perfpar.errors import BrokenContract, Cause, Refused, Skip, Stopped
+from perfpar.harness.refusals import Refusals
 from perfpar.originals.model import Ids, Model
-from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference, WrongWeights
+from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference
 from perfpar.parity import judge_logits, judge_tensor
 from perfpar.parity.exact import describe
 from perfpar.parity.layers import Blame, blame, with_layers
@@ -26,10 +26,6 @@ _NO_WEIGHTS = (
     "a quantised decoder is judged on its own weights, so it needs a dequantised_weights() method; "
     "without one, save those weights as a model and check that in float32"
 )
-
-
-class _BrokenContract(Exception):
-    pass
 
 
 def _core_refused(position: int, refusal: Exception) -> Stopped:
@@ -46,12 +42,10 @@ def feed_singly(context: Context, ids: Ids, has_answered: bool = False) -> Any:
     for position, id in enumerate(ids.tolist()):
         try:
             logits = context.loaded.forward(context.place(np.array([id], np.int64)), position)
-        except (NotImplementedError, Skip) as error:
-            if not is_refusal(error):
-                raise
+        except NotImplementedError as error:
             if position or has_answered:
                 raise _core_refused(position, error) from None
-            raise Skip(f"refused ({error})", Cause.REFUSED) from None
+            raise Refused(f"refused ({error})") from None
     return logits
 
 
@@ -68,9 +62,9 @@ def _judged_logits(context: Context, call: ForwardCall, vocab: int) -> NDArray[A
     logits = context.fetch(context.loaded.forward(context.place(ids), call.position))
     if logits.shape != (len(ids), vocab):
         shapes = f"{list(logits.shape)}, not {[len(ids), vocab]}"
-        raise _BrokenContract(f"{where}, the logits' shape is {shapes}")
+        raise BrokenContract(f"{where}, the logits' shape is {shapes}")
     if not np.array_equal(ids, call.ids):
-        raise _BrokenContract(f"{where}, forward() modified its ids")
+        raise BrokenContract(f"{where}, forward() modified its ids")
     return logits if len(call.judged) == len(ids) else logits[call.judged]
 
 
@@ -97,7 +91,7 @@ class DecoderJudge:
     def verdict(self, with_loss: bool = False) -> Verdict:
         try:
             want, _ = self.reference.outputs([EXACT, self.context.dtype])
-        except WrongWeights as error:
+        except BrokenContract as error:
             return Verdict(Status.FAIL, f"dequantised_weights(): {error}")
         if np.isnan(want[:, 0]).any():
             return Verdict(Status.ERROR, NAN_IN_FLOAT64, cause=Cause.REFERENCE)
@@ -141,7 +135,7 @@ class DecoderJudge:
         feed = self.feeds[number]
         try:
             answers = self._run(number, vocab)
-        except _BrokenContract as error:
+        except BrokenContract as error:
             return Verdict(Status.FAIL, str(error)).about(feed.label), _Answers()
         if not any(map(len, answers.parts)):
             return Verdict(Status.SKIP), answers
@@ -159,9 +153,7 @@ class DecoderJudge:
         for call in self.feeds[number].calls(self.model):
             try:
                 parts.append(_judged_logits(self.context, call, vocab))
-            except (NotImplementedError, Skip) as error:
-                if not is_refusal(error):
-                    raise
+            except NotImplementedError as error:
                 return _Answers(parts, error)
             done = sum(lengths[:number]) + call.position + len(call.ids)
             self.context.progress(done, sum(lengths))

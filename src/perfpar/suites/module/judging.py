@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from perfpar.core.case import PreparedCase
-from perfpar.core.context import Context
+from perfpar.core.context import Context, Progress
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip, UsageError
@@ -59,7 +59,7 @@ class ModuleJudge:
     inputs: ModuleInputs  # on the CPU, and already rounded
     precision: Precision
     device: Any
-    progress: Callable[[int, int], None] = lambda done, total: None
+    progress: Progress = lambda done, total: None
 
     def placed(self) -> ModuleInputs:
         return self.inputs.to(self.precision.storage, self.device)

@@ -11,6 +11,7 @@ from onnx import TensorProto
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from perfpar.errors import UsageError
+from perfpar.system.files import reading
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _PROTOBUF_LIMIT = 2**31
@@ -25,15 +26,14 @@ _FLOATS: dict[int, str] = {  # the coarsest first
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The graph, without weights that lie in other files."""
-    try:
+    with reading(path):
         if path.stat().st_size > _PROTOBUF_LIMIT:
             raise UsageError(f"{path} is too large: an ONNX file holds at most 2 GiB")
         content = path.read_bytes()
-        if content.startswith(_LFS_POINTER):
-            raise UsageError(f"{path} is a Git LFS pointer: fetch the model with `git lfs pull`")
+    if content.startswith(_LFS_POINTER):
+        raise UsageError(f"{path} is a Git LFS pointer: fetch the model with `git lfs pull`")
+    try:
         model = onnx.load_model_from_string(content)
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}") from error
     except DecodeError as error:
         raise UsageError(f"{path} is cut off, or not an ONNX model") from error
     if not (model.graph.output and model.opset_import):

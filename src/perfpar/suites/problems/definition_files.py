@@ -1,29 +1,16 @@
 """Reading `definition.json` and `workload.jsonl`, of FlashInfer-Bench and SOL-ExecBench."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from perfpar.core.case import Shape
 from perfpar.errors import UsageError
+from perfpar.system.files import reading
 
 _SOURCES = ("random", "scalar", "custom", "safetensors")
-
-
-@contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Turns what a malformed file raises into a message that names it."""
-    try:
-        yield
-    except KeyError as error:
-        raise UsageError(f"{place} lacks {error}") from error
-    except OSError as error:
-        raise UsageError(f"{place} cannot be read: {error.strerror}") from error
-    except Exception as error:  # the files hold code, which may raise anything
-        raise UsageError(f"{place} cannot be read: {error}") from error
 
 
 def read_json(path: Path) -> Any:
@@ -125,14 +112,14 @@ def _source(entry: Mapping[str, Any], folder: Path) -> InputSource:
 
 
 def read_workloads(path: Path, definition: Definition) -> list[Workload]:
-    with naming(path):
+    with reading(path):
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     unlisted = {"type": "custom" if definition.custom_inputs else "random"}
     workloads = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        with naming(f"line {number} of {path}"):
+        with reading(f"line {number} of {path}"):
             data = json.loads(line)
             data = data.get("workload") or data  # FlashInfer-Bench wraps it in a trace
             shape = {name: _size(name, data["axes"][name]) for name in definition.variables}

@@ -26,11 +26,11 @@ from perfpar.suites.problems.definition_files import (
     InputSource,
     TensorSpec,
     Workload,
-    naming,
     read_workloads,
 )
 from perfpar.suites.problems.kernelbench import TIMEOUT
 from perfpar.suites.problems.solutions import read_solution
+from perfpar.system.files import reading
 
 _WORKLOAD = "workload"  # a size that holds its line, where workloads differ in more than sizes
 _LARGEST_INTEGER = 1024
@@ -69,7 +69,7 @@ class _Problem:
     def __init__(self, definition: Definition, workloads: Sequence[Workload], file: Path) -> None:
         self.definition, self.workloads = definition, workloads
         self._code: dict[str, Any] = {"__name__": __name__}
-        with naming(f"the reference in {file}"):
+        with reading(f"the reference in {file}"):
             exec(compile(definition.reference, file.name, "exec"), self._code)
             self.run: Callable[..., Any] = self._code["run"]
             self._make = definition.custom_inputs and self._code[definition.custom_inputs]
@@ -163,7 +163,7 @@ def suite_of(path: Path) -> Suite:
     file = path / "definition.json" if path.is_dir() else path
     if not file.is_file():
         raise UsageError(f"{path} holds no definition.json")
-    with naming(file):
+    with reading(file):
         definition = Definition(file)
     problem = _Problem(
         definition, read_workloads(file.with_name("workload.jsonl"), definition), file

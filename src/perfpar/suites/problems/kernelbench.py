@@ -22,8 +22,8 @@ from perfpar.harness.cases import kernel_case
 from perfpar.harness.kernel import USUAL_PROBES, Kernel
 from perfpar.harness.suite import kernel_suite, requested
 from perfpar.suites.problems import memory
-from perfpar.suites.problems.definition_files import naming
 from perfpar.suites.problems.sizes import Namespace, run_holding, sizes_of
+from perfpar.system.files import reading
 
 _PARTS = ("Model", "get_inputs", "get_init_inputs")
 _WEIGHTS_SEED = 42
@@ -90,7 +90,7 @@ def _kernel(problem: Namespace) -> Kernel:
 
 
 def _read(path: Path, held: Shape) -> Namespace:
-    with naming(path):
+    with reading(path):
         problem = run_holding(path, held)
     if lacking := [name for name in _PARTS if name not in problem]:
         raise UsageError(

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
 from perfpar.errors import UsageError
-from perfpar.suites.problems.definition_files import naming, read_json
+from perfpar.suites.problems.definition_files import read_json
 from perfpar.system.cache import Cache
-from perfpar.system.files import write_atomically
+from perfpar.system.files import reading, write_atomically
 
 
 def read_solution(path: Path, device: str) -> Implementation:
-    with naming(path):
+    with reading(path):
         data = read_json(path)
         entry, _, function = data["spec"]["entry_point"].partition("::")
         sources = {}

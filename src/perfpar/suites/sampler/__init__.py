@@ -13,7 +13,7 @@ from perfpar.core.context import Context
 from perfpar.core.implementation import Implementation
 from perfpar.core.suite import Outcomes, Request, Suite, Summary
 from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Refused
 from perfpar.suites.sampler import draws, extremes, independence, penalties, rows
 from perfpar.suites.sampler.core import core_of
 from perfpar.suites.sampler.draws import SamplerUnderTest
@@ -36,10 +36,7 @@ def _judge(sampler: SamplerUnderTest, inputs: Sequence[Any], check: _Check) -> V
                 yield from check(sampler, item)
         yield Verdict(Status.PASS if sampler.refusals.answered else Status.SKIP)
 
-    try:
-        verdict = sampler.refusals.qualify(worst(verdicts()), core_of(sampler))
-    except draws.Malformed as failure:
-        return Verdict(Status.FAIL, str(failure))
+    verdict = sampler.refusals.qualify(worst(verdicts()), core_of(sampler))
     return (
         replace(verdict, metrics={"draws": sampler.independent_draws})
         if verdict.passed
@@ -80,7 +77,7 @@ def _probe(
     def prepare(context: Context) -> PreparedCase:
         sampler = SamplerUnderTest(context)
         if len(sampler.settings.intersection(optional)) < min(len(optional), 2):
-            raise Skip("the sampler lacks this optional part of the contract", Cause.REFUSED)
+            raise Refused("the sampler lacks this optional part of the contract")
         inputs = make(context.dtype)
         timed = [inputs[-1]] * _BATCH if isinstance(inputs[-1], LogitRow) else inputs[-1]
         call = sampler.timed_call_or_plainer(timed)

@@ -9,24 +9,15 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.context import Context
-from perfpar.errors import Cause, Skip
+from perfpar.errors import BrokenContract, Refused
 from perfpar.harness.arguments import Arguments
 from perfpar.harness.kernel import parameters_of
-from perfpar.harness.refusals import Refusals, is_refusal
+from perfpar.harness.refusals import Refusals, skipped_if_refused
 from perfpar.suites.sampler.reference import OFF, PENALTIES_OFF, LogitRow
 
 _OPTIONAL = {*PENALTIES_OFF, "history", "logit_bias"}
 _ELEMENTS_A_CALL = 1 << 21
 _ROWS_A_CALL = 2048
-
-
-class Malformed(Exception):
-    """A call gave no ids that could be counted."""
-
-
-class RowsRefused(Skip):
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason, Cause.REFUSED)
 
 
 def seeds_for(row: LogitRow) -> Array:
@@ -65,7 +56,7 @@ def _column(name: str, rows: Sequence[LogitRow]) -> Array | None:
 
 
 class SamplerUnderTest:
-    """Its methods raise `RowsRefused` for rows that it declines, or has no argument for."""
+    """Its methods raise `NotImplementedError` for rows that it declines, or has no argument for."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -79,7 +70,7 @@ class SamplerUnderTest:
         before = self.refusals.asked
         try:
             yield
-        except RowsRefused as refusal:
+        except NotImplementedError as refusal:
             self.refusals.add(refusal)
         else:
             if self.refusals.asked == before:
@@ -88,35 +79,23 @@ class SamplerUnderTest:
     def batch_of(self, rows: Sequence[LogitRow]) -> dict[str, Any]:
         distinct = {id(row): row for row in rows}.values()
         if lacking := {name for row in distinct for name in row.settings_in_use()} - self.settings:
-            raise RowsRefused(f"the sampler takes no {max(lacking)}")
+            raise Refused(f"the sampler takes no {max(lacking)}")
         settings = {name: _column(name, rows) for name in sorted(self.settings)}
         return {"logits": np.stack([row.logits for row in rows]), **settings}
 
-    def call_with(self, arguments: Arguments) -> Callable[[], Any]:
-        bare = arguments.call()
-
-        def call() -> Any:
-            try:
-                return bare()
-            except Exception as error:
-                if is_refusal(error):
-                    raise RowsRefused(str(error) or type(error).__name__) from error
-                raise
-
-        return call
-
     def timed_call(self, rows: Sequence[LogitRow]) -> Callable[[], Any]:
         seeds = np.random.default_rng(0).integers(0, 2**64, len(rows), np.uint64)
-        return self.call_with(Arguments(self.context, {**self.batch_of(rows), "seeds": seeds}))
+        arguments = Arguments(self.context, {**self.batch_of(rows), "seeds": seeds})
+        return skipped_if_refused(arguments.call())
 
     def timed_call_or_plainer(self, rows: Sequence[LogitRow]) -> Callable[[], Any]:
         """If the rows are refused, time them with every setting off, so that the case is judged."""
         calls = []
-        with suppress(RowsRefused):
+        with suppress(NotImplementedError):
             calls.append(self.timed_call(rows))
 
         def call() -> Any:
-            with suppress(RowsRefused):
+            with suppress(NotImplementedError):
                 if calls:
                     return calls[0]()
             calls[:] = [self.timed_call([row.without(row.settings_in_use()) for row in rows])]
@@ -131,9 +110,9 @@ class SamplerUnderTest:
         for number, line in enumerate(seeds):
             if number:
                 arguments.refill({"seeds": line})
-            drawn.append(_as_ids(self.context.fetch(self.call_with(arguments)()), rows, line))
+            drawn.append(_as_ids(self.context.fetch(arguments.call()()), rows, line))
             if number in (0, len(seeds) - 1) and (verdict := arguments.damage()):
-                raise Malformed(verdict.message)
+                raise BrokenContract(verdict.message)
         return np.stack(drawn)
 
     def draw(self, rows: Sequence[LogitRow], seeds: Array) -> Array:
@@ -148,14 +127,14 @@ class SamplerUnderTest:
         """The same, or one row a call if it is only the size of the batch that is refused."""
         try:
             return self.draw_repeatedly(row, seeds, batch)
-        except RowsRefused:
+        except NotImplementedError:
             return self.draw_repeatedly(row, seeds, 1)
 
 
 def _as_ids(ids: Array, rows: Sequence[LogitRow], seeds: Array) -> Array:
     if ids.shape != seeds.shape or ids.dtype.kind not in "iu":
-        raise Malformed(f"it returned {ids.dtype}{list(ids.shape)}, expected {len(seeds)} ids")
+        raise BrokenContract(f"it returned {ids.dtype}{list(ids.shape)}, expected {len(seeds)} ids")
     if (outside := (ids < 0) | (ids >= len(rows[0].logits))).any():
         at = int(outside.argmax())
-        raise Malformed(f"on {rows[at]}: seed {seeds[at]} drew {ids[at]}, which is no token")
+        raise BrokenContract(f"on {rows[at]}: seed {seeds[at]} drew {ids[at]}, which is no token")
     return ids.astype(np.int64)

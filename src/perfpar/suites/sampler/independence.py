@@ -7,7 +7,7 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.verdict import Mismatch, Status, Verdict
-from perfpar.suites.sampler.draws import RowsRefused, SamplerUnderTest, seeds_for
+from perfpar.suites.sampler.draws import SamplerUnderTest, seeds_for
 from perfpar.suites.sampler.frequencies import judge_draws
 from perfpar.suites.sampler.reference import LogitRow
 
@@ -90,7 +90,7 @@ def _alone(sampler: SamplerUnderTest, row: LogitRow, seed: Array) -> tuple[Logit
     for names in (each for count in range(len(used) + 1) for each in combinations(used, count)):
         try:
             drawn = int(sampler.draw([row.without(names)], seed)[0])
-        except RowsRefused as refusal:
+        except NotImplementedError as refusal:
             refusals.append(refusal)
             continue
         if refusals:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.verdict import Mismatch, Status, Verdict
-from perfpar.suites.sampler.draws import RowsRefused, SamplerUnderTest
+from perfpar.suites.sampler.draws import SamplerUnderTest
 from perfpar.suites.sampler.reference import PENALTIES_OFF, LogitRow, penalised
 
 PARTS = ("logit_bias", *PENALTIES_OFF)
@@ -99,7 +99,7 @@ def judge_greedy(sampler: SamplerUnderTest, rows: Sequence[LogitRow]) -> Iterato
     seeds = np.arange(1, len(rows) + 1, dtype=np.uint64)
     try:
         ids = sampler.draw(rows, seeds)
-    except RowsRefused:
+    except NotImplementedError:
         if len(rows) == 1:
             raise
         yield from _each_alone(sampler, rows)

@@ -7,10 +7,10 @@ from functools import lru_cache
 from itertools import count, islice
 
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause
+from perfpar.errors import Cause, Refused
 from perfpar.parity.logits import quantisation_loss
 from perfpar.suites.server import texts
-from perfpar.suites.server.client import NotText, RequestRefused, ServerError
+from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised
 from perfpar.suites.server.replies import Question, Reply
@@ -38,7 +38,7 @@ def answered(session: ServerSession, questions: Iterator[Question]) -> Iterator[
             yield session.ask_once(question)
         except NotText:
             continue
-        except RequestRefused:
+        except Refused:
             if not texts.LONG.startswith(question.text):
                 raise
 
@@ -114,7 +114,7 @@ def _scored_readings(session: ServerSession, is_chat: bool) -> list[Reading]:
 def logprobs_at(session: ServerSession, is_chat: bool) -> Verdict:
     try:
         readings = _scored_readings(session, is_chat)
-    except RequestRefused as refusal:
+    except Refused as refusal:
         return Verdict(Status.SKIP, str(refusal), cause=Cause.REFUSED)
     verdict = judge_logprobs(session, readings)
     may_be_float16 = session.declared.name == "float32" and verdict.metrics.get("kl", 1) < 1e-3

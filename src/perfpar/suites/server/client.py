@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import httpx2
 
-from perfpar.errors import Cause, Skip, Stopped, UsageError
+from perfpar.errors import Cause, Refused, Stopped, UsageError
 from perfpar.suites.server.api_key import HOW_TO_SEND, NO_KEY, ApiKey
 from perfpar.suites.server.replies import LOST, Question, Reply, as_messages, join, text_of
 
@@ -20,11 +20,6 @@ _REPLY_SECONDS, _CHUNK_SECONDS = 120.0, 30.0
 _BUSY, _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = (429, 503), 5, 0.25, 8.0
 _REFUSALS = (400, 404, 405, 422, 501)
 _MOST_BYTES = 16 << 20
-
-
-class RequestRefused(Skip):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, Cause.REFUSED)
 
 
 class ServerError(Stopped):
@@ -88,7 +83,7 @@ def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:
             )
         return ServerError(f"{what}: the server wants a key, and none was sent; {HOW_TO_SEND}")
     if status in _REFUSALS or (status == 500 and re.search("not support|unsupported", said, re.I)):
-        return RequestRefused(f"{what}: {said}")
+        return Refused(f"{what}: {said}")
     if status == 500 and LOST in response.text:
         return NotText(f"{what}: {said}")
     if status in _BUSY:
@@ -165,7 +160,7 @@ class Client:
         try:
             with self._response("models", None, retries=retries) as (response, _):
                 response.read()
-        except RequestRefused:
+        except Refused:
             return []
         listed = _document(response.text, self._key).get("data") or []
         if not isinstance(listed, list):
@@ -180,7 +175,7 @@ class Client:
         for number, spelling in spellings:
             try:
                 reply = self._send({"model": model, "temperature": 0, **spelling}, question)
-            except RequestRefused as refusal:
+            except Refused as refusal:
                 refusals.append(refusal)
             else:
                 self._accepted[kind] = number
@@ -198,7 +193,7 @@ class Client:
             if not document.get("choices"):
                 raise ServerError(f"the reply has no choices: {self._key.excerpt(response.text)}")
             if question.stream:
-                raise RequestRefused("the server answers a request for a stream with a plain reply")
+                raise Refused("the server answers a request for a stream with a plain reply")
             return join(question, [document], [time.perf_counter() - began])
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise ServerError(

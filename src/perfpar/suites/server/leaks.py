@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, within_margin
 from perfpar.suites.server.replies import LOST, Reply, shared_length
@@ -88,7 +88,7 @@ def no_leak_prefix(session: ServerSession) -> Verdict:
         question = session.question(text, _PREFIX_REPLY_TOKENS, is_chat, logprobs)
         try:
             replies.append((when, session.ask(question)))
-        except RequestRefused as too_long:
+        except Refused as too_long:
             refusal = too_long
     if refusal and not replies:
         raise refusal

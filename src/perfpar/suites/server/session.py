@@ -1,7 +1,7 @@
 """One server beside its original: asking the one, and reading the replies with the other."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from perfpar.core.context import Progress
 from perfpar.core.hangs import Hangs
-from perfpar.errors import Cause, Skip, UsageError
+from perfpar.errors import Cause, Refused, Skip, UsageError
 from perfpar.suites.server.api_key import ApiKey
-from perfpar.suites.server.client import NotText, RequestRefused, ServerError
+from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
@@ -68,7 +69,7 @@ class ServerSession:
 
     server: Address | Program
     settings: ServerSettings
-    progress: Callable[[int, int], None] = lambda done, total: None
+    progress: Progress = lambda done, total: None
     broken_streams: ServerError | None = None
     _steps: int = 0
     _hangs: Hangs = field(default_factory=lambda: Hangs(2))
@@ -76,7 +77,7 @@ class ServerSession:
     _replies: dict[Question, Reply] = field(default_factory=dict)
     _spellings: dict[object, Spelling] = field(default_factory=dict)
 
-    def begin(self, progress: Callable[[int, int], None]) -> None:
+    def begin(self, progress: Progress) -> None:
         self.progress, self._steps = progress, 0
         with self.working():
             self.original = _original(self.settings.model)
@@ -139,7 +140,7 @@ class ServerSession:
         """A server may lack a feature or a long context, but may not pick among short prompts."""
         try:
             return self._send(question)
-        except RequestRefused as refusal:
+        except Refused as refusal:
             if question.kind not in self._offered:
                 raise
             length = len(self.original.encode(question.text)) + question.max_tokens
@@ -159,20 +160,20 @@ class ServerSession:
         try:
             with ThreadPoolExecutor(len(questions)) as threads:
                 return list(threads.map(self._send, questions))
-        except RequestRefused:
+        except Refused:
             for question in questions:  # it may serve one user at a time, but must do that
                 self.ask(question)
             raise
 
-    def _refusal(self, question: Question) -> RequestRefused | None:
+    def _refusal(self, question: Question) -> Refused | None:
         try:
             self.ask_once(question)
-        except RequestRefused as refusal:
+        except Refused as refusal:
             return refusal
         return None
 
     @cached_property
-    def completions_refusal(self) -> RequestRefused | None:
+    def completions_refusal(self) -> Refused | None:
         return self._refusal(Question("Hello", 1))
 
     @cached_property

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
-from perfpar.errors import Cause
+from perfpar.errors import Cause, Refused
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import NotText, RequestRefused
+from perfpar.suites.server.client import NotText
 from perfpar.suites.server.margin import could_end, quoted, within_margin
 from perfpar.suites.server.replies import LOST, Question, Reply
 from perfpar.suites.server.session import ServerSession
@@ -26,7 +26,7 @@ def _plain_and_streamed(session: ServerSession, question: Question) -> Iterator[
     yield session.ask(question)
     if session.broken_streams:
         raise session.broken_streams
-    with suppress(RequestRefused, NotText):
+    with suppress(Refused, NotText):
         yield session.ask(replace(question, stream=True))
 
 
@@ -118,7 +118,7 @@ def stopping_strings(session: ServerSession) -> Verdict:
                     passed += 1
                 if passed >= enough:
                     break
-        except RequestRefused as refusal:
+        except Refused as refusal:
             refusals.append(refusal)
     if not passed:
         if refusals:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
+from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.margin import quoted, within_margin
 from perfpar.suites.server.replies import LOST, Reply, shared_length
 from perfpar.suites.server.session import ServerSession
@@ -73,7 +73,7 @@ def streaming(session: ServerSession) -> Verdict:
         judged = (_judge(session, each) for each in _plain_replies(session, is_chat))
         try:
             verdicts.append(worst(judged))
-        except RequestRefused as refusal:
+        except Refused as refusal:
             refusals.append(refusal)
             continue
         if not verdicts[-1].passed:

@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Skip
+from perfpar.errors import Refused, Skip
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, quoted
 from perfpar.suites.server.replies import Chat, Prompt, Question, Reply
@@ -80,7 +79,7 @@ def _replies(session: ServerSession) -> list[Reply]:
     replies = []
     for question in _questions(session):
         if scored and question.is_chat:
-            with suppress(RequestRefused):
+            with suppress(Refused):
                 replies.append(session.ask_once(replace(question, logprobs=True)))
                 continue
         replies.append(session.ask_once(question))

@@ -10,8 +10,8 @@ import numpy as np
 from perfpar.core.formatting import quantity
 from perfpar.core.metric import Metric
 from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.client import RequestRefused
 from perfpar.suites.server.margin import cut_short, judge_text
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
@@ -59,7 +59,7 @@ class Load:
         began = time.perf_counter()
         try:
             replies = self.session.ask_together(self._questions)
-        except RequestRefused:
+        except Refused:
             if not self.streams:
                 raise
             self.streams = False

@@ -11,6 +11,7 @@ from typing import Any
 from perfpar.core.evidence import Token
 from perfpar.errors import Cause, Skip
 from perfpar.originals.model import Model
+from perfpar.originals.tokenizer import BYTE_OF_LETTER
 from perfpar.suites.server.replies import LOST, Chat, Prompt, Scored, as_messages
 from perfpar.system.hub import model_file
 
@@ -18,11 +19,6 @@ Ids = tuple[int, ...]
 
 _OPTIONAL_FILES = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
 _ANCHOR = "\n"  # goes before a text that does not begin a sequence, and so gets no leading space
-# Byte-level vocabularies write a printable byte as itself, and the rest as U+0100 onwards.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
-}
 
 
 def _own_bytes(piece: str, text: str) -> bytes:
@@ -30,7 +26,8 @@ def _own_bytes(piece: str, text: str) -> bytes:
         return text.encode()
     if re.fullmatch("<0x[0-9A-F]{2}>", piece):
         return bytes.fromhex(piece[3:5])
-    return bytes(map(_BYTE_OF.__getitem__, piece)) if set(piece) <= set(_BYTE_OF) else text.encode()
+    is_byte_level = set(piece) <= set(BYTE_OF_LETTER)
+    return bytes(map(BYTE_OF_LETTER.__getitem__, piece)) if is_byte_level else text.encode()
 
 
 class ChatTokenizer:

@@ -33,4 +33,4 @@ TORCH_COMPILE = Implementation(
     cases="^(main|unfinished)$",
     profile="full",
 )
-PLAIN_COPY = Implementation("plain_copy", "perfpar.suites.softmax.peers:copy")
+PLAIN_COPY = Implementation("plain_copy", "numpy:copy")

@@ -8,10 +8,6 @@ import numpy as np
 from perfpar.core.arrays import Array
 
 
-def copy(logits: Array) -> Array:
-    return logits.copy()
-
-
 @cache
 def _compiled() -> Any:
     import torch

@@ -119,9 +119,8 @@ CASES = [replace(case, profile=_profile_of(case.name)) for case in _all_cases()]
 
 def check_cases(request: Request) -> list[Case]:
     """All the general checks; or, with goldens to read or write, those alone."""
-    paths = dict(request.options)
-    if (decode := paths.pop("decode", "on")) not in ("on", "off"):
-        raise UsageError(f"the option decode takes on or off; got {decode!r}")
+    paths = {name: path for name, path in request.options.items() if name != "decode"}
+    decodes = request.switch("decode") is not False
     if len(paths) > 1:
         raise UsageError("give either --goldens or --write-goldens")
     model = request.model or models.GPT2
@@ -144,7 +143,7 @@ def check_cases(request: Request) -> list[Case]:
     if Path(model).is_file():
         load_original(model)  # an unreadable file is bad usage, not a fault of the code under test
     chosen = CHECKS | ({"dialects": checks.dialects} if kind == "characters" else {}) | OPTIONAL
-    return [_checking(name, model, check, decode == "on") for name, check in chosen.items()]
+    return [_checking(name, model, check, decodes) for name, check in chosen.items()]
 
 
 def _write_goldens(model: str, folder: Path) -> None:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, product
 
-from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER, Ids, OriginalTokenizer
+from perfpar.originals.tokenizer import BYTE_OF_LETTER
+from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _CHARACTERS = "é’語🙂\U00020000\ufffd"

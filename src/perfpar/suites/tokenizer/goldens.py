@@ -9,7 +9,7 @@ from typing import NamedTuple
 from perfpar.errors import UsageError
 from perfpar.suites.tokenizer.originals import Ids
 from perfpar.suites.tokenizer.prompts import DIALECTS, Prompt
-from perfpar.system.files import write_atomically
+from perfpar.system.files import reading, write_atomically
 
 _SEPARATOR = "\n__ggml_vocab_test__\n"
 _CASE_FILE = re.compile(r"case(\d+)\.(?:ids|txt|dialect|ref|gen)")
@@ -114,10 +114,8 @@ def _read_pair(inputs: Path, outputs: Path) -> list[Golden]:
 
 
 def _read_bytes(path: Path) -> bytes:
-    try:
+    with reading(path):
         return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path} could not be read: {error.strerror}") from error
 
 
 def _read_text(path: Path, encoding: str = "utf-8") -> str:

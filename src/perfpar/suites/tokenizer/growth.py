@@ -7,12 +7,12 @@ long for both, so a busy machine slows both alike; quadratic code is 32 times sl
 import operator
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices.timing import no_garbage_collection
 from perfpar.errors import Cause
-from perfpar.harness.refusals import is_refusal
 from perfpar.suites.tokenizer.compare import Tokenizers
 from perfpar.suites.tokenizer.explain import conclude, spell
 
@@ -50,10 +50,10 @@ def judge_growth(both: Tokenizers, make_text: Callable[[int], str]) -> Verdict:
             seconds = _seconds_for(both, [text])
             timed = seconds > _SLOW_SECONDS or length >= LONGEST
             verdict = _against_short_texts(both, make_text, length, seconds) if timed else None
-        except Exception as error:
-            if is_refusal(error):
-                both.tested.refusals.add(error, f"a text of {length:,} characters")
-                return Verdict(Status.SKIP, cause=Cause.REFUSED)
+        except NotImplementedError as refusal:
+            both.tested.refusals.add(refusal, f"a text of {length:,} characters")
+            return Verdict(Status.SKIP, cause=Cause.REFUSED)
+        except Exception:
             if wrong := both.on_texts([text]):  # the same crash, now with its text
                 return conclude(both, wrong, 1)
             raise
@@ -95,9 +95,6 @@ def _seconds_for(both: Tokenizers, texts: list[str]) -> float:
         start = time.perf_counter()  # its own clock could hide the very time that grows
         for text in texts:
             ids = tested.as_ids(tested.tokenizer.encode(text))
-            try:
+            with suppress(NotImplementedError):
                 tested.tokenizer.decode(ids)
-            except Exception as error:
-                if not is_refusal(error):
-                    raise
         return time.perf_counter() - start

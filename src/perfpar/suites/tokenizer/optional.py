@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Skip
-from perfpar.harness.refusals import is_refusal
 from perfpar.suites.tokenizer import texts
 from perfpar.suites.tokenizer.broken_utf8 import broken_ids
 from perfpar.suites.tokenizer.chat import conversations, renderer
@@ -14,7 +13,7 @@ from perfpar.suites.tokenizer.explain import contrast, describe, shrunk, spell
 from perfpar.suites.tokenizer.originals import Ids, OriginalTokenizer
 from perfpar.suites.tokenizer.own_file import texts_from_file
 from perfpar.suites.tokenizer.shrink import Cut
-from perfpar.suites.tokenizer.tested import Method, differs
+from perfpar.suites.tokenizer.tested import Method, differs, is_refusal
 
 _LONGEST_STREAM = 200
 _BROKEN_STREAMS = 1500

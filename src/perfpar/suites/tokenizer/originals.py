@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from perfpar.errors import Cause, Skip, UsageError, missing_extra
+from perfpar.originals.tokenizer import open_tokenizer_json
+from perfpar.system.files import reading
 from perfpar.system.hub import model_file
 
 Ids = list[int]
@@ -16,12 +18,6 @@ _KIND_OF_SUFFIX: dict[str, Kind] = {
     ".json": "tokenizers",
     ".model": "sentencepiece",
     ".txt": "characters",
-}
-
-# A byte-level vocabulary spells a byte as itself if that is visible, else as a letter from U+0100.
-_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-BYTE_OF_LETTER = {chr(byte): byte for byte in range(256) if byte not in _UNPRINTABLE} | {
-    chr(0x100 + n): byte for n, byte in enumerate(_UNPRINTABLE)
 }
 
 
@@ -70,19 +66,8 @@ def load_original(model: str) -> OriginalTokenizer:
     if reason := missing_extra(kind):
         raise Skip(reason, Cause.REFERENCE)
     path = fetch(model)
-    try:
+    with reading(f"{path}, as a model for {kind},"):
         return replace(_READERS[kind](path), model=model)
-    except Exception as error:  # `tokenizers` raises the base class
-        raise UsageError(f"{path} could not be read as a model for {kind}: {error}") from error
-
-
-def open_tokenizer_json(path: Path) -> Any:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
 
 
 def _read_tokenizer_json(path: Path) -> OriginalTokenizer:

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perfpar.suites.tokenizer.originals import BYTE_OF_LETTER, fetch, open_tokenizer_json
+from perfpar.originals.tokenizer import BYTE_OF_LETTER, open_tokenizer_json
+from perfpar.suites.tokenizer.originals import fetch
 from perfpar.system.hub import model_file
 
 _GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from perfpar.core.context import Context
 from perfpar.core.verdict import Verdict
-from perfpar.harness.refusals import Attempt, Core, Refusals, is_refusal
+from perfpar.harness.refusals import Attempt, Core, Refusals
 from perfpar.suites.tokenizer.originals import Ids
 from perfpar.suites.tokenizer.passages import CODE, PROSE, SCRIPTS
 from perfpar.suites.tokenizer.prompts import Prompt
@@ -33,6 +33,10 @@ def _ordinary_texts() -> dict[str, str]:
         "several scripts": SCRIPTS,
         f"{TEXT_BYTES:,} bytes of text": take(unseen_lines("mixed"), TEXT_BYTES),
     }
+
+
+def is_refusal(answer: object) -> bool:
+    return isinstance(answer, NotImplementedError)
 
 
 def differs(got: object, expected: object) -> bool:
@@ -68,9 +72,9 @@ class TokenizerUnderTest:
         try:
             outputs = getattr(self.tokenizer, f"{method}_batch")([each[:] for each in questions])
             answers = [self._read(method, out) for _, out in zip(questions, outputs, strict=True)]
-        except Exception as error:
-            if is_refusal(error):
-                return self._around_refusals(method, questions)
+        except NotImplementedError:
+            return self._around_refusals(method, questions)
+        except Exception:
             answers = [self.ask(method, question) for question in questions]  # which was it?
             if not any(isinstance(a, Exception) and not is_refusal(a) for a in answers):
                 raise

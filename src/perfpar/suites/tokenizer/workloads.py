@@ -10,7 +10,7 @@ from itertools import islice
 from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause, Skip, UsageError
+from perfpar.errors import Refused, Skip, UsageError
 from perfpar.suites.tokenizer.compare import Difference, Tokenizers
 from perfpar.suites.tokenizer.explain import conclude, describe, smallest
 from perfpar.suites.tokenizer.goldens import IDS_FORMAT, Golden, looks_like_int64
@@ -46,7 +46,7 @@ def encoding(
     tested = TokenizerUnderTest(context, model)
     needs = [method for method, known in OPTIONAL.items() if known is check]
     if not all(callable(getattr(tested.tokenizer, method, None)) for method in needs):
-        raise Skip("the tokenizer lacks this optional part of the contract", Cause.REFUSED)
+        raise Refused("the tokenizer lacks this optional part of the contract")
     texts = supply()
     text = next(texts)
 
