@@ -10,6 +10,13 @@ from hypothesis import settings
 # The tests' products are small, and idle threads that spin would take the other workers' cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# glibc would hand each large array back to the system, which clears it again for the next.
+_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 256 << 20}
+os.environ.setdefault(
+    "GLIBC_TUNABLES", ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())
+)
+# Streamlit would search all objects for garbage after each run of a page.
+os.environ.setdefault("STREAMLIT_RUNNER_POST_SCRIPT_GC", "false")
 # Container images often set this, and each of a thousand processes would compile perfpar again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
@@ -30,6 +37,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)  # the tests import as many again
         gc.enable()
 
 

@@ -68,10 +68,11 @@ def follow(page, folder, before_line=lambda line: None):
 
 
 @pytest.mark.slow
-def test_getting_started(tmp_path, demo_project):
+def test_getting_started(tmp_path, demo_project, monkeypatch):
     # The demo is measured already, so the page's own `perfpar demo` only carries on.
     subprocess.run(["cp", "-R", demo_project, tmp_path / "demo"], check=True)
     subprocess.run(["rm", "-rf", tmp_path / "demo/.asv"], check=True)
+    monkeypatch.setitem(VARIABLES, "PERFPAR_DEVICE", "cpu")  # or each SKIP is tried again
     codes = follow("getting-started.md", tmp_path)
     assert list(codes.values()) == [0] * 5, codes
 

@@ -104,7 +104,7 @@ def softmax(logits, **settings):
     for narrowing in (only, []):
         assert perfpar_json(tmp_path, "run", "--last", 2, *narrowing)[0] == 1
         assert_not_faster()
-    assert_not_faster("--run", "--max-pairs", 10)
+    assert_not_faster("--run", "--max-pairs", 6)
     assert_not_faster()  # now with the stored paired run
 
 

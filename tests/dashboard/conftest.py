@@ -1,8 +1,10 @@
 import html
 import re
 import sys
+from unittest.mock import Mock
 
 import pytest
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 
 from perfpar.cli.dashboard import app_path
@@ -12,6 +14,8 @@ from perfpar.cli.dashboard import app_path
 def visit(monkeypatch):
     # Streamlit makes the app __main__, which every process spawned later would then run.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    # Each AppTest would search every installed package for components, and we use none of theirs.
+    monkeypatch.setattr(BidiComponentManager, "discover_and_register_components", Mock())
 
     def text_of(folder, page, **filters):
         folders = folder if isinstance(folder, list) else [folder]

@@ -97,7 +97,8 @@ def measured(tmp_path_factory):
     base, head = make_shaped_project(folder)
     only = ["--bench", "size256.*track_time"]
     assert scratch.perfpar(folder, "run", "--last", 2, *only).returncode == 1
-    code, document = scratch.perfpar_json(folder, "compare", base, head, "--run", *only)
+    paired = ["--run", "--max-pairs", 10]
+    code, document = scratch.perfpar_json(folder, "compare", base, head, *paired, *only)
     assert code == 1
     return folder / "results", base, head, document["rows"]
 

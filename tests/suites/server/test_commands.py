@@ -53,10 +53,10 @@ def test_each_commits_server_is_timed_and_judged(tiny, tmp_path):
     line = shlex.join([sys.executable, "serve.py", str(tiny), "{port}"])
     assert perfpar(tmp_path, "init", "--suite", "server", "--cmd", line).returncode == 2
     perfpar(tmp_path, "init", "--suite", "server", "--cmd", line, "--model", tiny)
-    binding = tmp_path / "benchmarks/server.py"  # each case starts a server of its own
-    binding.write_text(
-        binding.read_text().replace(")\nperfpar.bind", ", cases='tokens_x1|greedy')\nperfpar.bind")
-    )
+    # Each case starts a server of its own, and would import transformers for itself.
+    more = "cases='tokens_x1|greedy', requires=['transformers.modeling_utils']"
+    binding = tmp_path / "benchmarks/server.py"
+    binding.write_text(binding.read_text().replace(")\nperfpar.bind", f", {more})\nperfpar.bind"))
     done = perfpar(tmp_path, "run", "--last", 2, "--bench", "tokens_x1", OPENAI_API_KEY=KEY)
     assert done.returncode == 1, done.stderr
     table = load(tmp_path)

@@ -87,9 +87,12 @@ def test_a_copy_is_judged_as_a_copy():
 @pytest.mark.slow
 def test_the_peer_under_torch_compile_is_right():
     from torch._dynamo.utils import counters
+    from torch._inductor import config
 
     before = counters["stats"]["unique_graphs"]
-    assert failures(judge_all(cases()[:1], TORCH_COMPILE, "float32")) == {}
+    # Its trial builds and its header would take several times as long to compile as the kernel.
+    with config.patch({"cpp.vec_isa_ok": True, "cpp_cache_precompile_headers": False}):
+        assert failures(judge_all(cases()[:1], TORCH_COMPILE, "float32")) == {}
     assert counters["stats"]["unique_graphs"] == before + 1
 
 
