@@ -10,11 +10,12 @@ from hypothesis import settings
 # The tests' products are small, and idle threads that spin would take the other workers' cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("RAYON_NUM_THREADS", "1")
 # glibc would hand each large array back to the system, which clears it again for the next.
-_MALLOC = {"hugetlb": 1, "mmap_threshold": 32 << 20, "trim_threshold": 256 << 20}
-os.environ.setdefault(
-    "GLIBC_TUNABLES", ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())
-)
+_MALLOC = "glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x10000000"
+# Huge pages suit the workers' arrays, but not the short processes that these start and measure.
+_PAGES = "" if "PYTEST_XDIST_WORKER" in os.environ else ":glibc.malloc.hugetlb=1"
+os.environ["GLIBC_TUNABLES"] = _MALLOC + _PAGES
 # Streamlit would search all objects for garbage after each run of a page.
 os.environ.setdefault("STREAMLIT_RUNNER_POST_SCRIPT_GC", "false")
 # Container images often set this, and each of a thousand processes would compile perfpar again.

@@ -51,6 +51,13 @@ def project_files(binding, kernel):
     }
 
 
+def add_to_implementation(binding, arguments):
+    """Of the one that `init` wrote into this file."""
+    written = binding.read_text()
+    assert written.count(")\nperfpar.bind") == 1
+    binding.write_text(written.replace(")\nperfpar.bind", f", {arguments})\nperfpar.bind"))
+
+
 def perfpar(folder, *arguments, **variables):
     done = run_module("perfpar", folder, *arguments, **variables)
     assert "perfpar itself failed" not in done.stderr, done.stderr

@@ -12,7 +12,7 @@ from perfpar.errors import Skip
 from perfpar.history import load
 from perfpar.originals.small import small_model
 from perfpar.system.hub import model_file
-from tests.scratch import ROOT, commit, perfpar, perfpar_json
+from tests.scratch import ROOT, add_to_implementation, commit, perfpar, perfpar_json
 
 pytestmark = [
     pytest.mark.slow,
@@ -28,8 +28,8 @@ def test_a_c_kernel_is_tracked_across_commits(tmp_path):
     bad = commit(tmp_path, "Do not subtract the maximum", {"softmax.c": unstable})
 
     assert perfpar(tmp_path, "init", "--cmd", "./softmax").returncode == 0
-    bench = "(main|large_logits)/.*/float32"
-    assert perfpar(tmp_path, "run", "--last", 2, "--bench", bench).returncode == 1
+    add_to_implementation(tmp_path / "benchmarks/softmax.py", "cases='^main$|large_logits'")
+    assert perfpar(tmp_path, "run", "--last", 2, "--bench", "/float32/").returncode == 1
     times = load(tmp_path).query("kind == 'time' and dtype == 'float32'")
     assert {(row.commit, row.case): row.status for row in times.itertuples()} == {
         (good, "main"): "PASS",

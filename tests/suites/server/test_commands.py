@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from perfpar.history import load
-from tests.scratch import commit, perfpar, perfpar_json
+from tests.scratch import add_to_implementation, commit, perfpar, perfpar_json
 from tests.suites.server import loopback
 
 pytestmark = pytest.mark.slow
@@ -54,9 +54,8 @@ def test_each_commits_server_is_timed_and_judged(tiny, tmp_path):
     assert perfpar(tmp_path, "init", "--suite", "server", "--cmd", line).returncode == 2
     perfpar(tmp_path, "init", "--suite", "server", "--cmd", line, "--model", tiny)
     # Each case starts a server of its own, and would import transformers for itself.
-    more = "cases='tokens_x1|greedy', requires=['transformers.modeling_utils']"
-    binding = tmp_path / "benchmarks/server.py"
-    binding.write_text(binding.read_text().replace(")\nperfpar.bind", f", {more})\nperfpar.bind"))
+    cheaper = "cases='tokens_x1|greedy', requires=['transformers.modeling_utils']"
+    add_to_implementation(tmp_path / "benchmarks/server.py", cheaper)
     done = perfpar(tmp_path, "run", "--last", 2, "--bench", "tokens_x1", OPENAI_API_KEY=KEY)
     assert done.returncode == 1, done.stderr
     table = load(tmp_path)
