@@ -51,3 +51,10 @@ def test_djangos_report_is_small_and_starts_with_its_regression(outside_data, tm
     perfpar("report", unpack(outside_data, tmp_path_factory, "django"), "--output", page)
     assert page.stat().st_size < 10**7
     assert "FormValidate" in page.read_text().partition("<tr>")[2].partition("</tr>")[0]
+
+
+@pytest.mark.slow
+def test_each_timed_shape_of_the_demo_says_where_its_code_is_wrong(demo_project, tmp_path):
+    perfpar("report", demo_project, "--output", tmp_path / "demo.html")
+    page = (tmp_path / "demo.html").read_text(encoding="utf-8")
+    assert page.count(", but norm.rms_norm/numpy/bfloat16/cpu fails") == 3
