@@ -124,6 +124,7 @@ def test_a_tensors_name_stays_text(diff):
         ((WANT, RIGHT, "--baseline", RIGHT[:2]), "the baseline 3.npy has the shape"),
         ((WANT, RIGHT, "--dtype", "quad"), "'quad' is not one of"),
         ((WANT, RIGHT, "--shape", "-1,-1"), "--shape takes"),
+        ((WANT, RIGHT, "--precision", ""), "--precision is one of float64"),
         ((WANT, RIGHT, "--precision", "int8"), "--precision is one of float64"),
     ],
 )

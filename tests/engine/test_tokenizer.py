@@ -162,8 +162,11 @@ def sample_pair():
     return tokenizer.load(sample_sentencepiece()), original_of(sample_sentencepiece())
 
 
-def test_a_cut_off_model_is_named(tmp_path):
-    (tmp_path / "cut.model").write_bytes(Path(sample_sentencepiece()).read_bytes()[:5000])
+@pytest.mark.parametrize(
+    "damage", [lambda whole: whole[:5000], lambda whole: whole.replace(b"<unk>", b"<\xffnk>")]
+)
+def test_a_damaged_model_is_named(tmp_path, damage):
+    (tmp_path / "cut.model").write_bytes(damage(Path(sample_sentencepiece()).read_bytes()))
     with pytest.raises(ValueError, match=r"cut\.model is cut off"):
         tokenizer.load(str(tmp_path / "cut.model"))
 

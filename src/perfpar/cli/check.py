@@ -135,7 +135,7 @@ def command(
     if url is not None and timeout:
         options["reply_seconds"] = str(ceil(timeout))
     model, dtype = _only("--model", models), _only("--dtype", dtypes)
-    dtype = dtype and canonical_name(dtype)
+    dtype = canonical_name(dtype) if dtype else None
     device = checked_device(_only("--device", devices) or "cpu")
     request = Request(suite, model, dtype, device, options, checked_shape(shape))
     checked_implementation(impl, cmd, files=True)

@@ -73,7 +73,8 @@ def command(
     if depth and depth >= MOST_DEPTH:
         raise UsageError("--depth is so large that anything would pass")
     layout = _layout(dtype, shape)
-    precision = precision and checked_precision(precision, FLOAT_TYPES, "--precision").name
+    if precision is not None:
+        precision = checked_precision(precision, FLOAT_TYPES, "--precision").name
     with progress("reading") as update:
         wanted = read_output(want, _layout(want_dtype or dtype, shape))
         found = read_output(got, layout)

@@ -18,6 +18,13 @@ def is_tensor(value: Any) -> bool:
 
 def as_array(output: Any) -> Array:
     """Take whatever `np.asarray` or DLPack takes, from any device."""
+    try:
+        return _on_host(output)
+    except NotImplementedError as error:  # which would pass for a refusal of the input
+        raise TypeError(f"a {type(output).__name__} cannot be read as an array: {error}") from error
+
+
+def _on_host(output: Any) -> Array:
     if hasattr(output, "detach"):  # torch
         tensor = output.detach().cpu()
         name = str(tensor.dtype).removeprefix("torch.")

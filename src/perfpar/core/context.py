@@ -39,6 +39,8 @@ class Context:
             self.loaded = self.target(
                 model, **{k: v for k, v in offered.items() if self.accepts(k)}
             )
+        except Refused:
+            raise
         except NotImplementedError as refusal:
             raise Refused(f"refused to load {model}: {refusal}") from refusal
         return self.loaded

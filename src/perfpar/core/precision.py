@@ -114,6 +114,6 @@ def canonical_name(spelling: Any) -> str:
 
 def checked_precision(spelling: Any, known: Sequence[str], what: str) -> Precision:
     """What a user has declared, where only some precisions have a baseline. None is float32."""
-    if (name := canonical_name(spelling or "float32")) not in known:
+    if (name := canonical_name("float32" if spelling is None else spelling)) not in known:
         raise UsageError(f"{what} is one of {', '.join(known)}, not {name!r}")
     return PRECISIONS[name]

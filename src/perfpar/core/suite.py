@@ -32,7 +32,7 @@ class Request:
         if option not in self.options:
             return None
         typed = self.options[option].strip().replace(",", "").replace("_", "")
-        if not (re.fullmatch("[0-9]{1,18}", typed) and least <= int(typed) <= most):
+        if not (re.fullmatch("[0-9]{1,20}", typed) and least <= int(typed) <= most):
             raise UsageError(f"the option {option!r} is a whole number from {least} to {most:,}")
         return int(typed)
 

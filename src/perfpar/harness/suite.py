@@ -28,7 +28,7 @@ def _as_asked(kernel: Kernel, request: Request) -> Kernel:
         shapes=checked_shapes([{**shape, **held} for shape in kernel.shapes], axes),
         axes=axes,
         probes=switched(kernel.probes, switches),
-        seed=request.number("seed", 0, 10**18) or 0,
+        seed=request.number("seed", 0, 2**64 - 1) or 0,
         arrays=arrays,
     )
 

@@ -23,7 +23,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
 from perfpar.devices.peaks import Work
 from perfpar.devices.timing import OWN_CLOCK, ClockAudit
-from perfpar.errors import Cause, Skip, UsageError, missing_extra
+from perfpar.errors import BrokenContract, Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
 from perfpar.runner.command import Command
 from perfpar.runner.peaks import known_peaks
@@ -107,7 +107,10 @@ class LoadedVariant:
 
     def judge(self) -> Record:
         variant = self.variant
-        verdict = self.timer.prepared.judge()
+        try:
+            verdict = self.timer.prepared.judge()
+        except BrokenContract as error:
+            verdict = verdict_for(error)
         if verdict.status is Status.SKIP:
             return Record(verdict, variant.known_failure)
         ran_on = _device_that_ran(self.context)

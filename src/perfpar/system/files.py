@@ -20,8 +20,10 @@ def reading(source: object, skip: Cause | None = None) -> Iterator[None]:
     except Stopped:
         raise
     except Exception as error:
-        why = f"it lacks {error}" if type(error) is KeyError else getattr(error, "strerror", None)
-        message = f"{source} cannot be read: {why or error}"
+        why = f"it lacks {error}" if type(error) is KeyError else str(error) or type(error).__name__
+        if isinstance(error, OSError) and str(error.filename) == str(source):
+            why = str(error.strerror)
+        message = f"{source} cannot be read: {why}"
         raise Skip(message, skip) if skip else UsageError(message) from error
 
 

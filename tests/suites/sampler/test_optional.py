@@ -1,6 +1,7 @@
 """Penalties and bias, and samplers that have only some of the settings."""
 
 import sys
+from functools import wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -172,3 +173,24 @@ def test_a_refusal_of_the_core_is_an_error(case, when):
 def test_a_sampler_that_refuses_a_whole_precision_is_skipped():
     verdicts = judge_all(chosen("greedy|ties"), refusing(lambda *_: True), "float32")
     assert set(statuses(verdicts).values()) == {Status.SKIP}
+
+
+def test_ids_that_cannot_be_read_are_no_refusal():
+    class Lazy:
+        def __array__(self, *_, **__):
+            raise NotImplementedError("no copy to the host")
+
+    right = refusing(lambda *_: False)
+
+    @wraps(right)
+    def sample(logits, **settings):
+        return Lazy() if (settings["top_p"] < 1).any() else right(logits, **settings)
+
+    (verdict,) = judge_all(chosen("filters"), sample, "float32").values()
+    assert (verdict.status, "Lazy cannot be read" in verdict.message) == (Status.ERROR, True)
+
+
+def test_a_failure_for_ids_that_are_no_tokens_says_where_it_ran():
+    mine = Implementation("mine", lambda logits, **_: np.full(len(logits), -1), ["float32"])
+    record = judge(*variants("own", chosen("filters"), [mine]))
+    assert (record.verdict.status, record.ran_on) == (Status.FAIL, "cpu")

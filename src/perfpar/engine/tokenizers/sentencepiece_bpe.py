@@ -26,6 +26,9 @@ class SentencePieceBPE:
             model = ModelProto.FromString(path.read_bytes())
             if not (model.HasField("trainer_spec") and model.HasField("normalizer_spec")):
                 raise DecodeError
+            texts = [model.trainer_spec.unk_surface, *(entry.piece for entry in model.pieces)]
+            if not model.pieces or bytes in map(type, texts):  # as protobuf gives broken UTF-8
+                raise DecodeError
         except DecodeError as error:
             raise ValueError(f"{path} is cut off or is not a SentencePiece model") from error
         if lacking := list(_unsupported(model)):
