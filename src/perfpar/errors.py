@@ -4,6 +4,7 @@ from enum import StrEnum
 from importlib.util import find_spec
 
 _EXTRA_FOR_MODULE = {
+    "gguf": "torch",
     "httpx2": "server",
     "distributed": "cluster",
     "huggingface_hub": "tokenizers",

@@ -1,10 +1,12 @@
 """Reading a file so that a fault names it, and writing one so that a kill loses nothing."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from perfpar.errors import Cause, Skip, Stopped, UsageError
 
@@ -25,6 +27,12 @@ def reading(source: object, skip: Cause | None = None) -> Iterator[None]:
             why = str(error.strerror)
         message = f"{source} cannot be read: {why}"
         raise Skip(message, skip) if skip else UsageError(message) from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """One of a model's files of settings."""
+    with reading(path, Cause.MODEL_FILES):
+        return dict(json.loads(path.read_bytes()))
 
 
 def digest_of_files(*paths: Path) -> str:

@@ -1,0 +1,1 @@
+"""A model's weights, in whichever format they are stored. None of this needs torch but pickles."""
