@@ -25,8 +25,10 @@ def _matrix(raws: Raws, layer: str, group: int) -> StoredTensor:
     words = take(raws, f"{layer}.qweight", "int32")
     length, rows = words.shape[0], words.shape[-1] * 8
     group = group if group > 0 else length
-    scales = take(raws, f"{layer}.scales", shape=(parts(length, group), rows))
-    zeros = take(raws, f"{layer}.qzeros", "int32", shape=(parts(length, group), rows // 8))
+    if length % group:
+        raise ValueError(f"{layer}.qweight has {length} inputs, which make no groups of {group}")
+    scales = take(raws, f"{layer}.scales", shape=(length // group, rows))
+    zeros = take(raws, f"{layer}.qzeros", "int32", shape=(length // group, rows // 8))
     return packing.dequantised(
         (rows, length),
         Encoding("AWQ 4-bit", 4),

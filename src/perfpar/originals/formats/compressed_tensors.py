@@ -70,6 +70,8 @@ def _matrix(raws: Raws, name: str, scheme: Settings) -> StoredTensor:
     elif point in raws or not weights.get("symmetric", True):
         zeros = take_grid(raws, point, shape, (height, width)).read
 
+    if weights.get("actorder") in (True, "group", "dynamic") and f"{name}_g_idx" not in raws:
+        raise KeyError(f"{name}_g_idx")
     order = packing.take_order(raws, f"{name}_g_idx", length, scales.width)
     is_int8 = (inputs.get("type", "int"), inputs.get("num_bits")) == ("int", 8)
     encoding = Encoding(

@@ -43,7 +43,7 @@ _UNQUANTISED = _Format(lambda raws, settings: {})
 
 # How an engine rounds activations and its cache, which is no part of the weights.
 _FOR_ACTIVATIONS = re.compile(
-    r"([._](input|output|activation)(_global)?|\.(q|k|v|kv|prob))_(scale|zero_point)$"
+    r"((\.|_proj_)(input|output|activation)(_global)?|\.(q|k|v|kv|prob))_(scale|zero_point)$"
 )
 _QUANTISERS_OWN = re.compile(
     r"\.(qweight|qzeros|g_idx|scales|biases|global_scale|weight_(packed|scale\w*|zero_point))$"

@@ -13,7 +13,7 @@ from perfpar.originals.formats.stored import Encoding, Shape, StoredTensor, Tens
 def _matrix(raws: Raws, layer: str, settings: Settings, is_v1: bool) -> StoredTensor:
     words = take(raws, f"{layer}.qweight", "int32")  # [inputs × bits / 32, outputs]
     zeros = take(raws, f"{layer}.qzeros", "int32")  # [groups, outputs × bits / 32]
-    if len(words.shape) != 2 or len(zeros.shape) != 2:
+    if any(len(each.shape) != 2 or 0 in each.shape for each in (words, zeros)):
         raise ValueError(f"{layer}.qweight or its qzeros is not a matrix")
     # A layer may have settings of its own, so they are taken from its shapes.
     rows, groups = words.shape[1], zeros.shape[0]

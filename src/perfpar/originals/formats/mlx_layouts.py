@@ -26,12 +26,13 @@ def _stems(tensors: _Tensors, suffix: str) -> list[str]:
 
 
 def _fuse_experts(tensors: _Tensors) -> None:
-    for mlp in _stems(tensors, ".switch_mlp.gate_proj.weight"):
-        gate, up, down = (
-            tensors.pop(f"{mlp}.switch_mlp.{each}_proj.weight") for each in ("gate", "up", "down")
-        )
-        tensors[f"{mlp}.experts.gate_up_proj"] = joined([gate, up], axis=1)
-        tensors[f"{mlp}.experts.down_proj"] = down
+    for switch in ("switch_mlp", "experts.switch_glu"):
+        for mlp in _stems(tensors, f".{switch}.gate_proj.weight"):
+            gate, up, down = (
+                tensors.pop(f"{mlp}.{switch}.{each}_proj.weight") for each in ("gate", "up", "down")
+            )
+            tensors[f"{mlp}.experts.gate_up_proj"] = joined([gate, up], axis=1)
+            tensors[f"{mlp}.experts.down_proj"] = down
 
 
 def _interleave_experts(tensors: _Tensors) -> None:
@@ -84,8 +85,8 @@ def _transpose_projections(tensors: _Tensors) -> None:
 _LAYOUTS: dict[str, Callable[[_Tensors], None] | None] = {
     **dict.fromkeys(("llama", "mistral", "ministral3", "mixtral", "smollm3", "phi", "phi3")),
     **dict.fromkeys(("qwen2", "qwen2_moe", "qwen3", "qwen3_moe")),
-    **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")),
-    **dict.fromkeys(("gemma", "gemma2", "gemma3_text", "gemma3n_text")),
+    **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text", "qwen3_vl_moe_text")),
+    **dict.fromkeys(("gemma", "gemma2", "gemma3_text", "gemma3n_text", "gemma4_text")),
     **dict.fromkeys(("cohere", "cohere2", "glm4", "glm4_moe", "granite", "starcoder2")),
     **dict.fromkeys(("olmo2", "olmo3", "olmoe")),
     **dict.fromkeys(("deepseek_v2", "deepseek_v3"), _join_latent_projections),
