@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,10 +52,10 @@ _QUANTISERS_OWN = re.compile(
 )
 
 
-def weight_files(name: str, *others: str) -> tuple[Path, ...]:
+def weight_files(name: str) -> tuple[Path, ...]:
     """The first layout that is there, in the order in which transformers prefers them."""
     refusals = []
-    for single in ("model.safetensors", "pytorch_model.bin", *others):
+    for single in _file_names(name):
         for filename in (single, f"{single}.index.json"):
             try:
                 path = model_file(name, filename)
@@ -100,14 +101,16 @@ def _settings(name: str) -> Settings:
     return settings
 
 
-def _other_names(name: str, settings: Settings) -> list[str]:
-    """What older quantisers call their file."""
-    if not settings:
-        return []
-    usual = f"gptq_model-{settings.get('bits')}bit-{settings.get('group_size')}g"
-    names = [f"{settings.get('model_file_base_name') or usual}.safetensors"]
-    found = [path.name for path in Path(name).glob("*.safetensors")]
-    return names + found if len(found) == 1 and "-of-" not in found[0] else names
+def _file_names(name: str) -> Iterator[str]:
+    """The usual ones, and then what older quantisers call their file."""
+    yield from ("model.safetensors", "pytorch_model.bin")
+    with suppress(Skip):
+        if settings := _settings(name):
+            usual = f"gptq_model-{settings.get('bits')}bit-{settings.get('group_size')}g"
+            yield f"{settings.get('model_file_base_name') or usual}.safetensors"
+            found = [path.name for path in Path(name).glob("*.safetensors")]
+            if len(found) == 1 and "-of-" not in found[0]:
+                yield found[0]
 
 
 def _format(name: str, settings: Settings) -> _Format:
@@ -145,7 +148,7 @@ def open_folder(name: str) -> Checkpoint:
     """`name` is a folder, or a Hugging Face name."""
     settings = _settings(name)
     kind = _format(name, settings)
-    files = weight_files(name, *_other_names(name, settings))
+    files = weight_files(name)
     stored: Raws = {}
     plain: dict[str, StoredTensor] = {}
     for path in files:
