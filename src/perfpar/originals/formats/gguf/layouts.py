@@ -53,6 +53,12 @@ def rotary_halves(layer: Layer, keys: Keys) -> None:
             layer[name] = _rows(tensor, _swapped(tensor.shape[0], count, -1, 2))
 
 
+def text_rope_only(layer: Layer, keys: Keys) -> None:
+    """GLM-4's models with vision share its name, but have their heads' rows in another order."""
+    if "rope.dimension_sections" in keys:
+        raise ValueError("the layout of glm4 with a multimodal rope is not known")
+
+
 def norms_from_zero(layer: Layer, keys: Keys) -> None:
     """The network adds the 1 that the file includes."""
     for name, tensor in layer.items():
@@ -89,6 +95,13 @@ def latent_projection(layer: Layer, keys: Keys) -> None:
         parts = [layer.pop("attn_k_b.weight").transposed(), layer.pop("attn_v_b.weight")]
         heads = replace(joined(parts, axis=1), is_read_whole=False)  # a head at a time is little
         layer["attn_kv_b.weight"] = heads.cut(0, (heads.rows, heads.shape[-1]))
+
+
+def separate_altups(layer: Layer, keys: Keys) -> None:
+    """Gemma 3n's projections to and from its further residual streams are stacked."""
+    for name in ("altup_proj", "altup_unembd_proj"):
+        if stack := layer.pop(f"{name}.weight", None):
+            layer |= {f"{name}.{n}.weight": stack.part(n) for n in range(stack.shape[0])}
 
 
 def log_decays(layer: Layer, keys: Keys) -> None:
@@ -175,17 +188,21 @@ def renamed(
     # The converter's own table, from the names of checkpoints. Experts are fused only in memory.
     table = gguf.get_tensor_name_map(member, min(keys["block_count"], len(tensors))).mapping
     left, found = _undone(tensors, keys, undoings), {}
-    if not config.get("tie_word_embeddings"):
+    if "lm_head.weight" in wanted and not config.get("tie_word_embeddings"):
         left.setdefault("output.weight", left["token_embd.weight"])
     for name, shape in wanted.items():
         plain = name.replace("language_model.", "").replace("dt_bias", "dt_proj.bias")
         stem = re.sub(r"\.weight$|[._]bias$", "", plain)
         if fused := re.fullmatch(r"model\.layers\.(\d+)\.mlp\.experts\.(gate_up|down)_proj", stem):
             source = "blk.{}.ffn_{}_exps".format(*fused.groups())
+        elif stacked := re.fullmatch(r"(model\.altup_\w+)\.(\d+)", stem):
+            source = f"{table[stacked[1]][1]}.{stacked[2]}"
         else:
             source = table.get(stem, (None, ""))[1]
         if source not in left:
             source += ".bias" if plain.endswith("bias") else ".weight"
         if source in left:
             found[name] = _fitted(source, left.pop(source), tuple(shape))
+    if architecture == "gemma3n":  # layers that use earlier ones' keys and values keep their own
+        left = {name: x for name, x in left.items() if not re.search(r"\.attn_[kv]", name)}
     return found | left

@@ -16,6 +16,7 @@ _HARMLESS = {
     *("attention.key_length", "attention.value_length", "attention.sliding_window"),
     *("attention.head_count", "attention.head_count_kv", "attention.layer_norm_epsilon"),
     *("expert_count", "expert_used_count", "expert_feed_forward_length", "expert_gating_func"),
+    "expert_group_used_count",
     *("expert_shared_feed_forward_length", "rope.freq_base_swa", "rope.scaling.finetuned"),
     *("rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow"),
     *("rope.scaling.yarn_ext_factor", "rope.scaling.yarn_attn_factor"),
@@ -120,15 +121,18 @@ def _layer_types(s: Settings, period: int, other: str = "sliding_attention") -> 
 
 def _windows(s: Settings, period: int, window: int = 0) -> Config:
     window = s.get("attention.sliding_window", window)
-    period = s.get("attention.sliding_window_pattern", period)
+    if isinstance(s.keys.get(key := "attention.sliding_window_pattern"), list):
+        s.unread.discard(key)  # llama.cpp takes only a period for these architectures
+    else:
+        period = s.get(key, period)
     types = _layer_types(s, period if window else 1)
     return {"sliding_window": window or s["context_length"], "layer_types": types}
 
 
-def _experts(s: Settings) -> Config:
-    s.demand("expert_group_count", 1)
-    s.demand("expert_group_used_count", 1)
-    return {"num_experts_per_tok": s["expert_used_count"], "num_experts": s["expert_count"]}
+def _experts(s: Settings, count: str = "num_local_experts") -> Config:
+    if s.get("expert_group_count", 1) > 1:
+        raise Underivable("its experts are chosen in groups")
+    return {"num_experts_per_tok": s["expert_used_count"], count: s["expert_count"]}
 
 
 def _width(s: Settings, name: str) -> int:
@@ -163,9 +167,7 @@ def plain(s: Settings) -> Config:
 def llama(s: Settings) -> Config:
     """Mistral's too: llama.cpp gives it no window."""
     if s.get("expert_count"):
-        experts = _experts(s)
-        experts["num_local_experts"] = experts.pop("num_experts")
-        return plain(s) | experts | {"model_type": "mixtral", "sliding_window": None}
+        return plain(s) | _experts(s) | {"model_type": "mixtral", "sliding_window": None}
     return plain(s) | {"mlp_bias": s.has("ffn_up.bias")}
 
 
@@ -180,7 +182,7 @@ def _qwen_experts(s: Settings) -> Config:
     sizes = {"moe_intermediate_size": _width(s, "ffn_down_exps.weight")}
     if shared := _width(s, "ffn_down_shexp.weight"):
         sizes["shared_expert_intermediate_size"] = shared
-    return _experts(s) | sizes | {"norm_topk_prob": True}
+    return _experts(s, "num_experts") | sizes | {"norm_topk_prob": True}
 
 
 def qwen2moe(s: Settings) -> Config:
@@ -228,6 +230,20 @@ def gemma3(s: Settings) -> Config:
     }
 
 
+def gemma3n(s: Settings) -> Config:
+    """llama.cpp has its own numbers for much of this, whatever the file says."""
+    s.unread -= {"activation_sparsity_scale", "attention.shared_kv_layers"}
+    s.demand("altup.active_idx", 0)
+    s.demand("altup.num_inputs", 4)
+    s.demand("embedding_length_per_layer_input", 256)
+    return (gemma3(s) | _windows(s, 5)) | {
+        "vocab_size_per_layer_input": s.tensors["per_layer_token_embd.weight"].shape[0],
+        "num_kv_shared_layers": max(0, s.layers - 20),
+        "activation_sparsity_pattern": [0.95 if n < 10 else 0.0 for n in range(s.layers)],
+        "final_logit_softcapping": 30.0,
+    }
+
+
 def phi3(s: Settings) -> Config:
     """llama.cpp ignores its window."""
     context = s.get("rope.scaling.original_context_length", s["context_length"])
@@ -242,14 +258,12 @@ def glm4(s: Settings) -> Config:
 
 def gpt_oss(s: Settings) -> Config:
     s.demand("rope.freq_base_swa", s.get("rope.freq_base", 1e4))
-    experts = _experts(s)
-    experts["num_local_experts"] = experts.pop("num_experts")
-    return plain(s) | experts | _windows(s, 2)
+    return plain(s) | _experts(s) | _windows(s, 2)
 
 
 def mistral3(s: Settings) -> Config:
     s.demand("expert_count", 0)
-    config = plain(s) | {"sliding_window": None}
+    config: Config = plain(s) | {"sliding_window": None}
     rope = config["rope_parameters"]
     log_multiplier = s.get("rope.scaling.yarn_log_multiplier")
     if rope["rope_type"] == "yarn":
@@ -267,6 +281,7 @@ def mistral3(s: Settings) -> Config:
 def granite(s: Settings) -> Config:
     s.demand("expert_count", 0)
     s.demand("rope.scaling.finetuned", True)  # here it says whether there is a rope at all
+    s.unread -= {key for key in s.keys if key.startswith("ssm.")}  # Granite 4 without such layers
     return llama(s) | {
         "logits_scaling": s["logit_scale"],
         "embedding_multiplier": s.get("embedding_scale") or 1.0,
@@ -284,8 +299,9 @@ def deepseek2(s: Settings) -> Config:
     s.demand("attention.layer_norm_rms_epsilon", 1e-6)  # transformers' latent norms take no other
     rotated, heads = s["rope.dimension_count"], s["attention.head_count"]
     rope = _rope(s, rotated)
-    if (scale := s.get("rope.scaling.yarn_log_multiplier")) and rope["rope_type"] == "yarn":
-        rope |= dict.fromkeys(["mscale", "mscale_all_dim"], round(scale * 10, 7))
+    if rope["rope_type"] == "yarn":
+        scale = round(10 * s["rope.scaling.yarn_log_multiplier"], 7)
+        rope |= {"mscale": scale, "mscale_all_dim": scale}
     # With a softmax, llama.cpp and transformers choose among groups in different ways.
     if not (is_sigmoid := s.get("expert_gating_func") == 2):
         s.demand("expert_group_count", 1)

@@ -140,6 +140,8 @@ def tokenizer_files(metadata: Mapping[str, Any]) -> dict[str, Json]:
     # In gpt-oss and Solar, <|end|> only ends a part of a reply.
     if {"<|return|>", "<|call|>"} <= ids.keys() or {"<|calls|>", "<|flush|>"} <= ids.keys():
         endings.discard(ids.get("<|end|>"))
+    if "<|tool_response>" in ids:  # Gemma 4's </s> is HTML
+        endings.discard(ids.get("</s>"))
     ordered = sorted(endings, key=lambda n: (n != roles["eos"], n))
     files = {"generation_config.json": {"bos_token_id": roles["bos"], "eos_token_id": ordered}}
 
@@ -168,6 +170,8 @@ def tokenizer_files(metadata: Mapping[str, Any]) -> dict[str, Json]:
     after = [named["eos_token"]] if keys.get("add_eos_token") else []
     tokenizer["post_processor"] = _framing(before, after, ids)
     settings: Json = {"tokenizer_class": "TokenizersBackend", **named}
+    # Without a map, which here names no code, AutoTokenizer would use Qwen's own splitting.
+    settings["auto_map"] = {"AutoTokenizer": ["", None]}
     if template := metadata.get("tokenizer.chat_template"):
         settings["chat_template"] = template
     return files | {"tokenizer.json": tokenizer, "tokenizer_config.json": settings}
