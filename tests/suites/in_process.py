@@ -9,9 +9,9 @@ from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.system import worker
 
 
-def _run_here(job):
+def _run_here(job, progress=None):
     try:
-        return pickle.loads(pickle.dumps(job))(None)
+        return pickle.loads(pickle.dumps(job))(progress)
     except Stopped:
         raise
     except Exception as error:

@@ -72,7 +72,7 @@ def _tracker(
     vars(track).update(
         unit=unit,
         version=hashlib.sha256(f"{metric} {measured}".encode()).hexdigest()[:16],
-        timeout=variant.case.timeout + _TIMING_SECONDS,
+        timeout=variant.case.timeout + variant.case.extra_seconds + _TIMING_SECONDS,
         pretty_source=f"{variant.case.workload or variant.case.name}\n{model or ''}",
     )
     return track

@@ -1,6 +1,5 @@
 """perfpar check"""
 
-import shutil
 from math import ceil
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -19,6 +18,7 @@ from perfpar.cli.options import (
     checked_options,
     checked_patterns,
     checked_shape,
+    refuse_what_is_absent,
 )
 from perfpar.cli.output import finish, out, print_json, progress, show
 from perfpar.compare.gates import exit_of_check
@@ -27,7 +27,6 @@ from perfpar.core.suite import Outcomes, Request, Summary
 from perfpar.errors import Cause, UsageError
 from perfpar.report.terminal.verdicts import check_parts
 from perfpar.suites import NAMES
-from perfpar.system.command_line import split_command
 
 Value = TypeVar("Value")
 
@@ -48,14 +47,6 @@ def _known_failures(declared: list[str] | None) -> dict[str, str]:
         known[pattern] = reason
     checked_patterns([*known])
     return known
-
-
-def _refuse_what_is_absent(impl: str | None, cmd: str | None) -> None:
-    if cmd is not None and not shutil.which(program := split_command(cmd)[0]):
-        raise UsageError(f"--cmd: {program} is not a program that can be run")
-    source = (impl or "").rpartition(":")[0]
-    if source.endswith(".py") and not Path(source).expanduser().is_file():
-        raise UsageError(f"{source} does not exist")
 
 
 def print_outcomes(outcomes: Outcomes, summary: Summary, as_json: bool) -> None:
@@ -86,6 +77,10 @@ def command(
     ] = None,
     models: Annotated[
         list[str] | None, typer.Option("--model", help="A Hugging Face name or a path.")
+    ] = None,
+    weights: Annotated[
+        list[str] | None,
+        typer.Option(help="The checkpoint that the engine loads, where --model is its original."),
     ] = None,
     dtypes: Annotated[
         list[str] | None, typer.Option("--dtype", help="Only this precision.")
@@ -131,6 +126,7 @@ def command(
         goldens=_only("--goldens", goldens),
         write_goldens=write_goldens,
         url=url,
+        weights=_only("--weights", weights),
     )
     if url is not None and timeout:
         options["reply_seconds"] = str(ceil(timeout))
@@ -139,7 +135,7 @@ def command(
     device = checked_device(_only("--device", devices) or "cpu")
     request = Request(suite, model, dtype, device, options, checked_shape(shape))
     checked_implementation(impl, cmd, files=True)
-    _refuse_what_is_absent(impl, cmd)
+    refuse_what_is_absent(impl, cmd)
     cases, backends = checked_patterns(case), checked_patterns(backend)
     selection = CheckSelection(
         request, impl, cmd, timeout, cases, backends, known_failures=_known_failures(known_failure)
@@ -150,9 +146,7 @@ def command(
     bundled_on_cpu = suite in NAMES and not (impl or cmd) and device == "cpu"
     jobs = jobs or (find_suite(suite).jobs if bundled_on_cpu else 1)
     with progress(f"setting up {suite}") as update:
-        outcomes = judge_in_workers(
-            selection, lambda name, share: update(str(name), share), timeout, jobs
-        )
+        outcomes = judge_in_workers(selection, update, timeout, jobs)
 
     if impl and (first := outcomes[0][1].verdict).cause is Cause.NOT_FOUND:
         raise UsageError(f"--impl: {first.message}")

@@ -22,6 +22,10 @@ def command(
     impl: Impl = None,
     cmd: Annotated[str | None, typer.Option(help="Your program, run in the built commit.")] = None,
     model: Annotated[str | None, typer.Option(help="For a suite that takes one.")] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(help="The checkpoint that is loaded, where --model is its original."),
+    ] = None,
     dtype: Annotated[str | None, typer.Option(help="Only this precision.")] = None,
     build: Annotated[
         list[str] | None, typer.Option(help="A command that builds a commit; may be repeated.")
@@ -45,11 +49,16 @@ def command(
     checked_implementation(impl, cmd)
     if cmd is not None:
         perfpar.Command(suite, cmd)  # refuses a line or a suite that no program can serve
-    if model and Path(model).exists():
-        model = str(Path(model).resolve())  # asv runs benchmarks in a folder of its own
-    if (impl or cmd) and find_suite(suite).declares_dtype:  # refuses a missing model now
-        find_suite(suite).cases_for(Request(suite, model, dtype))
-    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype)
+    # asv runs benchmarks in a folder of its own.
+    model, weights = (
+        str(Path(x).resolve()) if x and Path(x).exists() else x for x in (model, weights)
+    )
+    if weights and not (impl or cmd):
+        raise UsageError("--weights goes with --impl or --cmd")
+    if weights or ((impl or cmd) and find_suite(suite).declares_dtype):  # refuses a lack now
+        given = {"weights": weights} if weights else {}
+        find_suite(suite).cases_for(Request(suite, model, dtype, options=given))
+    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype, weights)
     files, notes = planned_files(folder, options)
     for path, content in files.items():
         exists = path.exists() or path.is_symlink()

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from perfpar import devices
 from perfpar.core import profile
 from perfpar.core.naming import TARGET
 from perfpar.errors import UsageError
+from perfpar.system.command_line import split_command
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bench = Annotated[
@@ -92,3 +94,11 @@ def checked_implementation(impl: str | None, cmd: str | None, files: bool = Fals
         return
     if impl is not None and not TARGET.fullmatch(impl):
         raise UsageError(f"--impl takes FILE.py:NAME or MODULE:NAME, not {impl!r}")
+
+
+def refuse_what_is_absent(impl: str | None, cmd: str | None) -> None:
+    if cmd is not None and not shutil.which(program := split_command(cmd)[0]):
+        raise UsageError(f"--cmd: {program} is not a program that can be run")
+    source = (impl or "").rpartition(":")[0]
+    if source.endswith(".py") and not Path(source).expanduser().is_file():
+        raise UsageError(f"{source} does not exist")

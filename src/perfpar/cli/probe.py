@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from perfpar.cli.options import AsJson, checked_device, checked_implementation
+from perfpar.cli.options import (
+    AsJson,
+    Timeout,
+    checked_device,
+    checked_implementation,
+    refuse_what_is_absent,
+)
 from perfpar.cli.output import err, print_json, progress, show
 from perfpar.errors import UsageError, require
 from perfpar.report.terminal.cells import text
@@ -17,15 +23,15 @@ if TYPE_CHECKING:
     from perfpar.suites.decoder.probing import Health
 
 
-def _candidates(backend: str | None, impl: str | None, dtype: str) -> list["Implementation"]:
-    from perfpar.core.implementation import Implementation
-    from perfpar.suites.decoder.implementations import ONNXRUNTIME, TORCH, TRANSFORMERS
+def _candidates(backend: str | None, weights: str, dtype: str) -> list["Implementation"]:
+    from perfpar.originals.model import needs_own_reader
+    from perfpar.suites.decoder.implementations import ANY_FORMAT, ONNXRUNTIME, TORCH, TRANSFORMERS
 
-    if impl:
-        checked_implementation(impl, None)
-        if backend:
-            raise UsageError("give --impl or --backend, not both")
-        return [Implementation("given", impl)]
+    require("torch")
+    if needs_own_reader(weights):
+        if backend not in (None, ANY_FORMAT.name):
+            raise UsageError(f"{backend} does not read {weights}")
+        return [ANY_FORMAT]
     chosen = [
         candidate
         for candidate in (TORCH, ONNXRUNTIME, TRANSFORMERS)
@@ -66,9 +72,14 @@ def _as_json(row: "Health") -> dict[str, Any]:
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A Hugging Face name, a folder, or 'small'.")],
+    model: Annotated[
+        str, typer.Argument(help="A Hugging Face name, a folder, a GGUF file or 'small'.")
+    ],
+    weights: Annotated[
+        str | None, typer.Option(help="The checkpoint that is loaded, where MODEL is its original.")
+    ] = None,
     prompt: Annotated[str, typer.Option(help="The text to feed. No BOS is added.")] = "Hello",
-    dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16, int4, …")] = "float32",
+    dtype: Annotated[str | None, typer.Option(help="float32, bfloat16, int4, …")] = None,
     device: Annotated[str, typer.Option(help="See `perfpar devices`.")] = "cpu",
     backend: Annotated[
         Literal["torch", "onnxruntime", "transformers"] | None,
@@ -77,24 +88,40 @@ def command(
     impl: Annotated[
         str | None, typer.Option(metavar="FILE.py:NAME", help="Your decoder's load function.")
     ] = None,
+    cmd: Annotated[
+        str | None, typer.Option(help="A program that serves the decoder suite.")
+    ] = None,
+    timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a forward pass token by token, and the layer where it stops being finite."""
-    require("torch", "tokenizers", "safetensors", "huggingface_hub")
+    require("tokenizers", "safetensors", "huggingface_hub")
+    from perfpar.core.implementation import Implementation
     from perfpar.core.variant import Variant
-    from perfpar.originals.model import Model
+    from perfpar.originals.model import Model, Stored
+    from perfpar.runner.command import Command
     from perfpar.runner.probing import probe_first
-    from perfpar.suites.decoder.cases import checked_dtype
+    from perfpar.suites.decoder.cases import TIMEOUT, checked_dtype
     from perfpar.suites.decoder.probing import HealthCheck
 
-    dtype, device = checked_dtype(dtype), checked_device(device)
-    candidates = _candidates(backend, impl, dtype)
+    checked_implementation(impl, cmd)
+    refuse_what_is_absent(None, cmd)
+    if backend and (impl or cmd):
+        raise UsageError(f"give {'--impl' if impl else '--cmd'} or --backend, not both")
+    dtype, device = checked_dtype(dtype, Stored.of(weights or model)), checked_device(device)
+    given = Command("decoder", cmd, timeout) if cmd else impl
+    candidates = (
+        [Implementation("given", given)] if given else _candidates(backend, weights or model, dtype)
+    )
+    # A program's own limit comes first, since it knows the standard error.
+    seconds = timeout + 5 * bool(cmd) if timeout else TIMEOUT
     with progress(f"loading {model}") as update:
-        found = Model.find(model)
+        found = Model.find(model, weights)
         probe = HealthCheck(found, _prompt_ids(found, prompt))
-        variants = [Variant("decoder", probe.case(dtype), c, dtype, device) for c in candidates]
+        case = probe.case(dtype, seconds)
+        variants = [Variant("decoder", case, each, dtype, device) for each in candidates]
         name, findings = probe_first(
-            probe, variants, lambda done, total: update("feeding the prompt", done / total)
+            probe, variants, lambda done, total, *_: update("feeding the prompt", done / total)
         )
 
     message, layer = findings.message, findings.first_bad_layer
@@ -103,7 +130,7 @@ def command(
         outcome = {"finite": message is None, "first_bad_layer": layer, "message": message}
         print_json({**setting, **outcome, "positions": [_as_json(row) for row in findings.rows]})
     else:
-        show(f"{model} in {impl or name}, {dtype}, on {device}")
+        show(f"{model} in {impl or cmd or name}, {dtype}, on {device}")
         for row in findings.rows:
             _print(row)
         show("", message or "Every logit is finite.")

@@ -44,6 +44,7 @@ class Case:
     profile: Profile = "default"  # the smallest profile that runs it
     memory: int = 0  # bytes needed; SKIP with less
     timeout: float = 120.0
+    extra_seconds: float = 0.0  # for the judge's own work, where the limit is on the whole
     rate_unit: str | None = None  # for `PreparedCase.work` a second, such as "tokens/s"
     tracked: Sequence[Metric] = ()  # over commits, beside the time and the parity
     shape: Shape = field(default_factory=dict)  # at which its call is timed

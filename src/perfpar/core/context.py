@@ -1,9 +1,10 @@
 """The code under test, as a case sees it."""
 
 import inspect
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,37 @@ from numpy.typing import NDArray
 from perfpar.core.arrays import as_array, is_tensor
 from perfpar.errors import Refused
 
-Progress = Callable[[int, int], None]  # the steps that are done, and all the steps
 StatusLine = Callable[[str, float], None]  # what is being done, and the share that is done
 
 _DLPACK_DEVICES = {1: "cpu", 2: "cuda", 3: "cpu", 7: "vulkan", 8: "mps", 10: "rocm", 15: "vulkan"}
 _CUDA, _CUDA_MANAGED = 2, 13
+_SECONDS_BETWEEN_REPORTS = 0.5
+
+
+class Progress(Protocol):
+    def __call__(self, done: int, total: int, doing: str = "", /) -> None:
+        """The steps that are done, all the steps, and a few words on work that takes long."""
+
+
+def no_progress(done: int, total: int, doing: str = "") -> None:
+    pass
+
+
+class Countdown:
+    """Tells how far some long work is, and the time that is left."""
+
+    def __init__(self, what: str, progress: Progress) -> None:
+        self._what, self._progress = what, progress
+        self._began = self._told = time.monotonic()
+
+    def tell(self, share: float) -> None:
+        if (now := time.monotonic()) > self._told + _SECONDS_BETWEEN_REPORTS:
+            self._told, words = now, f"{self._what}, {share:.0%} done"
+            if share > 0.01:
+                left = (now - self._began) * (1 - share) / share
+                amount = f"{left / 60:.0f} min" if left > 100 else f"{left:.0f} s"
+                words += f", about {amount} left"
+            self._progress(round(1000 * share), 1000, words)
 
 
 @dataclass
@@ -23,7 +50,7 @@ class Context:
     target: Any
     dtype: str = "float32"
     device: str = "cpu"
-    progress: Progress = lambda done, total: None
+    progress: Progress = no_progress
     loaded: Any = None
     output_devices: set[str] = field(default_factory=set)
     place_tensor: Callable[[Any], Any] = lambda tensor: tensor  # the device's `place`

@@ -60,5 +60,8 @@ class Evidence(TypedDict, total=False):
     by_layer: list[LayerError]  # in running order
     first_bad_layer: str
     fault_went_away: bool  # in the run that exposed the layers
+    suspect: str  # starts with the name of a setting in config.json, or of a module
+    suspects_seen: list[str]  # those that a PASS rules out
+    suspects_unseen: list[str]
     tokens: Tokens
     departure: Departure

@@ -31,6 +31,7 @@ class Operation(IntEnum):
 class Connection(Protocol):
     """A running program that has answered LOAD."""
 
+    arguments: Sequence[str]  # the program and its own
     ran_on: str
     optional_operations: bytes  # one number a byte
     compute_seconds: float

@@ -1,6 +1,7 @@
 """Making a torch model compute plainly at a declared precision. Its error sets the tolerance."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from torch.nn.utils import parametrize
 
 from perfpar.core.arrays import Array
 from perfpar.core.precision import Precision
+from perfpar.originals.formats.stored import Encoding
 from perfpar.originals.quantise import quantise_inputs, quantise_weights
+from perfpar.originals.tiled import TiledTensor
 
 _MATRICES = (nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -24,10 +27,25 @@ def matrices(network: nn.Module) -> list[Any]:
     return [m for m in modules if isinstance(m, _MATRICES) or type(m).__name__ == "Conv1D"]
 
 
+def _quantise_tiled(weight: TiledTensor, to: Precision) -> None:
+    stored = weight.source.upright.mapped(lambda rows: quantise_weights(rows, to))
+    encoding = Encoding(to.name, to.weight_bits or 8)
+    weight.source = weight.source.changed(replace(stored, encoding=encoding), to.name)
+
+
+def round_inputs_of(weights: Iterable[TiledTensor]) -> None:
+    """To int8, for those of these matrices that are quantised."""
+    for weight in weights:
+        weight.source = replace(weight.source, takes_int8=bool(weight.source.stored.encoding.bits))
+
+
 def quantise(weights: Iterable[Tensor], modules: Iterable[nn.Module], to: Precision) -> None:
     """Round these weights now, and the inputs of these modules on each call."""
     for weight in weights:
-        weight.data = rounded(weight, quantise_weights, to)
+        if isinstance(weight, TiledTensor):
+            _quantise_tiled(weight, to)
+        else:
+            weight.data = rounded(weight, quantise_weights, to)
     for module in modules:
         if parametrize.is_parametrized(module, "weight"):  # computed on each call: weight_norm, say
             computed = module.get_submodule("parametrizations.weight")
@@ -45,16 +63,9 @@ def _in_float16_digits(value: Any) -> Any:
     return fraction.half().float().ldexp(exponent)
 
 
-def run_without_overflow(
-    load: Callable[[str], nn.Module], storage: str, run: Callable[[Any], tuple[Tensor, ...]]
-) -> tuple[Tensor, ...]:
-    """Where plain float16 overflows, round like float16 but keep float32's range."""
-    outputs = run(load(storage))
-    if storage != "float16" or all(each.isfinite().all() for each in outputs):
-        return outputs
-    network = load("float32")
+def round_like_float16(network: nn.Module) -> None:
+    """For a float32 network that stands in where plain float16 overflows."""
     for module in network.modules():
         module.register_forward_pre_hook(lambda _, args: tuple(map(_in_float16_digits, args)))
         if hasattr(module, "weight"):
             module.register_forward_hook(lambda _, args, output: _in_float16_digits(output))
-    return run(network)

@@ -1,56 +1,105 @@
-"""Runs a causal model of `transformers` on texts, in float64 or as a baseline."""
+"""Runs a causal model of `transformers` on texts: in float64, as baselines, and with suspects."""
 
-import sys
+import inspect
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import lru_cache, partial
-from itertools import product
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch import Tensor
+import transformers
+from torch import Tensor, nn
 
+from perfpar.core.arrays import Array
+from perfpar.core.context import Countdown, Progress, no_progress
 from perfpar.core.precision import Precision
-from perfpar.errors import BrokenContract
+from perfpar.devices.cpu import free_memory
+from perfpar.errors import BrokenContract, Cause, Skip
 from perfpar.originals import baselines
 from perfpar.originals.float64 import all_in_float64
-from perfpar.originals.hidden_states import record_layers
-from perfpar.originals.loading import pretrained
-from perfpar.originals.model import Model
-from perfpar.originals.reference import CACHE, QUERIES_AT_ONCE, Part
+from perfpar.originals.formats.raw import RawTensor
+from perfpar.originals.formats.stored import Encoding
+from perfpar.originals.hooks import wrap_global
+from perfpar.originals.loading import Pretrained, tiled_weights
+from perfpar.originals.lockstep import Identity, run_together
+from perfpar.originals.memory import QUERIES_AT_ONCE, held_bytes
+from perfpar.originals.model import Model, Text
+from perfpar.originals.quantise import saturated
+from perfpar.originals.suspects import Mistake, Suspect, mistakes_in
+from perfpar.originals.tiled import Source, TiledTensor, product
 
 # Plain rounding to 4 bits moves a matrix by about a tenth of its norm.
 _MOST_QUANTISATION_ERROR = 0.5
+_BYTES_A_PASS = 1_500_000_000  # that its runs hold together
+_RUNS_A_PASS = 96
+
+_this_thread = threading.local()
 
 
-def _replace_weight(network: Any, name: str, values: Tensor) -> Any:
-    """Give the module a parameter of its own, which unties it from any other, and return it."""
+@dataclass(frozen=True)
+class Arithmetic:
+    storage: str = "float64"
+    int8_inputs: bool = False  # of the quantised matrices
+    weights: Precision | None = None  # to which the stored ones are rounded
+    cache: Precision | None = None  # of the keys and values, where that is narrower
+    has_wide_range: bool = False  # it is float16 with float32's range
+
+    @classmethod
+    def of(cls, precision: Precision) -> "Arithmetic":
+        """On the weights as they are stored."""
+        return cls(precision.storage, precision.int8_inputs)
+
+
+@dataclass(frozen=True)
+class Run:
+    text: Text
+    arithmetic: Arithmetic = Arithmetic()
+    suspect: Suspect | None = None
+    columns: tuple[int, ...] | None = None  # the tokens whose logits are wanted, if not all
+    with_layers: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: Array  # [rows, columns], in float32
+    states: Array  # [rows, 1 + layers, hidden], or empty
+
+
+def _check_weight(network: Any, name: str, file: Path) -> None:
     try:
         original = network.get_parameter(name)
     except AttributeError:
         raise BrokenContract(f"the model has no weight named {name}") from None
+    values = np.load(file)
     if values.shape != original.shape:
-        raise BrokenContract(
-            f"{name} has the shape {list(values.shape)}, not {list(original.shape)}"
-        )
-    values = values.to(original.dtype)
-    moved, size = float((values - original).norm()), float(original.norm())
+        shapes = f"{list(values.shape)}, not {list(original.shape)}"
+        raise BrokenContract(f"{name} has the shape {shapes}")
+    own = original.float().numpy()
+    moved, size = float(np.linalg.norm(values - own)), float(np.linalg.norm(own))
     if not moved <= _MOST_QUANTISATION_ERROR * size:
         raise BrokenContract(f"{name}, of norm {size:.3g}, lies {moved:.3g} from the model's own")
+
+
+def _replace_weight(network: Any, name: str, file: Path) -> None:
+    """Give the module a parameter of its own, which unties it from any other."""
+    original, values = network.get_parameter(name), np.load(file, "r")
+    stored = RawTensor(file, values.offset, values.dtype, values.shape).plain()
+    source = Source(replace(stored, encoding=Encoding("4-bit", 4)), Identity(file, name))
+    weight = TiledTensor(source) if values.ndim > 1 else torch.tensor(values)
     owner, _, attribute = name.rpartition(".")
-    module = network.get_submodule(owner)
-    setattr(module, attribute, torch.nn.Parameter(values))
-    return module
+    setattr(network.get_submodule(owner), attribute, nn.Parameter(weight.to(original.dtype), False))
 
 
 def _in_blocks(
     attend: Any, module: Any, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
-) -> tuple[Tensor, None]:
+) -> Any:
     """The model's own attention, for some of the queries at a time."""
-    length = query.shape[2]
+    if (length := query.shape[2]) <= QUERIES_AT_ONCE:
+        return attend(module, query, key, value, *rest, **named)
 
     def part(argument: Any, block: slice) -> Any:
         by_pair = isinstance(argument, Tensor) and argument.shape[-2:] == (length, key.shape[2])
@@ -65,59 +114,170 @@ def _in_blocks(
     return torch.cat(outputs, dim=1), None
 
 
-@contextmanager
-def _sparing_memory(network: Any, rows: list[int]) -> Iterator[None]:
-    """For a long text: only these rows reach the head, and attention works in blocks."""
-    source, name = sys.modules[type(network).__module__], "eager_attention_forward"
-    with ExitStack() as changes:
+def _narrow_head(head: nn.Linear, states: Tensor) -> Tensor:
+    """Only the wanted logits, and those in float32: all of them would outweigh the rest."""
+    run, _this_thread.is_narrowed = _this_thread.run, True
+    weight: Any = head.weight
+    columns = slice(None) if run.columns is None else list(run.columns)
+    weight = weight if run.columns is None else weight.picked(run.columns)
+    kept_as = torch.float32 if states.dtype == torch.float64 else None
+    logits = product(states[:, list(run.text.rows)], weight.mT, kept_as)
+    return logits if head.bias is None else logits + head.bias[columns].to(logits.dtype)
+
+
+def _keep_state(number: int, module: nn.Module, args: Any, named: Any, output: Any) -> None:
+    run = _this_thread.run
+    if run.with_layers:
+        given = [args[0] if args else named.get("hidden_states")] * (number == 0)
+        for state in [*given, output[0] if isinstance(output, tuple | list) else output]:
+            if isinstance(state, Tensor) and state.shape[:-1] == (1, len(run.text.ids)):
+                _this_thread.states.append(state[0, list(run.text.rows)].float().numpy())
+
+
+def layers_of(network: Any, count: int | None) -> dict[str, nn.Module]:
+    """By name, in running order."""
+    lists = [
+        (name, each)
+        for name, each in network.named_modules()
+        if isinstance(each, nn.ModuleList) and len(each) == count
+    ]
+    for name, layers in sorted(lists, key=lambda pair: "language_model" not in pair[0])[:1]:
+        return {f"{name}.{number}": layer for number, layer in enumerate(layers)}
+    return {}
+
+
+def _narrow_cache(network: Any, precision: Precision) -> dict[str, Any]:
+    cache = transformers.DynamicCache(config=network.config)
+    update, narrow = cache.update, partial(baselines.rounded, how=saturated, to=precision)
+    cache.update = lambda keys, values, *rest, **named: update(
+        narrow(keys), narrow(values), *rest, **named
+    )
+    is_renamed = "cache" in inspect.signature(network.forward).parameters
+    return {"cache" if is_renamed else "past_key_values": cache, "use_cache": True}
+
+
+def logits_of(network: Any, run: Run) -> Tensor:
+    _this_thread.run, _this_thread.states, _this_thread.is_narrowed = run, [], False
+    cache = run.arithmetic.cache
+    settings = _narrow_cache(network, cache) if cache else {"use_cache": False}
+    with all_in_float64() if run.arithmetic.storage == "float64" else nullcontext():
+        logits: Tensor = network(input_ids=torch.tensor([run.text.ids]), **settings).logits[0]
+    if _this_thread.is_narrowed:
+        return logits
+    return logits[list(run.text.rows)][:, slice(None) if run.columns is None else list(run.columns)]
+
+
+class CausalNetworks:
+    """A model's networks. `weights` are .npy files that take the place of its own."""
+
+    def __init__(
+        self,
+        model: Model,
+        weights: Mapping[str, Path] | None = None,
+        keeps_weights: bool = False,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.model, self.progress, self._weights = model, progress, weights or {}
+        self._pretrained = Pretrained(model, keeps_weights=keeps_weights)
+        self._built: dict[tuple[Arithmetic, Suspect | None], Any] = {}
+
+    def build(self, arithmetic: Arithmetic, suspect: Suspect | None = None) -> Any:
+        """One of the caller's own."""
+        storage = "float32" if arithmetic.has_wide_range else arithmetic.storage
+        network = self._pretrained.network(
+            storage, lambda config: suspect and suspect.mistake.in_config(config, suspect.value)
+        )
+        for name, file in self._weights.items():
+            if not self._built:
+                _check_weight(network, name, file)
+            _replace_weight(network, name, file)
+        if arithmetic.weights:
+            baselines.quantise(tiled_weights(network).values(), (), arithmetic.weights)
+        if arithmetic.int8_inputs:
+            baselines.round_inputs_of(tiled_weights(network).values())
+        if arithmetic.has_wide_range:
+            baselines.round_like_float16(network)
+        if suspect:
+            suspect.mistake.in_network(network, suspect.value)
         head = network.get_output_embeddings()
-        changes.enter_context(head.register_forward_pre_hook(lambda _, args: args[0][:, rows]))
-        if hasattr(source, name):
-            blocked = partial(_in_blocks, getattr(source, name))
-            changes.enter_context(patch.object(source, name, blocked))
-        yield
+        if type(head) is nn.Linear and isinstance(head.weight, TiledTensor):
+            head.forward = partial(_narrow_head, head)
+        for number, layer in enumerate(layers_of(network, self.model.layers).values()):
+            layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)
+        for module in network.modules():
+            wrap_global(module, "eager_attention_forward", _in_blocks)
+        return network
 
+    def network(self, arithmetic: Arithmetic, suspect: Suspect | None = None) -> Any:
+        if (arithmetic, suspect) not in self._built:
+            self._built[arithmetic, suspect] = self.build(arithmetic, suspect)
+        return self._built[arithmetic, suspect]
 
-@torch.no_grad()
-def _run_texts(
-    model: Model, weights: Mapping[str, Path], precision: Precision, with_layers: bool
-) -> tuple[Tensor, ...]:
-    """Logits as [rows, vocab] and states as [rows, 1 + layers, hidden], one text after the other.
+    @cached_property
+    def mistakes(self) -> list[Mistake]:
+        return mistakes_in(self.network(Arithmetic("float32")))
 
-    `weights` take the place of the model's own.
-    """
+    @cached_property
+    def _matrix_modules(self) -> int:
+        names = tiled_weights(next(iter(self._built.values())))
+        return len({name.rpartition(".")[0] for name in names}) if names else 1
 
-    def run(network: Any) -> tuple[Tensor, Tensor]:
-        given = ((name, torch.from_numpy(np.load(file))) for name, file in weights.items())
-        baselines.quantise((), [_replace_weight(network, *each) for each in given], precision)
-        logits, states = [], []
-        for ids, chosen in zip(model.texts, (model.chosen, None), strict=True):
-            rows = list(chosen or range(len(ids)))
-            call = partial(network, torch.tensor(ids)[None], use_cache=False)
-            with (
-                all_in_float64() if network.dtype == torch.float64 else nullcontext(),
-                _sparing_memory(network, rows) if chosen else nullcontext(),
-            ):
-                output, layers = (
-                    record_layers(call, len(ids), model.layers, rows)
-                    if with_layers
-                    else (call(), None)
-                )
-            logits.append(output.logits[0])
-            states.append(np.stack(layers, axis=1) if layers else np.empty((len(rows), 0, 0)))
-        return torch.cat(logits).float(), torch.from_numpy(np.concatenate(states).astype("float32"))
+    def together(self, passes: Sequence[Sequence[Any]], what: str) -> list[Any]:
+        """What each job returns or raises. The jobs of a pass share one reading of the weights."""
+        countdown, results = Countdown(what, self.progress), []
+        for done, jobs in enumerate(passes):
 
-    return baselines.run_without_overflow(partial(pretrained, model.folder), precision.storage, run)
+            def report(read: int, done: int = done) -> None:
+                countdown.tell((done + min(read / self._matrix_modules, 1)) / len(passes))
 
+            results += run_together(jobs, report)
+        return results
 
-def store(
-    model: Model, weights: Mapping[str, Path], key: str, precisions: Sequence[str], part: Part
-) -> None:
-    """Put into the cache what it lacks of these outputs."""
-    run = lru_cache(maxsize=1)(partial(_run_texts, model, weights, with_layers=part == "layers"))
+    def _passes(self, runs: Sequence[Run]) -> Iterator[list[Run]]:
+        room = min(_BYTES_A_PASS, free_memory() // 2)
+        batch: list[Run] = []
+        held = 0
+        for run in runs:
+            needed = held_bytes(self.model, run.text, run.arithmetic.storage, run.columns)
+            if batch and (held + needed > room or len(batch) == _RUNS_A_PASS):
+                yield batch
+                batch, held = [], 0
+            batch.append(run)
+            held += needed
+        yield batch
 
-    def save(precision: str, name: str, path: Path) -> None:
-        np.save(path, run(Precision.named(precision))[name == "layers"].numpy())
+    def _output(self, network: Any, run: Run) -> Output:
+        with torch.no_grad():
+            logits, states = logits_of(network, run).float().numpy(), _this_thread.states
+        logits = logits[:, : None if run.columns else self.model.kept_vocab]
+        is_whole = len(states) == 1 + (self.model.layers or 0) > 1
+        return Output(logits, np.stack(states, 1) if is_whole else np.empty((len(logits), 0, 0)))
 
-    for entry in product(precisions, {"logits", part}):
-        CACHE.entry((key, *entry), partial(save, *entry), ".npy")
+    def try_all(self, runs: Sequence[Run], what: str) -> list[Output | Exception]:
+        def job(run: Run) -> Any:
+            try:
+                return partial(self._output, self.network(run.arithmetic, run.suspect), run)
+            except Skip as refusal:  # not every architecture takes every wrong setting
+                if not run.suspect:
+                    raise
+                return partial(lambda error: error, refusal)
+
+        return self.together([[*map(job, batch)] for batch in self._passes(runs)], what)
+
+    def checked(self, runs: Sequence[Run], tried: Sequence[Output | Exception]) -> list[Output]:
+        """Where plain float16 has overflowed, it runs again with float32's range."""
+        outputs = []
+        for run, output in zip(runs, tried, strict=True):
+            if isinstance(output, Exception):
+                why = f"{type(output).__name__}: {output}"
+                raise Skip(f"the reference failed: {why}", Cause.REFERENCE) from output
+            plain = run.arithmetic
+            may_overflow = plain.storage == "float16" and not plain.has_wide_range
+            if may_overflow and not all(np.isfinite(x).all() for x in vars(output).values()):
+                wider = replace(run, arithmetic=replace(plain, has_wide_range=True))
+                (output,) = self.outputs([wider], "the baseline")
+            outputs.append(output)
+        return outputs
+
+    def outputs(self, runs: Sequence[Run], what: str = "the reference") -> list[Output]:
+        return self.checked(runs, self.try_all(runs, what))

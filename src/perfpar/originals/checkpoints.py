@@ -36,13 +36,23 @@ def _dropped(network: Any, unused: Iterable[str]) -> Iterator[tuple[str, bool]]:
                 yield key, is_in_a_layer
 
 
+def _is_in_another_tower(key: str) -> bool:
+    path = key.split(".")[:2]
+    return not {"language_model", "lm_head"} & {*path} and any(map(_OTHER_TOWER.search, path))
+
+
 def left_out(network: Any, loading: dict[str, Any], is_causal: bool = True) -> str | None:
     """Why a network is not its checkpoint's. `loading` is what `from_pretrained` tells.
 
     Beside the layers of any but a causal model may lie much that only training needed.
     """
-    if loading["missing_keys"]:  # transformers would fill them with random numbers
-        return f"the files lack the weight {min(loading['missing_keys'])}"
+    for name, stored, wanted in sorted(loading["mismatched_keys"]):
+        shapes = f"the shape {list(stored)}, not {list(wanted)}"
+        return f"the weight {name} has {shapes}: does config.json fit the weights?"
+    is_wrapper = is_causal and network.config.get_text_config() is not network.config
+    for key in sorted(loading["missing_keys"]):  # transformers would fill it with random numbers
+        if not (is_wrapper and _is_in_another_tower(key)):
+            return f"the files lack the weight {key}"
     for name, _ in network.named_modules():
         if is_causal and name.endswith(_CROSS_ATTENTION):
             return f"{name} attends to an encoder, and would be left out"

@@ -1,12 +1,13 @@
 """Watching a torch model's modules while it runs, and giving them other inputs."""
 
+import inspect
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial, reduce
 from operator import or_
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,18 @@ class ModuleInputs:
     def run(self, model: Callable[..., Any]) -> Any:
         with torch.no_grad():
             return model(*self.args, **self.kwargs)
+
+
+def wrap_global(module: nn.Module, name: str, wrapper: Callable[..., Any]) -> None:
+    """Where this one module's `forward` calls the function `name`, call `wrapper` with it first."""
+    forward: Any = inspect.unwrap(getattr(module.forward, "__func__", module.forward))
+    if name in getattr(forward, "__globals__", {}) and name in forward.__code__.co_names:
+        names = forward.__globals__ | {name: partial(wrapper, forward.__globals__[name])}
+        changed = FunctionType(
+            forward.__code__, names, None, forward.__defaults__, forward.__closure__
+        )
+        changed.__kwdefaults__ = forward.__kwdefaults__
+        module.forward = MethodType(changed, module)
 
 
 def watchable(model: nn.Module) -> dict[str, nn.Module]:

@@ -1,77 +1,144 @@
 """A model as the judge sees it: its files, its size and its token ids."""
 
-import json
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from perfpar.core.arrays import Array
 from perfpar.errors import Cause, Skip
 from perfpar.originals import lengths, small, texts
+from perfpar.originals.formats import files_of, open_checkpoint
+from perfpar.originals.formats.folders import declares_quantising
+from perfpar.originals.formats.gguf import described_folder, is_gguf
+from perfpar.originals.formats.stored import Checkpoint
 from perfpar.originals.tokenizer import open_tokenizer_json
-from perfpar.system.files import reading
+from perfpar.system.files import read_json, reading
 from perfpar.system.hub import model_file
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 512
 OTHER_LENGTH = 64
+_SECONDS_A_BYTE, _SECONDS_FOR_ANY_MODEL = 2e-6, 6 * 3600.0
+_WATCHED_POSITIONS, _WATCHED_TOKENS = 256, 1024
 _OF_AN_ENCODER = ("is_encoder_decoder", "add_cross_attention", "encoder_layers", "decoder_layers")
 
 Ids = NDArray[np.int64]
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    with reading(path, Cause.MODEL_FILES):
-        return dict(json.loads(path.read_bytes()))
+class Text(NamedTuple):
+    ids: tuple[int, ...]
+    rows: tuple[int, ...]  # the positions whose logits are wanted
+
+    @classmethod
+    def whole(cls, ids: Iterable[int]) -> "Text":
+        listed = tuple(map(int, ids))
+        return cls(listed, tuple(range(len(listed))))
 
 
-def _weight_files(name: str) -> tuple[Path, ...]:
-    """The first layout that is there, in the order in which transformers prefers them."""
-    refusals = []
-    for single in ("model.safetensors", "pytorch_model.bin"):
-        for filename in (single, f"{single}.index.json"):
-            try:
-                path = model_file(name, filename)
-            except Skip as refusal:
-                refusals.append(refusal)
-                continue
-            shards = _read_json(path).get("weight_map", {}) if path.suffix == ".json" else {}
-            return (path, *(model_file(name, shard) for shard in sorted(set(shards.values()))))
-    raise refusals[0]
+class Stored(NamedTuple):
+    """What the cases must know of a checkpoint before any has run."""
+
+    arithmetic: str = "float32"  # the precision that is meant where none is declared
+    is_quantised: bool = False
+
+    @classmethod
+    def of(cls, name: str) -> "Stored":
+        """A plain model's weights are not yet downloaded."""
+        try:
+            if needs_own_reader(name):
+                checkpoint = open_checkpoint(located(name))
+                return cls(checkpoint.arithmetic, checkpoint.is_quantised)
+            model_file(located(name), "config.json")
+        except Skip:  # which each case then reports, whatever precision is declared
+            return cls(is_quantised=True)
+        return cls()
+
+
+def needs_own_reader(name: str) -> bool:
+    """Whether its format is one that `transformers` does not load by itself."""
+    with suppress(Skip):
+        name = located(name)
+        return is_gguf(name) or declares_quantising(read_json(model_file(name, "config.json")))
+    return False
+
+
+def seconds_for_reference(name: str) -> float:
+    """Generously, on two cores. A model that is not yet downloaded may be any size."""
+    try:
+        is_here = Path(name := located(name)).exists() or name == SMOLLM2
+        size = sum(path.stat().st_size for path in files_of(name)) if Path(name).exists() else 0
+    except Skip:
+        return 0.0
+    return size * _SECONDS_A_BYTE if is_here else _SECONDS_FOR_ANY_MODEL
+
+
+def located(name: str) -> str:
+    if name.startswith("~/"):  # bash leaves it as it is in --model=~/folder
+        return str(Path(name).expanduser())
+    return str(small.small_model(name)) if name in small.NAMES and not Path(name).exists() else name
 
 
 @dataclass(frozen=True)
 class Model:
-    name: str  # what `load` is given
+    name: str  # of its weights, which is what `load` is given
+    described_by: str  # the folder or Hugging Face name that has its settings and its tokenizer
     config_file: Path
-    weight_files: tuple[Path, ...]
+    original: str | None = None  # the model that its weights were made from, if that is given
     length: int | None = None  # of the main text, in place of the usual
     chosen: tuple[int, ...] | None = None  # the positions in it that are judged, if not all
+    kept_vocab: int | None = None  # where its weights leave out the rows that only pad it
 
     @classmethod
-    def described(cls, name: str) -> Self:
-        """By its configuration alone, with no weights."""
-        if name.startswith("~/"):  # bash leaves it as it is in --model=~/folder
-            name = str(Path(name).expanduser())
-        if name in small.NAMES and not Path(name).exists():
-            name = str(small.small_model(name))
-        return cls(name, model_file(name, "config.json"), ())
+    def described(cls, name: str, weights: str | None = None) -> Self:
+        """By its configuration alone. With `weights`, those take the place of its own."""
+        name = located(name)
+        described_by = str(described_folder(name)) if is_gguf(name) else name
+        config_file = model_file(described_by, "config.json")
+        if weights is None:
+            return cls(name, described_by, config_file)
+        return cls(located(weights), described_by, config_file, original=name)
 
     @classmethod
-    def find(cls, name: str) -> Self:
+    def find(cls, name: str, weights: str | None = None) -> Self:
         """Download the model if need be, and Skip if it cannot be had."""
-        model = cls.described(name)
+        model = cls.described(name, weights)
         if key := next(filter(model.config.get, _OF_AN_ENCODER), None):
             why = f"{name} attends to an encoder ({key} is set), which a decoder's ids do not feed"
             raise Skip(f"{why}; `perfpar check module` judges such a model", Cause.REFERENCE)
-        model = replace(model, weight_files=_weight_files(model.name))
+        table = model.checkpoint.tensors.get("token_embd.weight")  # as llama.cpp cuts Gemma's
+        if table and table.rows < (model.vocab or 0):
+            model = replace(model, kept_vocab=table.rows)
         # Reading these now keeps a broken file from being blamed on the code under test.
         if not (model.parameters and len(model.texts[0])):
-            raise Skip(f"{name} has no weights", Cause.MODEL_FILES)
+            raise Skip(f"{model.name} has no weights", Cause.MODEL_FILES)
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens the files for itself."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def unconverted(self) -> "Model | None":
+        """The same with the original's weights."""
+        return replace(self, name=self.original, original=None) if self.original else None
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return open_checkpoint(self.name)
+
+    @property
+    def parameters(self) -> int:
+        return self.checkpoint.parameters
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.checkpoint.is_quantised
 
     @property
     def folder(self) -> Path:
@@ -79,7 +146,7 @@ class Model:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        whole = _read_json(self.config_file)
+        whole = read_json(self.config_file)
         return {**whole, **(whole.get("text_config") or {})}
 
     def _setting(self, *spellings: str) -> int | None:
@@ -98,8 +165,13 @@ class Model:
         return self._setting("hidden_size", "n_embd", "d_model") or 1
 
     @property
+    def mlp_width(self) -> int:
+        widths = self.config.get("intermediate_size") or 4 * self.width
+        return int(np.max(widths))  # some models have one for each layer
+
+    @property
     def vocab(self) -> int | None:
-        return self._setting("vocab_size")
+        return self.kept_vocab or self._setting("vocab_size")
 
     @property
     def positions(self) -> int | None:
@@ -117,24 +189,10 @@ class Model:
         return self.length or min(CONTEXT, self.positions or CONTEXT, *rescalings)
 
     @cached_property
-    def parameters(self) -> int:
-        from safetensors import safe_open
-
-        count = 0
-        for path in self.weight_files:
-            if path.suffix == ".bin":  # opening a pickle could run code, so assume 16-bit weights
-                count += path.stat().st_size // 2
-            elif path.suffix == ".safetensors":
-                with reading(path, Cause.MODEL_FILES), safe_open(path, "numpy") as file:
-                    shapes = (file.get_slice(key).get_shape() for key in file.keys())  # noqa: SIM118
-                    count += sum(int(np.prod(shape)) for shape in shapes)
-        return count
-
-    @cached_property
     def tokenizer(self) -> Any:
         """None for a model with no tokenizer.json."""
         try:
-            path = model_file(self.name, "tokenizer.json")
+            path = model_file(self.described_by, "tokenizer.json")
         except Skip:
             return None
         with reading(path, Cause.MODEL_FILES):
@@ -159,3 +217,19 @@ class Model:
             np.resize(self.encode(texts.MAIN), self.context),
             np.resize(self.encode(texts.OTHER), min(OTHER_LENGTH, self.context)),
         )
+
+    @property
+    def watched(self) -> tuple[Text, tuple[int, ...]]:
+        """The start of the main text, and the tokens in whose logits suspects are looked for."""
+        passing = [each.passed_at for each in self.thresholds if each.length < self.context]
+        text = Text.whole(
+            self.texts[0][: None if self.chosen else max([_WATCHED_POSITIONS, *passing])]
+        )
+        vocab = self.vocab or 1
+        columns = np.linspace(0, vocab - 1, min(vocab, _WATCHED_TOKENS)).astype(int)
+        return text._replace(rows=self.chosen or text.rows), tuple(columns.tolist())
+
+    def watched_part(self, logits: Array) -> Array:
+        """From the main text's first rows, and any that follow them."""
+        text, columns = self.watched
+        return logits[: len(text.rows), list(columns)]

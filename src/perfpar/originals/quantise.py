@@ -6,7 +6,7 @@ from perfpar.core.arrays import Array
 from perfpar.core.precision import BLOCK, Precision
 
 
-def _to_levels(values: Array, bits: int, block: int) -> Array:
+def to_levels(values: Array, bits: int, block: int) -> Array:
     """Each `block` values along the last axis share a scale. A last block may be shorter."""
     width = values.shape[-1]
     padded = np.pad(values.reshape(-1, width), ((0, 0), (0, -width % block)))
@@ -31,7 +31,11 @@ def quantise_weights(weights: Array, precision: Precision) -> Array:
     block = BLOCK if precision.in_blocks else rows.shape[1]
     if rows.shape[1] < block:  # a block then runs on into the next rows
         rows = rows.reshape(1, -1)
-    return _to_levels(rows, precision.weight_bits, block).reshape(weights.shape)
+    return to_levels(rows, precision.weight_bits, block).reshape(weights.shape)
+
+
+def int8_blocks(inputs: Array, block: int = BLOCK) -> Array:
+    return to_levels(inputs, 8, block) if inputs.size else inputs
 
 
 def quantise_inputs(inputs: Array, precision: Precision) -> Array:
@@ -39,5 +43,5 @@ def quantise_inputs(inputs: Array, precision: Precision) -> Array:
     if not (precision.int8_inputs and inputs.size):
         return inputs
     if precision.in_blocks:
-        return _to_levels(inputs, 8, BLOCK)
-    return _to_levels(inputs.ravel(), 8, inputs.size).reshape(inputs.shape)
+        return int8_blocks(inputs)
+    return int8_blocks(inputs.ravel(), inputs.size).reshape(inputs.shape)

@@ -1,26 +1,31 @@
-"""A causal model's outputs in float64 and as its baselines, computed once and kept on disk."""
+"""A causal model's outputs in float64, as its baselines and with suspects, kept on disk."""
 
 import hashlib
 import os
 import platform
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from perfpar.core import precision as table
-from perfpar.core.arrays import as_array
-from perfpar.devices.cpu import free_memory
+from perfpar.core.arrays import Array, as_array
+from perfpar.core.context import Progress, no_progress
 from perfpar.errors import BrokenContract, Cause, Skip, missing_extra
+from perfpar.originals.memory import require_memory
 from perfpar.originals.model import Model
+from perfpar.parity import fitting
+from perfpar.parity.fitting import Effect, ValueErrors
+from perfpar.parity.logits import agreement, quantisation_loss
 from perfpar.system.cache import Cache
-from perfpar.system.files import digest_of_files
+from perfpar.system.files import digest_of_files, remembered_digest
 from perfpar.system.worker import run_apart
 
 Part = Literal["logits", "layers"]
@@ -28,26 +33,45 @@ Weights = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 EXACT = "float64"
 NAN_IN_FLOAT64 = "the model gives NaN even in float64: try `perfpar probe`"
-QUERIES_AT_ONCE = 512  # in attention, whose scores would otherwise grow with the length squared
+SUSPECTS = "suspects"
 
 CACHE = Cache("decoder")
-_SOURCES = (*sorted(Path(__file__).parent.glob("*.py")), Path(table.__file__))
-_BYTES_A_PARAMETER = 12  # in float64, with the file's own copy while it loads
-_BYTES_A_PAIR = 16  # of tokens: the mask in float64, and what it is made from
+_SOURCES = (
+    *sorted(Path(__file__).parent.rglob("*.py")),
+    *(Path(str(module.__file__)) for module in (table, fitting)),
+)
 # Below this, starting the worker costs more than running every precision while it is there.
 _FEW_PARAMETERS = 5_000_000
 
-
-def needed_bytes(model: Model, length: int) -> int:
-    scores, activations = 3 * 8 * model.heads * QUERIES_AT_ONCE, 32 * 8 * model.width
-    a_token = scores + activations + _BYTES_A_PAIR * length
-    return _BYTES_A_PARAMETER * model.parameters + a_token * length
+_searched: dict[str, list[Effect]] = {}  # one engine's next case is likely to have the same fault
 
 
-def require_memory(needed: int) -> None:
-    if needed > (free := free_memory()):
-        sizes = f"{needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
-        raise Skip(f"the reference needs {sizes}", Cause.REFERENCE)
+class Reference(Protocol):
+    """What a decoder is held to. Effects are those on `Model.watched`."""
+
+    def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[Array]:
+        """For each precision, the main text's rows and then the other text's, in float32."""
+
+    def effects(self) -> list[Effect]:
+        """Those of the suspects that every check tries."""
+
+    def further_effects(self, errors: ValueErrors) -> list[Effect]:
+        """Those of others, among which may be the one that explains these errors."""
+
+    def loss(self) -> dict[str, float]:
+        """How far quantising has moved the model, where its original is known."""
+
+
+def save_effects(path: Path, effects: Sequence[Effect]) -> None:
+    words = np.array([(each.name, each.state) for each in effects], str)
+    with path.open("wb") as file:
+        np.savez(file, words=words, values=[each.values for each in effects])
+
+
+def load_effects(path: Path) -> list[Effect]:
+    with np.load(path) as saved:
+        pairs = zip(saved["words"].tolist(), saved["values"], strict=True)
+        return [Effect(name, state, values) for (name, state), values in pairs]
 
 
 @dataclass(frozen=True)
@@ -56,6 +80,8 @@ class CausalReference:
 
     model: Model
     weights: Callable[[], Weights] | None = None
+    progress: Progress = no_progress
+    _opened: dict[tuple[str, str], Any] = field(default_factory=dict)  # the cache may drop a file
 
     def _named_weights(self) -> Iterable[tuple[str, NDArray[np.float32]]]:
         given = self.weights() if self.weights else ()
@@ -69,33 +95,81 @@ class CausalReference:
             raise Skip(f"the reference cannot run: {reason}", Cause.REFERENCE)
         libraries = [version("torch"), version("transformers"), platform.machine()]
         texts = [*(ids.tolist() for ids in self.model.texts), self.model.chosen]
-        files = digest_of_files(self.model.config_file, *self.model.weight_files, *_SOURCES)
+        settings = self.model.checkpoint.files[0].parent.glob("*config.json")  # of its quantising
+        files = digest_of_files(self.model.config_file, *sorted(settings), *_SOURCES)
+        stored = [remembered_digest(path, self.progress) for path in self.model.checkpoint.files]
         weights = [(n, x.shape, hashlib.sha256(x.data).digest()) for n, x in self._named_weights()]
         if self.weights and not weights:
             raise BrokenContract("it gave none")
-        return repr([libraries, texts, files, weights])
+        return repr([libraries, texts, files, stored, weights])
 
-    def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[NDArray[Any]]:
-        """For each precision, the main text's rows and then the other text's, in float32."""
-        paths = [CACHE.path((self.key, precision, part), ".npy") for precision in precisions]
-        for path in filter(Path.exists, paths):
-            os.utime(path)  # or it might make room for the others
-        if not all(map(Path.exists, paths)):
-            self._compute(precisions, part)
-        return [np.asarray(np.load(path, mmap_mode="r")) for path in paths]
+    def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[Array]:
+        # A baseline is there to judge by, and so are the suspects, which can share its pass.
+        is_judging = part == "logits" and set(precisions) != {EXACT}
+        wanted = [(precision, part) for precision in precisions]
+        return self._entries([*wanted, *[(EXACT, SUSPECTS)] * is_judging])[: len(wanted)]
 
-    def _compute(self, precisions: Sequence[str], part: Part) -> None:
-        require_memory(_BYTES_A_PARAMETER * self.model.parameters)
-        if self.model.parameters < _FEW_PARAMETERS:
-            alike = table.INT4 if self.weights else table.PLAIN
-            precisions, part = sorted({EXACT, *alike, *precisions}), "layers"
+    def effects(self) -> list[Effect]:
+        return list(self._entries([(EXACT, SUSPECTS)])[0])
+
+    def further_effects(self, errors: ValueErrors | None) -> list[Effect]:
+        earlier = _searched.get(self.key, []) if errors else []
+        found = errors and fitting.culprit(errors, fitting.fits_of(errors, earlier))
+        if not (found and found[1].is_exact):
+            (want,), known = self.outputs([EXACT]), [*self.effects(), *earlier]
+            want = self.model.watched_part(want)
+            with self._scratch() as (_, weights):
+                earlier = [*earlier, *self._ask("search", weights, known, errors, want)]
+            _searched.clear()
+            _searched[self.key] = earlier
+        return earlier
+
+    def loss(self) -> dict[str, float]:
+        if original := self.model.unconverted or (self.weights and self.model):
+            with suppress(Skip):  # which the case that compares the weights reports
+                (before,) = CausalReference(original, None, self.progress).outputs([EXACT])
+                (after,), rows = self.outputs([EXACT]), slice(len(self.model.texts[0]))
+                return quantisation_loss(agreement(after[rows], before[rows]))
+        return {}
+
+    def _entries(self, wanted: Sequence[tuple[str, str]]) -> list[Any]:
+        for entry in wanted:
+            with suppress(FileNotFoundError):
+                self._open(entry)
+        if missing := [entry for entry in wanted if entry not in self._opened]:
+            self._compute(missing)
+        return [self._opened[entry] for entry in wanted]
+
+    def _open(self, entry: tuple[str, str]) -> None:
+        if entry not in self._opened:
+            os.utime(path := CACHE.path((self.key, *entry)))  # or it might make room for others
+            is_array = entry[1] != SUSPECTS
+            self._opened[entry] = np.asarray(np.load(path, "r")) if is_array else load_effects(path)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[tuple[Path, dict[str, Path]]]:
+        """A folder, and in it a file for each of `weights`."""
+        require_memory(self.model)
         CACHE.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=CACHE.folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".", dir=CACHE.folder) as folder:
             files = {}
             for number, (name, values) in enumerate(self._named_weights()):
-                files[name] = Path(scratch, f"weight{number}.npy")
+                files[name] = Path(folder, f"weight{number}.npy")
                 np.save(files[name], values)
-            # Code under test may have patched torch or transformers in this process.
-            run_apart(
-                "perfpar.originals.causal:store", self.model, files, self.key, precisions, part
-            )
+            yield Path(folder), files
+
+    def _ask(self, question: str, *arguments: Any) -> Any:
+        """Code under test may have patched torch or transformers in this process."""
+        function = f"perfpar.originals.reference_runs:{question}"
+        return run_apart(function, self.model, *arguments, progress=self.progress)
+
+    def _compute(self, missing: Sequence[tuple[str, str]]) -> None:
+        if self.model.parameters < _FEW_PARAMETERS and missing != [(EXACT, "logits")]:
+            alike = (EXACT, *(table.INT4 if self.weights else table.PLAIN))
+            missing = [*missing, *((each, part) for each in alike for part in ("logits", "layers"))]
+        with self._scratch() as (folder, weights):
+            files = {entry: folder / "-".join(entry) for entry in missing}
+            self._ask("compute", weights, files)
+            for entry, file in files.items():
+                CACHE.entry((self.key, *entry), file.replace)
+                self._open(entry)

@@ -22,6 +22,7 @@ from perfpar.parity.tolerance import (
 )
 
 _TOP = 5
+_INT8_MULTIPLE, _INT8_LUCK = 1.4, 6.0
 TYPICAL_LOGIT = 8.0  # turns a relative rounding into a shift of the logits
 _MOST_POSITIONS_KEPT = 4096
 ONLY_SHIFTED = "they differ only by a constant in each row, so they give the same probabilities"
@@ -70,6 +71,16 @@ def quantisation_loss(agreed: Mapping[str, float]) -> dict[str, float]:
     return loss | ({"quantisation_top1_changed": 1 - agreed["top1"]} if "top1" in agreed else {})
 
 
+def spread_multiple(precision: Precision, positions: int) -> float:
+    """Engines that round activations to int8 all err alike, and far more than their sums do.
+
+    So they need little room above the baseline, once enough positions have evened out the luck.
+    """
+    if not precision.int8_inputs:
+        return BASELINE_MULTIPLE
+    return min(_INT8_MULTIPLE + _INT8_LUCK / math.sqrt(positions), BASELINE_MULTIPLE)
+
+
 def _is_only_shifted(
     got: Array, want: Array, baseline: Array | None, rounding: Precision, depth: int
 ) -> bool:
@@ -90,8 +101,12 @@ def judge_logits(
     baseline: Any = None,
     precision: str | None = None,
     depth: int = NETWORK_DEPTH,
+    multiple: float = BASELINE_MULTIPLE,
 ) -> Verdict:
-    """Judge `[..., vocab]` logits. A failure's mismatch lies in the first bad position."""
+    """Judge `[..., vocab]` logits. A failure's mismatch lies in the first bad position.
+
+    Their spread may be `multiple` times the baseline's.
+    """
     got, want = as_array(got), as_array(want)
     if verdict := wrong_structure(got, want):
         return verdict
@@ -108,7 +123,7 @@ def judge_logits(
     # The root of twice the divergence is the spread of the logits' errors. Below 1e-7 it is
     # lost in float64's own rounding.
     spread = math.sqrt(2 * by_row.mean())
-    allowed = BASELINE_MULTIPLE * (math.sqrt(2 * of_yardstick.mean()) + TYPICAL_LOGIT * floor)
+    allowed = multiple * (math.sqrt(2 * of_yardstick.mean()) + TYPICAL_LOGIT * floor)
     ratio = spread / max(allowed, 1e-6)
 
     if verdict.passed and ratio > 1:

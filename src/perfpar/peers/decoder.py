@@ -6,8 +6,12 @@ import numpy as np
 import torch
 import transformers
 
-from perfpar.core.precision import PLAIN
+from perfpar.core.precision import PLAIN, Precision
+from perfpar.originals.baselines import round_inputs_of
 from perfpar.originals.checkpoints import left_out
+from perfpar.originals.loading import Pretrained, tiled_weights
+from perfpar.originals.memory import can_keep_weights
+from perfpar.originals.model import Model, needs_own_reader
 
 
 class TransformersDecoder:
@@ -16,7 +20,7 @@ class TransformersDecoder:
         self._ids: list[int] = []
         self._state: dict[str, Any] = {}
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def forward(self, ids: Any, position: int) -> torch.Tensor:
         if position == 0:
             self._ids, self._state = [], {}
@@ -37,7 +41,20 @@ class TransformersDecoder:
             torch.accelerator.synchronize(self.network.device)
 
 
+def _from_any_format(name: str, precision: Precision, device: str) -> TransformersDecoder:
+    """With the reference's own readers. Weights that do not fit are read again for each call."""
+    if device != "cpu":
+        raise NotImplementedError(f"the transformers adapter runs {name} only on the cpu")
+    model = Model.described(name)
+    network = Pretrained(model, keeps_weights=can_keep_weights(model)).network(precision.storage)
+    if precision.int8_inputs:
+        round_inputs_of(tiled_weights(network).values())
+    return TransformersDecoder(network)
+
+
 def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> TransformersDecoder:
+    if needs_own_reader(model):
+        return _from_any_format(model, Precision.named(dtype), device)
     if dtype not in PLAIN:
         raise NotImplementedError(f"the transformers adapter does not run in {dtype}")
     if device.startswith("cuda"):

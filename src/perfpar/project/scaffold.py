@@ -68,6 +68,7 @@ class InitOptions:
     build: Sequence[str] = ()
     github: bool = False
     dtype: str | None = None
+    weights: str | None = None
 
 
 def _template(name: str) -> str:
@@ -121,6 +122,7 @@ def _binding(folder: Path, options: InitOptions) -> tuple[str, str]:
         return "example", _template("example.py.txt")
     target += f", dtypes=[{options.dtype!r}]" if options.dtype else ""
     model = f", model={options.model!r}" if options.model else ""
+    model += f", weights={options.weights!r}" if options.weights else ""
     return options.suite, (
         "import perfpar\n\n"
         f"mine = perfpar.Implementation('mine', {target})\n"

@@ -28,7 +28,10 @@ class _BadReply(Exception):
 class Child:
     """The `Connection` to one process. After an error it is stopped, and repeats that error."""
 
-    def __init__(self, process: Process, reply_seconds: float) -> None:
+    def __init__(
+        self, process: Process, reply_seconds: float, arguments: Sequence[str] = ()
+    ) -> None:
+        self.arguments = arguments
         self.ran_on = ""
         self.optional_operations = b""
         self.compute_seconds = 0.0

@@ -43,7 +43,7 @@ class Command:
         def connect(model: str) -> Child:
             process = Process(self.arguments, folder=folder)
             processes.callback(process.stop, _SECONDS_TO_LEAVE)
-            child = Child(process, self.timeout or adapter.reply_seconds)
+            child = Child(process, self.timeout or adapter.reply_seconds, self.arguments)
             self._children.append(child)
             child.load(self.suite, model, dtype, device)
             return child

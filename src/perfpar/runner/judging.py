@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, cast
 
 from perfpar import devices, suites
 from perfpar.core.case import not_timed
-from perfpar.core.context import Context, Progress
+from perfpar.core.context import Context, Progress, no_progress
 from perfpar.core.formatting import quantity
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.record import Record
@@ -148,7 +148,7 @@ class VariantRun:
     Once a step has raised, the later ones do nothing, and `record` tells what it raised.
     """
 
-    def __init__(self, variant: Variant, progress: Progress = Context.progress) -> None:
+    def __init__(self, variant: Variant, progress: Progress = no_progress) -> None:
         self.variant = variant
         self.failure: Verdict | None = None
         self._children = ExitStack()
@@ -209,7 +209,7 @@ class VariantRun:
         return judged or Record(cast(Verdict, self.failure), self.variant.known_failure)
 
 
-def judge(variant: Variant, progress: Progress = Context.progress) -> Record:
+def judge(variant: Variant, progress: Progress = no_progress) -> Record:
     with VariantRun(variant, progress) as run:
         return run.record()
 

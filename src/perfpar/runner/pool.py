@@ -1,12 +1,13 @@
 """Judging a selection of variants in one or several workers."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
+from perfpar.core.context import StatusLine
 from perfpar.core.hangs import Hangs
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -14,15 +15,13 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.worker import Selection, VariantWorker
 
-Listener = Callable[[VariantName, float], None]  # what is running; the share of all that is done
-
 
 @dataclass
 class _Pool:
     """One thread a worker. Each takes whole cases, whose variants share inputs and a reference."""
 
     selection: Selection
-    listener: Listener
+    listener: StatusLine
     timeout: float | None
     variables: dict[str, str]
     workers: list[VariantWorker]
@@ -57,10 +56,11 @@ class _Pool:
     def _judge(self, worker: VariantWorker, number: int) -> None:
         name, limit = self.listed[number]
 
-        def report(done: int, total: int) -> None:
+        def report(done: int, total: int, doing: str = "") -> None:
             with self._lock:
                 self._shares[number] = done / max(total, 1)
-                self.listener(name, sum(self._shares) / len(self._shares))
+                step = f"{name}: {doing}" if doing else str(name)
+                self.listener(step, sum(self._shares) / len(self._shares))
 
         report(0, 1)
         record = worker.judge(number, self.timeout or limit, report)
@@ -78,7 +78,7 @@ class _Pool:
 
 
 def judge_in_workers(
-    selection: Selection, listener: Listener, timeout: float | None = None, jobs: int = 1
+    selection: Selection, listener: StatusLine, timeout: float | None = None, jobs: int = 1
 ) -> list[tuple[VariantName, Record]]:
     """`timeout` replaces each case's own limit on the seconds that may pass with no progress."""
     # Idle threads that spin would take the other workers' cores.

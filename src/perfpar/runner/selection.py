@@ -42,10 +42,13 @@ def select(
         suite, spelled = _suite(given), {key: str(value) for key, value in options.items()}
         requests = [Request(suite.name, model, options=spelled)]
         if suite.declares_dtype:
-            listed = [replace(each, dtypes=each.dtypes or ["float32"]) for each in listed]
+            if not all(each.dtypes for each in listed):
+                usual = [dtype for case in suite.cases_for(requests[0]) for dtype in case.dtypes]
+                listed = [replace(x, dtypes=x.dtypes or [*dict.fromkeys(usual)]) for x in listed]
             declared = dict.fromkeys(dtype for each in listed for dtype in each.dtypes or ())
             requests = [replace(requests[0], dtype=dtype) for dtype in declared]
-        cases = [case for request in requests for case in suite.cases_for(request)]
+        asked = (case for request in requests for case in suite.cases_for(request))
+        cases = [*{(case.name, *case.dtypes): case for case in asked}.values()]
     elif model or options:
         raise TypeError("a model and options go with the name of a suite")
     else:

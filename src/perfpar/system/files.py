@@ -8,7 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from perfpar.core.context import Countdown, Progress, no_progress
 from perfpar.errors import Cause, Skip, Stopped, UsageError
+
+_BLOCK_BYTES = 1 << 24
+_digests: dict[tuple[int, ...], str] = {}
 
 
 @contextmanager
@@ -42,6 +46,20 @@ def digest_of_files(*paths: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def remembered_digest(path: Path, progress: Progress = no_progress) -> str:
+    """The SHA-256 of a large file, which is read again only once it has been written to."""
+    status, digest = path.stat(), hashlib.sha256()
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if status.st_size < _BLOCK_BYTES or stamp not in _digests:
+        countdown = Countdown(f"reading {path.name}", progress)
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+                countdown.tell(file.tell() / status.st_size)
+        _digests[stamp] = digest.hexdigest()
+    return _digests[stamp]
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -71,25 +71,32 @@ class Worker:
         return cast(Result, content)
 
 
-def run_apart(function: str, *arguments: Any, search: Sequence[str] = ()) -> Any:
+def run_apart(
+    function: str, *arguments: Any, search: Sequence[str] = (), progress: Progress | None = None
+) -> Any:
     """Run a part of the judge where the code under test cannot patch it, or be slowed by it.
 
     Only that process imports `function`, a MODULE:NAME: from this copy of perfpar, then from
-    `search`. Under asv, the perfpar that is installed may be the commit under test.
+    `search`. Under asv, the perfpar that is installed may be the commit under test. With
+    `progress`, the function gets one as its last argument.
     """
     search, variables = [str(Path(__file__).parents[2]), *search], {**os.environ, "PYTHONPATH": ""}
     worker = Worker(variables=variables, search=search, log="stderr")
     with worker.process:  # which ends it at once: unloading torch would take another second
         try:
-            return worker.run(partial(_call_by_name, function, arguments))
+            return worker.run(
+                partial(_call_by_name, function, arguments, bool(progress)), progress=progress
+            )
         except Stopped as error:
             if isinstance(error, ProcessError) or error.cause is Cause.RAISED:
                 raise UsageError(f"the reference failed: {error}", Cause.REFERENCE) from error
             raise
 
 
-def _call_by_name(function: str, arguments: Sequence[Any], _: Progress) -> Any:
-    return pkgutil.resolve_name(function)(*arguments)
+def _call_by_name(
+    function: str, arguments: Sequence[Any], reports: bool, progress: Progress
+) -> Any:
+    return pkgutil.resolve_name(function)(*arguments, *[progress] * reports)
 
 
 def serve() -> None:
@@ -112,7 +119,7 @@ def serve() -> None:
     while requests.peek():
         try:
             job = pickle.load(requests)
-            send("result", job(lambda done, total: send("progress", (done, total))))
+            send("result", job(lambda *report: send("progress", report)))
         except Stopped as error:
             send("error", error)
         except BaseException as error:  # which we might be unable to unpickle

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,21 @@ class StoredTensor:
     def part(self, index: int) -> "StoredTensor":
         """One entry of the first axis, such as an expert."""
         return self.cut(index * math.prod(self.shape[1:-1]), self.shape[1:])
+
+    def picked(self, rows: Sequence[int]) -> "StoredTensor":
+        """Some rows of a matrix."""
+
+        def read(start: int, stop: int) -> Array:
+            if self.is_read_whole or start == stop:
+                return self.read(0, self.rows)[list(rows[start:stop])]
+            return np.concatenate([self.read(row, row + 1) for row in rows[start:stop]])
+
+        return replace(self, shape=(len(rows), self.shape[-1]), read=read)
+
+    def kept(self) -> "StoredTensor":
+        """In memory from its first use on."""
+        rows = cache(lambda: self.read(0, self.rows))
+        return StoredTensor(self.shape, self.encoding, lambda start, stop: rows()[start:stop])
 
     def mapped(self, change: Callable[[Array], Array]) -> "StoredTensor":
         """With a function applied that treats each row alone, and keeps its length."""

@@ -1,23 +1,34 @@
 """Decoders: `load(model)` returns an object whose `forward(ids, position)` gives logits."""
 
+from functools import partial
+from pathlib import Path
+
 from perfpar.core.case import Case
+from perfpar.core.precision import INT8, PLAIN, PRECISIONS
 from perfpar.core.suite import Outcomes, Request, Suite, Summary
 from perfpar.errors import Cause, UsageError, require
 from perfpar.harness.suite import OPTIONS, requested
-from perfpar.originals.model import SMOLLM2
+from perfpar.originals import weights_case
+from perfpar.originals.goldens import Goldens
+from perfpar.originals.model import SMOLLM2, Stored, located
 from perfpar.suites.decoder.cases import (
-    DecoderSettings,
+    TIMEOUT,
     checked_dtype,
     decoder_cases,
     thorough_cases,
 )
+from perfpar.suites.decoder.goldens import WRITING, prepare_writing
 from perfpar.suites.decoder.implementations import for_check
 from perfpar.suites.decoder.kernels import copy_case, kernel_cases
 from perfpar.suites.decoder.protocol import ADAPTER
+from perfpar.suites.decoder.settings import DecoderSettings
 
 _OPTIONS = {
     "kernel": "judge one kernel: int4_matmul or attention",
     "context": "how many tokens are fed, in place of enough to pass the model's windows",
+    **weights_case.OPTION,
+    "goldens": "judge against the reference in this folder, with no torch",
+    WRITING: "write the reference and its baselines to this folder",
     "rewinds": "true if forward() may be given a position that it has passed",
 }
 _LONGEST_CONTEXT = 10_000_000
@@ -28,19 +39,57 @@ def cases() -> list[Case]:
     return [*decoder_cases(), *kernel_cases(), copy_case()]
 
 
+def _against_goldens(request: Request, settings: DecoderSettings) -> list[Case]:
+    goldens = Goldens.read(Path(request.options["goldens"]).expanduser())
+    index, given = goldens.index, settings.weights or request.model
+    name = located(given or index["weights"])
+    goldens.refuse_other_weights([name] if given or Path(name).exists() else [])
+    if settings.context not in (None, index["context"]):
+        raise UsageError("give --option context where the goldens are written")
+    dtype = checked_dtype(request.dtype, goldens.stored)
+    if dtype not in index["precisions"]:
+        written = ", ".join(index["precisions"])
+        raise UsageError(f"the goldens have no baseline for {dtype}, only for {written}")
+    recorded = DecoderSettings(name, None, index["context"], settings.rewinds, goldens)
+    return thorough_cases(recorded, dtype)
+
+
+def _writing(request: Request, settings: DecoderSettings, stored: Stored, dtype: str) -> Case:
+    if PRECISIONS[dtype].weight_bits and not stored.is_quantised:
+        raise UsageError(f"goldens for {dtype} need the quantised checkpoint: give --weights")
+    precisions = (dtype,) if request.dtype else PLAIN + INT8[:1] * stored.is_quantised
+    folder = Path(request.options[WRITING]).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--write-goldens takes a folder, and {folder} is a file")
+    prepare = partial(prepare_writing, settings, folder, precisions)
+    return Case(WRITING, prepare, dtypes=(dtype,), timeout=TIMEOUT)
+
+
 def check_cases(request: Request) -> list[Case]:
-    dtype = checked_dtype(request.dtype)
-    if "kernel" in request.options:
+    options = request.options
+    if "kernel" in options:
         kernels = {case.name: case for case in kernel_cases()}
-        if request.options["kernel"] not in kernels:
+        if options["kernel"] not in kernels:
             raise UsageError(f"the option 'kernel' is {' or '.join(kernels)}")
-        return requested([kernels[request.options["kernel"]]], request)
-    if request.shape or request.options.keys() & OPTIONS.keys():
+        checked_dtype(request.dtype, Stored())
+        return requested([kernels[options["kernel"]]], request)
+    if request.shape or options.keys() & OPTIONS.keys():
         raise UsageError("--shape and the probes' options need --option kernel=NAME")
-    require("torch", "transformers", "safetensors", "tokenizers")
     context = request.number("context", 2, _LONGEST_CONTEXT)
-    settings = DecoderSettings(request.model or SMOLLM2, context, request.switch("rewinds"))
-    return thorough_cases(settings, dtype)
+    weights = options.get(weights_case.NAME)
+    settings = DecoderSettings(
+        request.model or SMOLLM2, weights, context, request.switch("rewinds")
+    )
+    if "goldens" in options:
+        if WRITING in options:
+            raise UsageError("give either --goldens or --write-goldens")
+        return _against_goldens(request, settings)
+    weights_case.check_request(request)
+    require("torch", "transformers", "safetensors", "tokenizers")
+    stored = Stored.of(weights or settings.model)
+    dtype = checked_dtype(request.dtype, stored)
+    writing = [_writing(request, settings, stored, dtype)] if WRITING in options else []
+    return [*writing, *thorough_cases(settings, dtype)]
 
 
 def _summarise(request: Request, outcomes: Outcomes) -> Summary:
@@ -55,6 +104,7 @@ SUITE = Suite(
     {**_OPTIONS, **OPTIONS},
     takes_model=True,
     takes_shape=True,
+    declares_dtype=True,
     summarise=_summarise,
     adapter=ADAPTER,
 )

@@ -2,23 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
 from perfpar.core.metric import PEAK_MEMORY, QUANTISATION_LOSS
-from perfpar.core.precision import GGUF, INT4, PLAIN, checked_precision
+from perfpar.core.precision import GGUF, INT4, INT8, PLAIN, checked_precision
 from perfpar.core.verdict import Verdict
-from perfpar.errors import Skip, UsageError
-from perfpar.originals import small
-from perfpar.originals.model import SMOLLM2, Model
+from perfpar.originals import small, weights_case
+from perfpar.originals.goldens import RecordedReference
+from perfpar.originals.model import SMOLLM2, Model, Stored, seconds_for_reference
 from perfpar.suites.decoder import feeding, long_context
 from perfpar.suites.decoder.feeding import Feed, steps
+from perfpar.suites.decoder.goldens import weights_of_program
 from perfpar.suites.decoder.judging import DecoderJudge, feed_singly
+from perfpar.suites.decoder.settings import DecoderSettings
 
-_SMOLLM2_MEMORY = 3_000_000_000  # the decoder, with the float64 reference beside it
+_SMOLLM2_MEMORY = 2_500_000_000  # the decoder, with the float64 reference beside it
 TIMEOUT = 900.0
 _PROMPT = Feed("prefill", (64,))
 _DECODING = Feed("decoding", (16, *steps(16)))
@@ -32,8 +34,10 @@ _WAYS = {
 _LONG = "long_context"
 
 
-def checked_dtype(dtype: str | None) -> str:
-    return checked_precision(dtype, PLAIN + INT4 + GGUF, "a decoder's --dtype").name
+def checked_dtype(dtype: str | None, stored: Stored) -> str:
+    """With quantised weights in the files, it declares only the arithmetic."""
+    known = PLAIN + INT8 * stored.is_quantised + INT4 + GGUF
+    return checked_precision(dtype or stored.arithmetic, known, "a decoder's --dtype").name
 
 
 def _loaded(context: Context, name: str, feeds: Sequence[Feed]) -> tuple[Model, Any, DecoderJudge]:
@@ -135,29 +139,25 @@ def decoder_cases() -> list[Case]:
     ]
 
 
-@dataclass(frozen=True)
-class DecoderSettings:
-    model: str
-    context: int | None = None
-    rewinds: bool | None = None  # None leaves it to the decoder's own attribute
-
-
 def _thorough(name: str, settings: DecoderSettings, context: Context) -> PreparedCase:
     """Times a prompt, as `prefill` does. A PASS says what it has left out."""
-    model = Model.find(settings.model)
-    wanted = long_context.lengths_wanted(model, settings.context)
+    text = "long" if name == _LONG else "main"
+    model, wanted = settings.model_for(text), settings.long_lengths()
     context.load(model.name)
     rewinds = bool(context.hook("rewinds")) if settings.rewinds is None else settings.rewinds
     core_length = settings.context or feeding.CORE_LENGTH
-    singly = min(core_length, model.context)
+    singly = min(core_length, replace(model, length=None).context)
     if name == _LONG:
-        model = long_context.lengthened(model, settings.context)
         singly = singly if long_context.is_rescaled(model, model.context) else model.context
         feeds = [*long_context.feeds(model, rewinds)]
     else:
-        model = replace(model, length=min(model.context, settings.context or model.context))
         feeds = [*_WAYS[name], *[feeding.REWINDS] * (rewinds and name == "restart")]
-    judge = replace(DecoderJudge.of(context, model, feeds), singly=singly, core_length=core_length)
+    if settings.goldens:
+        settings.goldens.refuse_other_weights(weights_of_program(context))
+        judge = DecoderJudge(context, model, feeds, RecordedReference(settings.goldens, text))
+    else:
+        judge = DecoderJudge.of(context, model, feeds)
+    judge = replace(judge, singly=singly, core_length=core_length)
     notes = [long_context.reach(model, is_longest=name == _LONG or not wanted)]
     if name == "restart" and not rewinds:
         notes.append("rewinds were not tried")
@@ -166,33 +166,29 @@ def _thorough(name: str, settings: DecoderSettings, context: Context) -> Prepare
         found = judge.verdict(with_loss=name == "whole")
         if found.passed and name == _LONG and model.context < wanted[0]:
             raise long_context.too_long(wanted[0])
-        message = "; ".join(filter(None, [found.message, *notes]))
+        message = "\n".join(filter(None, ["; ".join(notes), found.message]))
         return replace(found, message=message) if found.passed else found
 
     return _timed_prompt(context, model, verdict)
 
 
-def _needs_long_case(settings: DecoderSettings) -> bool:
-    try:
-        model = Model.described(settings.model)
-        positions = model.positions
-    except Skip:  # which each case then reports
-        return False
-    if settings.context and positions and settings.context > positions:
-        raise UsageError(f"the option 'context' is past the model's {positions:,} positions")
-    return bool(long_context.lengths_wanted(model, settings.context))
-
-
 def thorough_cases(settings: DecoderSettings, dtype: str) -> list[Case]:
     """Every way of feeding a text in full, each with a verdict of its own."""
-    return [
-        Case(
+    case = partial(Case, dtypes=(dtype,), timeout=TIMEOUT, contract="decoder")
+    if not settings.goldens:
+        case = partial(
+            case, extra_seconds=seconds_for_reference(settings.weights or settings.model)
+        )
+    cases = [
+        case(
             name,
             partial(_thorough, name, settings),
-            dtypes=(dtype,),
             memory=_SMOLLM2_MEMORY if settings.model == SMOLLM2 else 0,
-            timeout=TIMEOUT,
-            contract="decoder",
+            tracked=QUANTISATION_LOSS if settings.weights and name == "whole" else (),
         )
-        for name in [*_WAYS, *[_LONG] * _needs_long_case(settings)]
+        for name in [*_WAYS, *[_LONG] * settings.needs_long_text()]
     ]
+    if settings.weights and not settings.goldens:
+        prepare = partial(weights_case.prepare, settings.model, settings.weights)
+        cases.insert(0, case(weights_case.NAME, prepare))
+    return cases

@@ -6,6 +6,8 @@ from perfpar.core.implementation import Implementation
 from perfpar.core.precision import PLAIN
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request
+from perfpar.originals.model import needs_own_reader
+from perfpar.suites.decoder.goldens import WRITING
 
 _BOTH = ("cpu", "cuda")
 
@@ -26,6 +28,7 @@ ONNXRUNTIME = Implementation(
 TRANSFORMERS = Implementation(
     "transformers", "perfpar.peers.decoder:load", PLAIN, _BOTH, ("torch", "transformers")
 )
+ANY_FORMAT = replace(TRANSFORMERS, dtypes=None, devices=("cpu",))
 KERNELS = [
     Implementation(
         "torch",
@@ -95,4 +98,11 @@ def for_check(request: Request) -> list[Implementation]:
     """A user's model also gets `transformers`, since the bundled decoders take only Llama."""
     if "kernel" in request.options:
         return KERNELS
+    if WRITING in request.options:
+        return [Implementation("reference", "builtins:object", cases=f"^({WRITING}|weights)$")]
+    if "goldens" in request.options:
+        return []
+    weights = request.options.get("weights") or request.model
+    if weights and needs_own_reader(weights):
+        return [ANY_FORMAT]
     return [TORCH, ONNXRUNTIME, TRANSFORMERS] if request.model else [TORCH, ONNXRUNTIME]

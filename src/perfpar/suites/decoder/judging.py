@@ -10,21 +10,23 @@ from numpy.typing import NDArray
 
 from perfpar.core.context import Context
 from perfpar.core.precision import PRECISIONS
+from perfpar.core.protocol import Served
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import BrokenContract, Cause, Refused, Skip, Stopped
 from perfpar.harness.refusals import Refusals
 from perfpar.originals.model import Ids, Model
-from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference
-from perfpar.parity import judge_logits, judge_tensor
+from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference, Reference
+from perfpar.parity import fitting, judge_logits, judge_tensor
 from perfpar.parity.exact import describe
+from perfpar.parity.fitting import ValueErrors
 from perfpar.parity.layers import Blame, blame, with_layers
-from perfpar.parity.logits import agreement, quantisation_loss
+from perfpar.parity.logits import spread_multiple
 from perfpar.suites.decoder import layers
 from perfpar.suites.decoder.feeding import CORE_LENGTH, Feed, ForwardCall, steps
 
 _NO_WEIGHTS = (
-    "a quantised decoder is judged on its own weights, so it needs a dequantised_weights() method; "
-    "without one, save those weights as a model and check that in float32"
+    "a quantised decoder is judged on its own weights: give the checkpoint that it loads as "
+    "--weights, or give the decoder a dequantised_weights() method"
 )
 
 
@@ -75,18 +77,18 @@ class DecoderJudge:
     context: Context
     model: Model
     feeds: Sequence[Feed]
-    reference: CausalReference
+    reference: Reference
     singly: int = CORE_LENGTH  # the tokens that are fed one at a time, after a refusal
     core_length: int = CORE_LENGTH  # and those of them that it must take
 
     @classmethod
     def of(cls, context: Context, model: Model, feeds: Sequence[Feed]) -> "DecoderJudge":
         weights = None
-        if PRECISIONS[context.dtype].weight_bits:
+        if PRECISIONS[context.dtype].weight_bits and not model.is_quantised:
             weights = context.hook("dequantised_weights")
             if not weights:
                 raise Skip(_NO_WEIGHTS, Cause.REFERENCE)
-        return cls(context, model, feeds, CausalReference(model, weights))
+        return cls(context, model, feeds, CausalReference(model, weights, context.progress))
 
     def verdict(self, with_loss: bool = False) -> Verdict:
         try:
@@ -108,7 +110,7 @@ class DecoderJudge:
                 else:
                     refusals.answered += 1
                     if with_loss and not number:
-                        loss.update(self._loss(feed, answers.parts))
+                        loss.update(self.reference.loss())
                 if not answers.refusal or verdict.status is Status.FAIL:
                     yield verdict
             if not refusals.reasons:  # a start at the core, which this case may not have fed
@@ -139,10 +141,13 @@ class DecoderJudge:
             return Verdict(Status.FAIL, str(error)).about(feed.label), _Answers()
         if not any(map(len, answers.parts)):
             return Verdict(Status.SKIP), answers
-        verdict = self._compare(feed, np.concatenate(answers.parts))
+        logits = np.concatenate(answers.parts) if answers.parts[1:] else answers.parts[0]
+        verdict = self._compare(feed, logits)
         if verdict.status is Status.FAIL:
             verdict = self._with_position(verdict, feed)
             verdict = with_layers(verdict, partial(self._trace, number))
+        if not feed.other_text and verdict.status in (Status.PASS, Status.FAIL):
+            verdict = self._with_suspects(verdict, logits)
         if self.model.chosen:  # its rows are not one position each
             verdict.evidence.pop("by_position", None)
         return verdict.about(feed.label), answers
@@ -163,14 +168,19 @@ class DecoderJudge:
         dtype, start = self.context.dtype, feed.rows(self.model).start
         rows = slice(start, start + len(logits))
         want, baseline = (x[rows] for x in self.reference.outputs([EXACT, dtype]))
-        return judge_logits(logits, want, baseline=baseline, precision=dtype)
+        multiple = spread_multiple(PRECISIONS[dtype], len(logits))
+        return judge_logits(logits, want, baseline=baseline, precision=dtype, multiple=multiple)
 
-    def _loss(self, feed: Feed, parts: list[NDArray[Any]]) -> dict[str, float]:
-        """How far the quantised model is from the original. No verdict depends on it."""
-        if not (self.reference.weights and parts and all(np.isfinite(x).all() for x in parts)):
-            return {}
-        (original,) = CausalReference(self.model).outputs([EXACT])
-        return quantisation_loss(agreement(np.concatenate(parts), original[feed.rows(self.model)]))
+    def _with_suspects(self, verdict: Verdict, logits: NDArray[Any]) -> Verdict:
+        if len(logits) < fitting.FEWEST_POSITIONS or logits.shape[1] != self.model.vocab:
+            return verdict
+        outputs = self.reference.outputs([EXACT, self.context.dtype])
+        got, want, plain = (self.model.watched_part(x[: len(logits)]) for x in (logits, *outputs))
+        errors = ValueErrors(got, want, ValueErrors(plain, want, 0.0).size)
+        if not np.array_equal(errors.seen, np.isfinite(want)):  # no suspect gives NaN
+            return verdict
+        effects, further = self.reference.effects(), partial(self.reference.further_effects, errors)
+        return fitting.with_suspects(verdict, errors, effects, further)
 
     def _with_position(self, verdict: Verdict, feed: Feed) -> Verdict:
         if not verdict.mismatch:
@@ -189,6 +199,8 @@ class DecoderJudge:
 
     def _replay(self, number: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """The logits and hidden states of one feed, from a fresh decoder with the same past."""
+        if isinstance(self.context.loaded, Served):  # the protocol has no call for them
+            return None
         decoder = self.context.load(self.model.name)
         logits, states = [], []
         for index, feed in enumerate(self.feeds[: number + 1]):

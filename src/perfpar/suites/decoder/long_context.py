@@ -9,8 +9,8 @@ import numpy as np
 from perfpar.core.formatting import quantity
 from perfpar.devices.cpu import free_memory
 from perfpar.errors import Cause, Skip
+from perfpar.originals.memory import needed_bytes
 from perfpar.originals.model import Model
-from perfpar.originals.reference import needed_bytes
 from perfpar.suites.decoder.feeding import Feed
 
 _EVENLY_SPACED, _BEFORE_AN_EDGE, _AFTER_AN_EDGE, _AT_THE_END = 64, 4, 12, 24

@@ -8,11 +8,11 @@ import numpy as np
 from perfpar.core.arrays import Array
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
+from perfpar.core.protocol import Served
 from perfpar.core.verdict import Status, Verdict
 from perfpar.originals.model import Ids, Model
 from perfpar.parity.layers import Blame, blame, with_layers
 from perfpar.suites.decoder import layers
-from perfpar.suites.decoder.cases import TIMEOUT
 
 LOGITS_SHOWN = 20
 _FINITE, _NOT_FINITE = Verdict(Status.PASS), Verdict(Status.FAIL, "it gives NaN or an infinity")
@@ -59,8 +59,8 @@ class HealthCheck:
     model: Model
     ids: Ids
 
-    def case(self, dtype: str) -> Case:
-        return Case("probe", self._load, dtypes=(dtype,), timeout=TIMEOUT)
+    def case(self, dtype: str, seconds: float) -> Case:
+        return Case("probe", self._load, dtypes=(dtype,), timeout=seconds)
 
     def _load(self, context: Context) -> PreparedCase:
         context.load(self.model.name)
@@ -83,6 +83,8 @@ class HealthCheck:
 
     def _trace(self, context: Context, last: int) -> Blame:
         """Run a fresh decoder with its layers exposed."""
+        if isinstance(context.loaded, Served):  # the protocol has no call for them
+            return layers.UNSEEN, {}
         decoder = context.load(self.model.name)
         for position, id in enumerate(self.ids[: last + 1].tolist()):
             placed = context.place(np.array([id]))

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from perfpar.core.case import PreparedCase
-from perfpar.core.context import Context, Progress
+from perfpar.core.context import Context, Progress, no_progress
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip, UsageError
@@ -59,7 +59,7 @@ class ModuleJudge:
     inputs: ModuleInputs  # on the CPU, and already rounded
     precision: Precision
     device: Any
-    progress: Progress = lambda done, total: None
+    progress: Progress = no_progress
 
     def placed(self) -> ModuleInputs:
         return self.inputs.to(self.precision.storage, self.device)
@@ -194,6 +194,7 @@ def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
     if is_code(name):
         original = TorchOriginal(name, weights=loading.load(original, "float64").state_dict())
     model = loading.load(original, dtype)
+    loading.bring_into_memory(model)  # the code under test may do anything with it
     given, names = _given_inputs(name, inputs, model).to(dtype), set(hooks.watchable(model))
     device = context.place(torch.empty(0)).device
     changed = context.target

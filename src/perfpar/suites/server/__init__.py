@@ -9,9 +9,12 @@ from perfpar.core.implementation import Implementation
 from perfpar.core.protocol import Launcher
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError, require
+from perfpar.originals import weights_case
+from perfpar.originals.model import Stored
 
 _OPTIONS = {
     "url": "the address of a server that runs, as with --url",
+    **weights_case.OPTION,
     "served_model": "the server's name for the model, where /v1/models does not settle it",
     "api_key_env": "the environment variable that holds the key; without it, none is sent",
     "cache_dtype": "the precision of the keys and values that the server keeps",
@@ -28,14 +31,16 @@ def _cases(request: Request) -> list[Case]:
     from perfpar.suites.server.session import ServerSettings
 
     if not request.model:
-        raise UsageError("give --model: the original, as a Hugging Face name or a folder")
-    if request.model.endswith(".gguf"):
-        raise UsageError("--model is the original that the GGUF file was made from")
+        raise UsageError("give --model: a Hugging Face name, a folder or a GGUF file")
+    weights_case.check_request(request)
     if request.device != "cpu":
         raise UsageError("a server does not show which device it computes on: leave --device out")
+    weights = request.options.get(weights_case.NAME)
+    stored = Stored.of(weights or request.model)
     settings = ServerSettings(
         request.model,
-        Declared.named(request.dtype, request.options.get("cache_dtype")),
+        weights,
+        Declared.named(request.dtype, request.options.get("cache_dtype"), stored),
         request.options.get("served_model"),
         request.number("tokens", 16, 100_000),
         request.number("concurrency", 2, 256) or 4,

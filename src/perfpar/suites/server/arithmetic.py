@@ -9,10 +9,10 @@ from itertools import count, islice
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Refused
 from perfpar.parity.logits import quantisation_loss
-from perfpar.suites.server import texts
+from perfpar.suites.server import suspicion, texts
 from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
-from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised
+from perfpar.suites.server.margin import cut_short, judge_text, looks_penalised, within_margin
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading
@@ -21,6 +21,7 @@ REPLY_TOKENS = 48
 _TOKENS_ALONE, _TOKENS_BESIDE_LOGPROBS = 512, 128
 _LONG_PROMPT_TOKENS = 384
 _SCORED_PROMPTS, _SCORED_TOKENS = 5, 24
+_FITTED_REPLIES = 32
 
 
 def _prompts(session: ServerSession) -> Iterator[str]:
@@ -55,65 +56,95 @@ def _hint(readings: Sequence[Reading]) -> str:
 def _explained(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
     """A quantised server's distance from the original is what quantising has lost."""
     hint = _hint(readings) if verdict.status is Status.FAIL else ""
-    loss = quantisation_loss(verdict.metrics) if session.declared.is_quantised else {}
+    loss = quantisation_loss(verdict.metrics) if session.declared.hides_its_weights else {}
     return replace(verdict, message=verdict.message + hint, metrics={**verdict.metrics, **loss})
 
 
-def _tokens_needed(session: ServerSession) -> int:
-    """Right log-probabilities vouch for the arithmetic, and leave only the choice of tokens."""
+def _scored(session: ServerSession) -> Verdict | None:
     with suppress(ServerError):  # which their own case reports
-        if (scored := first_logprobs(session)) and scored[1].passed:
-            return _TOKENS_BESIDE_LOGPROBS
-    return _TOKENS_ALONE
+        if scored := first_logprobs(session):
+            return scored[1]
+    return None
+
+
+def _is_vouched_for(session: ServerSession) -> bool:
+    """Right log-probabilities vouch for the arithmetic, and leave only the choice of tokens."""
+    scored = _scored(session)
+    return bool(scored and scored.passed and not suspicion.is_blind(session, scored))
+
+
+def _greedy_readings(session: ServerSession, wanted: int) -> list[Reading]:
+    """Replies are gathered first, and then read together."""
+    most = 8 * -(-wanted // REPLY_TOKENS)  # prompts, for a model that ends its replies early
+    questions = (session.question(text, REPLY_TOKENS) for text in islice(_prompts(session), most))
+    readings: list[Reading] = []
+    gathered: list[Reply] = []
+    for reply in answered(session, questions):
+        gathered.append(reply)
+        lacking = wanted - sum(len(each.steps) for each in readings)
+        counts = (x.completion_tokens or len(session.original.encode(x.text)) for x in gathered)
+        if sum(counts) >= min(lacking, _TOKENS_ALONE):
+            readings, gathered = readings + session.read_all(gathered), []
+            is_enough = sum(len(each.steps) for each in readings) >= wanted
+            if is_enough or not all(within_margin(session, each) for each in readings):
+                break
+    return readings + session.read_all(gathered)
 
 
 @lru_cache(maxsize=1)
 def greedy_text(session: ServerSession) -> Verdict:
-    wanted, readings = session.settings.tokens or _tokens_needed(session), []
-    most = 8 * -(-wanted // REPLY_TOKENS)  # prompts, for a model that ends its replies early
-    questions = (session.question(text, REPLY_TOKENS) for text in islice(_prompts(session), most))
-
-    def read() -> Iterator[Reading]:
-        judged = 0
-        for reply in answered(session, questions):
-            readings.append(session.read(reply))
-            yield readings[-1]
-            judged += len(readings[-1].steps)
-            if judged >= wanted:
-                return
-
-    remaining = read()
-    verdict = judge_text(session, remaining)
-    if verdict.status is Status.FAIL:
-        list(islice(remaining, 5))  # a few more departures show a pattern
-    elif short := cut_short(session, (r for r in readings if r.reply.finish == "stop")):
+    is_vouched_for = _is_vouched_for(session)
+    wanted = session.settings.tokens or (
+        _TOKENS_BESIDE_LOGPROBS if is_vouched_for else _TOKENS_ALONE
+    )
+    readings = _greedy_readings(session, wanted)
+    verdict = judge_text(session, readings)
+    ended = (each for each in readings if each.reply.finish == "stop")
+    if verdict.status is not Status.FAIL and (short := cut_short(session, ended)):
         return short
-    elif verdict.passed and verdict.metrics["tokens"] < wanted / 4:
+    if verdict.passed and verdict.metrics["tokens"] < wanted / 4:
         message = f"too little was compared: {len(readings)} replies gave only"
         return Verdict(Status.ERROR, f"{message} {verdict.metrics['tokens']} tokens")
-    elif verdict.passed and not any(texts.LONG.startswith(r.reply.question.text) for r in readings):
-        verdict = replace(verdict, message="only short prompts were judged")
-    return _explained(session, verdict, readings)
+    if verdict.passed:
+        verdict = replace(verdict, message=f"the margin is {session.allowance.margin:.2g} nats")
+        if not any(texts.LONG.startswith(each.reply.question.text) for each in readings):
+            verdict = replace(verdict, message=f"{verdict.message}; only short prompts were judged")
+    verdict, scored = _explained(session, verdict, readings), _scored(session)
+    if not (is_vouched_for or (scored and "suspect" in scored.evidence)):
+        verdict = suspicion.by_choices(session, verdict, readings[:_FITTED_REPLIES])
+    return verdict
 
 
-def _scored_readings(session: ServerSession, is_chat: bool) -> list[Reading]:
-    prompts = [texts.WIDE[1], *islice(_prompts(session), _SCORED_PROMPTS)]
-    questions = (
-        session.question(text, _SCORED_TOKENS, is_chat, logprobs=True)
-        for text in prompts[: 2 if is_chat and not session.completions_refusal else None]
-    )
-    readings: list[Reading] = []
+def unless_blind(session: ServerSession, verdict: Verdict) -> Verdict:
+    """No PASS where neither the log-probabilities nor the text could have shown a gross fault."""
+    if not (verdict.passed and session.declared.hides_its_weights) or _is_vouched_for(session):
+        return verdict
+    by_text = greedy_text(session)
+    is_blind = "suspect" not in by_text.evidence and suspicion.is_blind(session, by_text)
+    return suspicion.unjudged(verdict) if is_blind else verdict
+
+
+def _scored_readings(session: ServerSession, is_chat: bool, count: int | None) -> list[Reading]:
+    prompts = [texts.WIDE[1], *islice(_prompts(session), _SCORED_PROMPTS)][:count]
+    questions = (session.question(text, _SCORED_TOKENS, is_chat, logprobs=True) for text in prompts)
+    replies: list[Reply] = []
     for reply in answered(session, questions):
-        if reply.text and not reply.scored and not readings:
+        if reply.text and not reply.scored and not replies:
             break
-        readings.append(session.read(reply))
-    return readings
+        replies.append(reply)
+    return session.read_all(replies)
 
 
 @lru_cache(maxsize=2)
 def logprobs_at(session: ServerSession, is_chat: bool) -> Verdict:
+    """The second endpoint that gives any has only its own code left to show."""
+    is_second = (
+        is_chat
+        and not session.completions_refusal
+        and logprobs_at(session, False).status is not Status.SKIP
+    )
     try:
-        readings = _scored_readings(session, is_chat)
+        readings = _scored_readings(session, is_chat, 2 if is_second else None)
     except Refused as refusal:
         return Verdict(Status.SKIP, str(refusal), cause=Cause.REFUSED)
     verdict = judge_logprobs(session, readings)
@@ -128,7 +159,8 @@ def logprobs_at(session: ServerSession, is_chat: bool) -> Verdict:
             "llama-server, for one, needs -ctk f32 -ctv f32 -fa off"
         )
         verdict = replace(verdict, message=verdict.message + hint)
-    return _explained(session, verdict, readings)
+    verdict = _explained(session, verdict, readings)
+    return verdict if is_second else suspicion.by_logprobs(session, verdict, readings)
 
 
 def first_logprobs(session: ServerSession) -> tuple[bool, Verdict] | None:

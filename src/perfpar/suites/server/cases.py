@@ -9,6 +9,8 @@ from perfpar.core.context import Context
 from perfpar.core.metric import QUANTISATION_LOSS
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
+from perfpar.originals import weights_case
+from perfpar.originals.model import seconds_for_reference
 from perfpar.suites.server import arithmetic, leaks, stopping, streaming, template, timing
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.session import ServerSession, ServerSettings, session_of
@@ -31,11 +33,19 @@ def _logprobs(session: ServerSession) -> Verdict:
             if verdict.metrics:  # it gave values, which cannot both be what it means to give
                 return Verdict(Status.FAIL, verdict.message).about(where)
             remark = f"none were judged {where}: {verdict.message}"
-    return replace(worst(right), message=remark) if right else worst(endpoints.values())
+    if not right:
+        return worst(endpoints.values())
+    message = "\n".join(filter(None, [right[0].message, remark]))
+    verdict = replace(worst(right), message=message, evidence=right[0].evidence)
+    return arithmetic.unless_blind(session, verdict)
+
+
+def _greedy_text(session: ServerSession) -> Verdict:
+    return arithmetic.unless_blind(session, arithmetic.greedy_text(session))
 
 
 _JUDGES: dict[str, Callable[[ServerSession], Verdict]] = {
-    "greedy_text": arithmetic.greedy_text,
+    "greedy_text": _greedy_text,
     "logprobs": _logprobs,
     "prompt_template": template.prompt_template,
     "streaming": streaming.streaming,
@@ -68,9 +78,18 @@ def _prepare_timed(
 
 
 def server_cases(settings: ServerSettings) -> list[Case]:
-    case = partial(Case, dtypes=(settings.declared.name,), timeout=_TIMEOUT, contract="server")
+    case = partial(
+        Case,
+        dtypes=(settings.declared.name,),
+        timeout=_TIMEOUT,
+        extra_seconds=4 * seconds_for_reference(settings.weights or settings.model),
+        contract="server",
+    )
     cases = [case(name, partial(_prepare_untimed, name, settings)) for name in _JUDGES]
-    loss = QUANTISATION_LOSS if settings.declared.is_quantised else ()
+    if settings.weights:
+        prepare = partial(weights_case.prepare, settings.model, settings.weights)
+        cases.insert(0, case(weights_case.NAME, prepare))
+    loss = QUANTISATION_LOSS if settings.declared.hides_its_weights or settings.weights else ()
     for users in (1, settings.concurrency):
         cases += [
             case(

@@ -1,29 +1,33 @@
-"""The precision that a user declares for a server, whose weights cannot be seen."""
+"""The precision that a user declares for a server."""
 
 from dataclasses import dataclass, replace
 
 from perfpar.core.precision import FLOAT8, GGUF, INT4, INT8, PLAIN, Precision, checked_precision
+from perfpar.originals.model import Stored
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
 
 # At few bits the error comes from the weights, which all quantisers move about as far, and five
 # times that error would be another model.
 _FEW_BITS, _MULTIPLE_FOR_FEW_BITS = 5, 1.75
+# Engines that round activations to int8 all err alike, but the baseline reads another text.
+_MULTIPLE_FOR_INT8 = 2.5
 
 
 @dataclass(frozen=True)
 class Declared:
     precision: Precision
     cache: Precision | None = None  # of the keys and values, where that is narrower
+    has_stored_weights: bool = False  # quantised ones, so that it declares only the arithmetic
 
     @classmethod
-    def named(cls, spelling: str | None, cache: str | None = None) -> "Declared":
-        known = PLAIN + FLOAT8 + INT8 + INT4 + GGUF
-        row = checked_precision(spelling, known, "a server's --dtype")
-        # Most names give only its weights, and `activations` stands for the rest.
-        weights = replace(row, in_blocks=True, int8_inputs=row.name.endswith("_int8"))
-        if cache is None:
-            return cls(weights)
-        return cls(weights, checked_precision(cache, PLAIN + FLOAT8, "cache_dtype"))
+    def named(cls, spelling: str | None, cache: str | None, stored: Stored) -> "Declared":
+        known = PLAIN + FLOAT8 * (not stored.is_quantised) + INT8 + INT4 + GGUF
+        row = checked_precision(spelling or stored.arithmetic, known, "a server's --dtype")
+        if not stored.is_quantised:
+            # Most names give only its weights, and `activations` stands for the rest.
+            row = replace(row, in_blocks=True, int8_inputs=row.name.endswith("_int8"))
+        narrow = None if cache is None else checked_precision(cache, PLAIN + FLOAT8, "cache_dtype")
+        return cls(row, narrow, stored.is_quantised)
 
     @property
     def name(self) -> str:
@@ -35,17 +39,20 @@ class Declared:
         return self.name if cache == self.name else f"{self.name} with a {cache} cache"
 
     @property
-    def is_quantised(self) -> bool:
-        return self.name not in PLAIN
+    def hides_its_weights(self) -> bool:
+        """It is quantised and held to the original, so the quantiser's loss is the noise."""
+        return self.name not in PLAIN and not self.has_stored_weights
 
     @property
     def activations(self) -> Precision:
         """Quantised servers compute in 16 bits or fewer, whatever their name says."""
-        return Precision.named("bfloat16") if self.is_quantised else self.precision
+        return Precision.named("bfloat16" if self.hides_its_weights else self.precision.storage)
 
     @property
     def multiple(self) -> float:
         """How many times the baseline's error is allowed."""
+        if self.has_stored_weights:
+            return _MULTIPLE_FOR_INT8 if self.precision.int8_inputs else BASELINE_MULTIPLE
         few = self.name in FLOAT8 or 0 < (self.precision.weight_bits or 0) <= _FEW_BITS
         return _MULTIPLE_FOR_FEW_BITS if few else BASELINE_MULTIPLE
 

@@ -39,6 +39,7 @@ def _verdict(
     repeats: Sequence[tuple[str, Reply, Reply]],
 ) -> Verdict:
     """A wrong reply shows a leak if others are right, or if the same prompt gave another before."""
+    session.read_all([reply for _, reply in replies])  # in one pass, for all that follows
     for when, first, second in repeats:
         if first.text.rstrip(LOST) != second.text.rstrip(LOST):
             for reply in (second, first):

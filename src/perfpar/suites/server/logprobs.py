@@ -65,6 +65,10 @@ def _compared(original: ChatTokenizer, reading: Reading) -> Iterator[Compared]:
         yield Compared(reading, number, ids, [v for _, v in pairs], [step.row[id] for id in ids])
 
 
+def compared_steps(original: ChatTokenizer, readings: Sequence[Reading]) -> list[Compared]:
+    return [step for reading in readings for step in _compared(original, reading)]
+
+
 def _misnamed(original: ChatTokenizer, reading: Reading) -> str | None:
     """The entries have to spell the text, as far as plain letters and digits show."""
 
@@ -149,7 +153,7 @@ def judge_logprobs(session: ServerSession, readings: Sequence[Reading]) -> Verdi
     for reading in readings:
         if misnamed := _misnamed(original, reading):
             return Verdict(Status.FAIL, misnamed)
-    steps = [step for reading in readings for step in _compared(original, reading)]
+    steps = compared_steps(original, readings)
     if not steps:
         return Verdict(Status.ERROR, "nothing was compared: no entry names a token of the text")
 

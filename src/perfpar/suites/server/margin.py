@@ -80,11 +80,11 @@ def _failure(
 
 
 def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
-    """Draws no more readings once one has left the margin."""
+    """Up to the first token that has left the margin."""
     places: list[tuple[Reading, int]] = []
-    for reading in readings:
-        places += [(reading, number) for number in range(len(reading.steps))]
-        if not within_margin(session, reading):
+    for reading, number in ((each, n) for each in readings for n in range(len(each.steps))):
+        places.append((reading, number))
+        if reading.steps[number].gap > session.allowance.margin:
             break
     if not places:
         return Verdict(Status.ERROR, "nothing was compared: every reply was empty")
@@ -105,7 +105,7 @@ def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
             )
         finite = ratio if math.isfinite(ratio) else None
         verdict = _failure(session, *places[gaps.index(worst)], why, finite)
-    metrics = {"top1": gaps.count(0.0) / len(gaps), "tokens": len(gaps)}
+    metrics = {"top1": gaps.count(0.0) / len(gaps), "tokens": len(gaps), "margin": allowance.margin}
     return replace(verdict, metrics=metrics)
 
 

@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from perfpar.core.context import Progress
+from perfpar.core.context import Progress, no_progress
 from perfpar.core.hangs import Hangs
+from perfpar.core.precision import Precision
 from perfpar.errors import Cause, Refused, Skip, UsageError
 from perfpar.suites.server.api_key import ApiKey
 from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
-from perfpar.suites.server.spelling import Reading, Spelling, Text, spell
+from perfpar.suites.server.spelling import Reading, Search, Spelling, Text, spell
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 if TYPE_CHECKING:
@@ -27,9 +29,17 @@ _CORE_CONTEXT = 128  # tokens of a prompt's text and its reply, which every serv
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.25
 
 
+class _ReadingKey(NamedTuple):
+    prompt: Ids
+    text: str
+    max_tokens: int
+    wanted: frozenset[int]  # the tokens whose values each row must have
+
+
 @dataclass(frozen=True)
 class ServerSettings:
     model: str
+    weights: str | None
     declared: Declared
     served_model: str | None
     tokens: int | None
@@ -37,21 +47,19 @@ class ServerSettings:
     api_key_env: str | None
 
 
-@lru_cache(maxsize=1)
-def _original(model: str) -> ChatTokenizer:
-    return ChatTokenizer(model)
+_original = lru_cache(maxsize=1)(ChatTokenizer)
 
 
 @lru_cache(maxsize=1)
-def _reference(model: str) -> "Scorer":
+def _reference(original: ChatTokenizer) -> "Scorer":
     from perfpar.suites.server.scoring import Scorer
 
-    return Scorer(_original(model))
+    return Scorer(original)
 
 
-@lru_cache
-def _allowance(model: str, declared: Declared) -> Allowance:
-    return _reference(model).allowance(declared)
+@lru_cache(maxsize=4)
+def _allowance(reference: "Scorer", declared: Declared) -> Allowance:
+    return reference.allowance(declared)
 
 
 def served_name(listed: Sequence[str], model: str) -> str:
@@ -69,18 +77,19 @@ class ServerSession:
 
     server: Address | Program
     settings: ServerSettings
-    progress: Progress = lambda done, total: None
+    progress: Progress = no_progress
     broken_streams: ServerError | None = None
     _steps: int = 0
+    _doing: str = ""
     _hangs: Hangs = field(default_factory=lambda: Hangs(2))
     _offered: set[object] = field(default_factory=set)  # the kinds of question that it has answered
     _replies: dict[Question, Reply] = field(default_factory=dict)
-    _spellings: dict[object, Spelling] = field(default_factory=dict)
+    _spellings: dict[_ReadingKey, Spelling] = field(default_factory=dict)
 
     def begin(self, progress: Progress) -> None:
         self.progress, self._steps = progress, 0
         with self.working():
-            self.original = _original(self.settings.model)
+            self.original = _original(self.settings.model, self.settings.weights)
             self.client = self.server(ApiKey.from_environment(self.settings.api_key_env))
 
     @contextmanager
@@ -90,7 +99,8 @@ class ServerSession:
 
         def report() -> None:
             while not done.wait(_SECONDS_BETWEEN_SIGNS_OF_LIFE):
-                self.progress(self._steps, self._steps + 20)  # how many there will be is not known
+                # How many there will be is not known.
+                self.progress(self._steps, self._steps + 20, self._doing)
 
         reporter = threading.Thread(target=report, daemon=True)
         reporter.start()
@@ -109,20 +119,30 @@ class ServerSession:
         return self.settings.declared
 
     @property
+    def reference(self) -> "Scorer":
+        def note(done: int, total: int, doing: str = "") -> None:
+            self._doing = doing
+
+        reference = _reference(self.original)
+        reference.networks.progress = note
+        return reference
+
+    @property
     def allowance(self) -> Allowance:
-        return _allowance(self.settings.model, self.declared)
+        return _allowance(self.reference, self.declared)
 
     def as_if(self, dtype: str) -> "ServerSession":
         """For judging the same readings under another precision."""
         other = copy(self)
-        other.settings = replace(self.settings, declared=Declared.named(dtype))
+        declared = replace(self.declared, precision=Precision.named(dtype), cache=None)
+        other.settings = replace(self.settings, declared=declared)
         return other
 
     def _send(self, question: Question) -> Reply:
         if self._hangs.are_too_many:
             message = f"not tried: {self._hangs.most} replies in a row stalled"
             raise ServerError(message, Cause.TIMED_OUT)
-        self._steps += 1
+        self._steps, self._doing = self._steps + 1, ""
         try:
             reply = self.client.ask(self.served_model, question)
         except ServerError as error:
@@ -225,30 +245,54 @@ class ServerSession:
         text = self.original.cut(text, self.room(max_tokens, is_chat))
         return Question(self.prompt(text, is_chat), max_tokens, logprobs=logprobs)
 
-    def read(self, reply: Reply, prompt: Ids | None = None) -> Reading:
-        """What the reference makes of a reply to the right prompt, or to the one given."""
-        question, original = reply.question, self.original
-        ids = prompt or self.prompt_ids(question.prompt)
+    def _reading_key(self, reply: Reply, prompt: Ids | None) -> _ReadingKey:
         wanted = frozenset(
             id
             for token in reply.scored
             for each in (token, *token.rivals)
-            for id in original.meanings(each)
+            for id in self.original.meanings(each)
         )
-        key = ids, reply.text, question.max_tokens, wanted
-        if key not in self._spellings:
-            reference, allowance = _reference(self.settings.model), self.allowance
-            positions = original.model.positions or len(ids) + 2 * question.max_tokens + 16
-            self._spellings[key] = spell(
-                Text.of(original, reply.text, question.is_chat or self.templates_completions),
-                [original.named_by(token) for token in reply.scored],
-                lambda spelled, rest: reference.rows(ids + spelled, rest, wanted | original.ends),
-                allowance,
-                question.max_tokens,
-                positions - len(ids),
-            )
+        ids = prompt or self.prompt_ids(reply.question.prompt)
+        return _ReadingKey(ids, reply.text, reply.question.max_tokens, wanted | self.original.ends)
+
+    def _search(self, reply: Reply, prompt: Ids) -> Search:
+        question, original = reply.question, self.original
+        positions = original.model.positions or len(prompt) + 2 * question.max_tokens + 16
+        return spell(
+            Text.of(original, reply.text, question.is_chat or self.templates_completions),
+            [original.named_by(token) for token in reply.scored],
+            self.allowance,
+            question.max_tokens,
+            positions - len(prompt),
+        )
+
+    def read_all(self, replies: Sequence[Reply], prompts: Sequence[Ids] = ()) -> list[Reading]:
+        """What the reference makes of replies to the right prompts, or to those given.
+
+        Their searches take each step together, since a step is a pass over the weights.
+        """
+        from perfpar.suites.server.scoring import Continuation
+
+        keys = [self._reading_key(*pair) for pair in zip_longest(replies, prompts)]
+        unread = (x for x in zip(keys, replies, strict=True) if x[0] not in self._spellings)
+        searches = {key: self._search(reply, key.prompt) for key, reply in unread}
+        answers: dict[_ReadingKey, Any] = dict.fromkeys(searches)
+        while answers:
+            asked = {}
+            for key, rows in answers.items():
+                try:
+                    spelled, rest = searches[key].send(rows)
+                    asked[key] = Continuation(key.prompt + spelled, rest, key.wanted)
+                except StopIteration as end:
+                    self._spellings[key] = end.value
+            scored = self.reference.rows([*asked.values()]) if asked else ()
+            answers = dict(zip(asked, scored, strict=True))
             self._steps += 1
-        return Reading(reply, ids, *self._spellings[key])
+        pairs = zip(replies, keys, strict=True)
+        return [Reading(reply, key.prompt, *self._spellings[key]) for reply, key in pairs]
+
+    def read(self, reply: Reply) -> Reading:
+        return self.read_all([reply])[0]
 
 
 @lru_cache(maxsize=1)

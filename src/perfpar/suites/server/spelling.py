@@ -7,7 +7,8 @@ there, with one more pass.
 
 import codecs
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -17,10 +18,13 @@ from perfpar.suites.server.replies import LOST, Reply
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 Row = dict[int, float]  # log-probabilities by id, the best first
-Score = Callable[[Ids, Ids], list[Row]]  # from the tokens so far and a guess at the rest
 Spelling = tuple[tuple["Step", ...], Row | None]  # the `steps` and `after` of a `Reading`
+# It yields the tokens so far and a guess at the rest, and is sent the reference's rows for them.
+Search = Generator[tuple[Ids, Ids], list[Row], Spelling]
 
-_PASSES_A_TOKEN, _SPARE_TOKENS = 6, 8
+_PASSES_A_TOKEN, _SPARE_TOKENS = 2, 8
+# Another spelling of an early word changes little that follows, and there are ever so many.
+_CHARACTERS_REVISED, _SPELLINGS_TO_A_PLACE = 24, 2
 _CHARACTERS_A_TOKEN = 3
 
 
@@ -52,7 +56,7 @@ class Reading:
 
     reply: Reply
     prompt: Ids
-    steps: tuple[Step, ...]  # if the text left the margin, the last is the one that did
+    steps: tuple[Step, ...]  # up to the first that left the margin, unless the server named more
     after: Row | None  # the row after the whole text, if the search got there
 
     def could_go_on_with(self, is_meant: Callable[[int], bool], margin: float) -> bool:
@@ -118,29 +122,27 @@ class Text:
 def spell(
     text: Text,
     named: Sequence[Sequence[int]],
-    score: Score,
     allowance: Allowance,
     max_tokens: int,
     room: int,
-) -> Spelling:
+) -> Search:
     """Best first, where a token costs its gap and earns a little for each character it spells."""
     limit, margin = min(max_tokens + _SPARE_TOKENS, room), allowance.margin
     passes = _PASSES_A_TOKEN * limit
     known, known_end = text.follow(named[:limit])
     rows: dict[Ids, Row] = {}
 
-    def row_after(ids: Ids, place: Place) -> Row:
+    def score(ids: Ids, place: Place) -> Generator[tuple[Ids, Ids], list[Row], None]:
         nonlocal passes
         if ids not in rows:
             passes -= 1
             rest = known + text.guess(known_end) if not ids else text.guess(place)
             rest = rest[: limit - len(ids)]
-            for number, row in enumerate(score(ids, rest)):
+            for number, row in enumerate((yield ids, rest)):
                 rows.setdefault(ids + rest[:number], row)
-        return rows[ids]
 
     def choices(ids: Ids, place: Place) -> Iterator[tuple[Step, Place]]:
-        row = row_after(ids, place)
+        row = rows[ids]
         for id in known[len(ids) : len(ids) + 1] or row:
             if id in row and (then := text.after(place, id)):
                 yield Step(id, row, place.at, then.at), then
@@ -150,27 +152,35 @@ def spell(
     waiting: list[tuple[float, int, Ids, tuple[Step, ...], Place]] = [(0, 0, (), (), text.start)]
     furthest: tuple[tuple[Step, ...], Place] = ((), text.start)
     record = (0, 0, 0)
+    arrivals: Counter[tuple[Place, int]] = Counter()
     while waiting:
         cost, _, ids, steps, place = heapq.heappop(waiting)
         if (reached := (min(len(ids), len(known)), place.at, len(place.pending))) > record:
             furthest, record = (steps, place), reached
         if place.at == len(text.whole) and len(ids) >= len(known):
-            return steps, row_after(ids, place)
+            yield from score(ids, place)
+            return steps, rows[ids]
+        arrival = place, sum(step.start == place.at for step in steps)  # some tokens show nothing
+        arrivals[arrival] += 1
+        if arrivals[arrival] > _SPELLINGS_TO_A_PLACE or place.at < record[1] - _CHARACTERS_REVISED:
+            continue
         if passes <= 0:
             return furthest[0], None  # undecided, so only what was found counts
         if len(ids) >= limit:
             if 2 * sum(step.end > step.start for step in steps) > limit:
                 return steps, None  # it has ignored max_tokens, which another case judges
             continue
+        yield from score(ids, place)
         for step, then in choices(ids, place):
-            if step.gap <= margin and step.id is not None:
+            if (step.gap <= margin or len(ids) < len(known)) and step.id is not None:
                 total = cost + step.gap - reward * (then.at - place.at)
                 entry = (total, -next(order), (*ids, step.id), (*steps, step), then)
                 heapq.heappush(waiting, entry)
     # It has left the margin, by the best token that takes the text on from the furthest place.
     steps, place = furthest
     ids = tuple(step.id for step in steps if step.id is not None)
+    yield from score(ids, place)
     onwards = [step for step, _ in choices(ids, place) if step.gap > margin]
-    unspelled = Step(None, row_after(ids, place), place.at, place.at + 1)
+    unspelled = Step(None, rows[ids], place.at, place.at + 1)
     shown = [step for step in onwards if step.end > step.start] or onwards
     return (*steps, min(shown, key=lambda step: step.gap, default=unspelled)), None

@@ -182,6 +182,7 @@ def _length_verdicts(session: ServerSession, is_chat: bool) -> Iterator[Verdict]
     if len(goes_on) > 1 and all(reply.finish == "stop" for reply in goes_on):
         yield _fail(goes_on[0], "the finish_reason is 'stop', where max_tokens cut the reply")
 
+    session.read_all(replies + ending)  # in one pass, for all that follows
     # One odd count may be another spelling. A limit that is off by one is so every time.
     for streamed in (False, True):
         cut = [r for r in replies if r.finish == "length" and r.question.stream == streamed]

@@ -94,7 +94,8 @@ def _counts(session: ServerSession, replies: Sequence[Reply]) -> list[int | None
 
 
 def _verdict_on(session: ServerSession, replies: Sequence[Reply], ids: Mistake) -> Verdict:
-    return judge_text(session, (session.read(each, ids(each.question.prompt)) for each in replies))
+    prompts = [ids(each.question.prompt) for each in replies]
+    return judge_text(session, session.read_all(replies, prompts))
 
 
 def _sharper(session: ServerSession, replies: Sequence[Reply], verdict: Verdict) -> Verdict:

@@ -11,6 +11,7 @@ from perfpar.core.formatting import quantity
 from perfpar.core.metric import Metric
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Refused
+from perfpar.originals.reference import CausalReference
 from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.margin import cut_short, judge_text
 from perfpar.suites.server.replies import Question, Reply
@@ -102,7 +103,7 @@ class Load:
                 self.before()
                 self.call()
         figures, words = self._figures()
-        readings = [session.read(reply) for reply in self._calls[-1][1]]
+        readings = session.read_all(self._calls[-1][1])
         timed = [judge_text(session, readings)] if any(r.steps for r in readings) else []
         timed += filter(None, [cut_short(session, readings)])
         # So few tokens would let a wrong server count as faster.
@@ -110,10 +111,12 @@ class Load:
         whole = {"logprobs": scored[1]} if scored else {}
         if all(each.passed for each in whole.values()):  # right values may be wrongly chosen from
             whole["greedy_text"] = arithmetic.greedy_text(session)
-        verdict = worst([*whole.values(), *timed])
+        verdict = arithmetic.unless_blind(session, worst([*whole.values(), *timed]))
         for case, each in whole.items():
             if each.status is Status.FAIL:
                 verdict = Verdict(Status.FAIL, f"its speed does not count, since {case} fails")
         message = words if verdict.passed else verdict.message
         metrics = next(iter(whole.values())).metrics
+        if session.settings.weights and self.max_tokens > 1:
+            figures |= CausalReference(session.original.model, None, session.progress).loss()
         return replace(verdict, message=message, metrics={**metrics, **figures})

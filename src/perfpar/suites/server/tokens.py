@@ -10,6 +10,7 @@ from typing import Any
 
 from perfpar.core.evidence import Token
 from perfpar.errors import Cause, Skip
+from perfpar.originals.formats.gguf import is_gguf
 from perfpar.originals.model import Model
 from perfpar.originals.tokenizer import BYTE_OF_LETTER
 from perfpar.suites.server.replies import LOST, Chat, Prompt, Scored, as_messages
@@ -31,10 +32,13 @@ def _own_bytes(piece: str, text: str) -> bytes:
 
 
 class ChatTokenizer:
-    def __init__(self, name: str) -> None:
-        self.model = Model.find(name)
+    def __init__(self, name: str, weights: str | None = None) -> None:
+        self.model = Model.find(name, weights)
         if not self.model.tokenizer:
-            raise Skip(f"{name} has no tokenizer.json", Cause.MODEL_FILES)
+            lack = "no tokenizer that can be read: give --model ORIGINAL --weights FILE"
+            raise Skip(
+                f"{name} has {lack if is_gguf(name) else 'no tokenizer.json'}", Cause.MODEL_FILES
+            )
         self._plain = self.model.tokenizer
 
     @cached_property
@@ -44,7 +48,7 @@ class ChatTokenizer:
 
         for name in _OPTIONAL_FILES:
             with suppress(Skip):
-                model_file(self.model.name, name)
+                model_file(self.model.described_by, name)
         try:
             return AutoTokenizer.from_pretrained(self.model.folder, trust_remote_code=False)
         except (OSError, ValueError) as error:

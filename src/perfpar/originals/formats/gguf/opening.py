@@ -66,6 +66,10 @@ def _headers(name: str) -> list[Header]:
     return headers
 
 
+def gguf_files(name: str) -> tuple[Path, ...]:
+    return tuple(header.path for header in _headers(name))
+
+
 def _keys(header: Header) -> tuple[str, dict[str, Any]]:
     """A known architecture, and its settings."""
     with reading(header.path, Cause.MODEL_FILES):

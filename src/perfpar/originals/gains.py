@@ -1,0 +1,84 @@
+"""Which module's output, if it were scaled, would give an engine's error?
+
+Each module gets a gain of 1. One backward pass yields the error's product with the effect of every
+gain, and a few more, on random vectors, yield the sizes of those effects.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, logits_of
+from perfpar.originals.model import Text
+from perfpar.parity.fitting import ValueErrors, centred
+
+_RANDOM_VECTORS = 16
+_MOST_TOKENS, _FEWEST_TOKENS = 192, 16
+_MOST_BYTES = 700_000_000  # of activations that are kept for the backward passes
+
+
+def _affordable(
+    networks: CausalNetworks, texts: Sequence[Text], answered: int
+) -> list[tuple[Text, range]]:
+    """The starts of the texts with the shortest prompts, each with its rows among them all."""
+    model = networks.model
+    a_token = 4 * (4 * model.mlp_width + 12 * model.width) * ((model.layers or 1) + _RANDOM_VECTORS)
+    room = max(_FEWEST_TOKENS, min(_MOST_TOKENS, _MOST_BYTES // a_token))
+    starts = np.cumsum([0, *(len(text.rows) for text in texts)])
+    kept = []
+    for text, start in sorted(zip(texts, starts, strict=False), key=lambda x: x[0].rows[0]):
+        if rows := tuple(row for row in text.rows[: answered - start] if row < room):
+            kept.append((Text(text.ids[: rows[-1] + 1], rows), range(start, start + len(rows))))
+            room -= rows[-1] + 1
+    return kept
+
+
+def likeliest_gains(
+    networks: CausalNetworks, texts: Sequence[Text], columns: tuple[int, ...], errors: ValueErrors
+) -> list[tuple[str, float]]:
+    """Modules by how well they fit, each with its gain. Of two with the same effect, the later."""
+    network = networks.build(plain := Arithmetic("float32"))
+    gains: dict[str, Tensor] = {}  # in running order
+
+    def scaled(name: str, module: Any, args: Any, output: Any) -> Any:
+        if not isinstance(output, Tensor):
+            return None
+        return output * gains.setdefault(name, torch.ones((), requires_grad=True))
+
+    for name, module in network.named_modules():
+        if any(each.ndim for each in module.parameters(recurse=False)):
+            module.register_forward_hook(partial(scaled, name))
+    if not (kept := _affordable(networks, texts, len(errors.got))):
+        return []
+    runs = [partial(logits_of, network, Run(text, plain, None, columns)) for text, _ in kept]
+    outputs = networks.together([runs], "the search for a layer")
+    if not all(isinstance(each, Tensor) for each in outputs):
+        return []
+
+    rows = [row for _, span in kept for row in span]
+    seen, random = errors.seen[rows], np.random.default_rng(0)
+    noises = (centred(random.standard_normal(seen.shape), seen) for _ in range(_RANDOM_VECTORS))
+    backward = partial(
+        torch.autograd.grad,
+        torch.cat(outputs),
+        [*gains.values()],
+        retain_graph=True,
+        materialize_grads=True,
+    )
+    jobs = [partial(backward, torch.tensor(x).float()) for x in (errors.error[rows], *noises)]
+    found = networks.together([jobs], "the search for a layer")
+    if any(isinstance(each, Exception) for each in found):  # some networks work in place
+        return []
+    products, *samples = np.nan_to_num(np.array(found, np.float64))
+    squares = np.square(samples).mean(axis=0)
+    names, chosen = [*gains], list[int]()
+    for n in np.flatnonzero(squares > 1e-10 * np.median(squares))[::-1]:  # a norm may undo a gain
+        twins = np.isclose(squares[chosen], squares[n], 1e-3, 0)
+        if not np.isclose(products[chosen][twins], products[n], 1e-3, 0).any():
+            chosen.append(int(n))
+    chosen.sort(key=lambda n: -abs(products[n]) / np.sqrt(squares[n]))
+    return [(names[n], float(1 + products[n] / squares[n])) for n in chosen]

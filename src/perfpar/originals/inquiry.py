@@ -1,0 +1,144 @@
+"""The effects of suspects on some texts, and the search for one that explains an error."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from perfpar.core.arrays import Array
+from perfpar.originals import suspects
+from perfpar.originals.causal import Arithmetic, CausalNetworks, Output, Run, layers_of
+from perfpar.originals.gains import likeliest_gains
+from perfpar.originals.model import Text
+from perfpar.originals.suspects import Mistake, Suspect
+from perfpar.parity import fitting
+from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors
+
+# Half the time of float64. A run with no mistake is subtracted, so most rounding cancels.
+_PLAIN = Arithmetic("float32")
+_ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
+_LIKELIEST_GAINS, _MOST_REFINEMENTS = 4, 6
+_PROMISING_COSINE = 0.3
+
+
+@dataclass
+class Inquiry:
+    """`want` has the reference's logits for these `columns`, one text's rows after the other's."""
+
+    networks: CausalNetworks
+    texts: Sequence[Text]
+    columns: tuple[int, ...]
+    only: Collection[str] | None = None  # the names of the mistakes that are looked for
+    effects: dict[Suspect, Effect] = field(default_factory=dict)
+    _plain: Array | None = None
+    _rounding: float = 0.0
+
+    def __post_init__(self) -> None:
+        known = self.networks.mistakes
+        self.mistakes = [each for each in known if not self.only or each.name in self.only]
+        self.usual = suspects.suspects_of(self.mistakes)
+
+    def runs(self, wanted: Sequence[Suspect]) -> list[Run]:
+        """For a caller who has other runs for the same pass, and hands the outputs to `take`."""
+        everyone = [*[None] * (bool(wanted) and self._plain is None), *wanted]
+        return [Run(text, _PLAIN, each, self.columns) for each in everyone for text in self.texts]
+
+    def take(
+        self, runs: Sequence[Run], outputs: Sequence[Output | Exception], want: Array
+    ) -> list[Effect]:
+        """A suspect that the architecture cannot run is left out."""
+        found, count = [], len(self.texts)
+        for start in range(0, len(runs), count):
+            parts = [x.logits for x in outputs[start : start + count] if isinstance(x, Output)]
+            logits = np.concatenate(parts) if len(parts) == count else np.empty(0)
+            if logits.shape != want.shape:
+                continue
+            if not (suspect := runs[start].suspect):
+                self._plain, self._rounding = logits, ValueErrors(logits, want, 0.0).size
+            elif self._plain is not None:
+                size = ValueErrors(logits, self._plain, 0.0).size
+                is_lost = size < _ROUNDINGS_IN_AN_EFFECT * self._rounding
+                with np.errstate(invalid="ignore"):
+                    values = np.zeros_like(logits) if is_lost else logits - self._plain
+                mistake = suspect.mistake
+                is_usual = mistake in self.mistakes and suspect.value in (
+                    *mistake.usual,
+                    *mistake.others,
+                )
+                found.append(Effect(mistake.name, suspect.state, values, is_usual))
+                self.effects[suspect] = found[-1]
+        return found
+
+    def measure(self, wanted: Sequence[Suspect], want: Array) -> list[Effect]:
+        runs = self.runs([each for each in wanted if each not in self.effects])
+        return self.take(runs, self.networks.try_all(runs, "the suspects"), want) if runs else []
+
+    def recall(self, known: Sequence[Effect]) -> None:
+        """Take over the effects that another process has measured on the same texts."""
+        by_words = {str(effect): effect for effect in known}
+        for usual in (True, False):
+            for suspect in suspects.suspects_of(self.mistakes, usual):
+                if effect := by_words.get(str(suspect)):
+                    self.effects[suspect] = effect
+
+    def _is_solved(self, errors: EngineErrors) -> bool:
+        found = fitting.culprit(errors, fitting.fits_of(errors, [*self.effects.values()]))
+        return bool(found and found[1].is_exact)
+
+    def _next_value(self, mistake: Mistake, errors: ValueErrors) -> Iterator[Suspect]:
+        """By a secant step from the two values that fit best, the right one among them."""
+        place = math.log if mistake.axis == "log" else float
+        points = [(mistake.right, np.zeros_like(errors.error))] + [
+            (value, errors.centred(effect.values))
+            for (each, value), effect in self.effects.items()
+            if each is mistake and value is not suspects.LEFT_OUT and effect.values.any()
+        ]
+        points.sort(
+            key=lambda point: np.nan_to_num(np.square(errors.error - point[1]).sum(), nan=np.inf)
+        )
+        if len(points) < 2:
+            return
+        (best, effect), (second, other) = points[:2]
+        left, direction = errors.error - effect, other - effect
+        step = (left * direction).sum() / (length := max(np.square(direction).sum(), 1e-300))
+        if not step**2 * length > fitting.WORTH_A_LESS_USUAL_VALUE * np.square(left).sum():
+            return
+        at = place(best) + step * (place(second) - place(best))
+        value = math.exp(min(at, 50)) if mistake.axis == "log" else at
+        tried = [point[0] for point in points]
+        rounded = (float(f"{value:.{digits}g}") for digits in (2, 3, 4))
+        if (new := next((each for each in rounded if each not in tried), None)) is not None:
+            yield Suspect(mistake, new)
+
+    def _refine(self, errors: ValueErrors, want: Array) -> None:
+        """Search the two settings that look the most like the error."""
+        for _ in range(_MOST_REFINEMENTS):
+            cosines = {
+                x: abs(errors.fit(effect.values).cosine) for x, effect in self.effects.items()
+            }
+            likeliest = sorted(cosines, key=lambda suspect: -cosines[suspect])
+            promising = (x.mistake for x in likeliest if cosines[x] > _PROMISING_COSINE)
+            mistakes = [*dict.fromkeys(each for each in promising if each.axis)][:2]
+            wanted = [each for mistake in mistakes for each in self._next_value(mistake, errors)]
+            if self._is_solved(errors) or not self.measure(wanted, want):
+                return
+
+    def _modules(self, errors: ValueErrors) -> list[Suspect]:
+        gains = likeliest_gains(self.networks, self.texts, self.columns, errors)[:_LIKELIEST_GAINS]
+        layers = layers_of(self.networks.network(_PLAIN), self.networks.model.layers)
+        around = (layer for name, _ in gains for layer in layers if name.startswith(f"{layer}."))
+        mistakes = [suspects.gain(name, [0.0, float(f"{gain:.3g}")]) for name, gain in gains]
+        return suspects.suspects_of([*mistakes, *map(suspects.skipped, dict.fromkeys(around))])
+
+    def search(self, errors: EngineErrors | None, want: Array) -> list[Effect]:
+        """The effects of further suspects, as long as none is exact."""
+        known = len(self.effects)
+        self.measure(self.usual, want)
+        self.measure(suspects.suspects_of(self.mistakes, usual=False), want)
+        if isinstance(errors, ValueErrors) and not errors.is_selected:
+            self._refine(errors, want)
+            if not (self.only or self._is_solved(errors)):
+                self.measure(self._modules(errors), want)
+                self._refine(errors, want)
+        return [*self.effects.values()][known:]
