@@ -4,6 +4,7 @@ import torch
 
 from perfpar.core.precision import PRECISIONS
 from perfpar.originals import baselines
+from perfpar.originals.model import Stored
 from perfpar.originals.quantise import quantise_inputs, quantise_weights
 from perfpar.suites.server.declared import Declared
 
@@ -16,7 +17,11 @@ def with_an_outlier():
 
 @pytest.mark.parametrize(
     "precision",
-    [PRECISIONS["int4_int8"], PRECISIONS["q4_0"], Declared.named("int4_int8").precision],
+    [
+        PRECISIONS["int4_int8"],
+        PRECISIONS["q4_0"],
+        Declared.named("int4_int8", None, Stored()).precision,
+    ],
 )
 def test_an_outlier_among_the_inputs_coarsens_only_its_own_block(precision):
     inputs, layer = with_an_outlier(), torch.nn.Identity()

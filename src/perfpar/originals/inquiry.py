@@ -16,8 +16,9 @@ from perfpar.parity import fitting
 from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors
 
 # Half the time of float64. A run with no mistake is subtracted, so most rounding cancels.
-_PLAIN = Arithmetic("float32")
+PLAIN = Arithmetic("float32")
 _ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
+_FLOAT32_NOISE = 1e-4  # in a logit, generously
 _LIKELIEST_GAINS, _MOST_REFINEMENTS = 4, 6
 _PROMISING_COSINE = 0.3
 
@@ -30,6 +31,7 @@ class Inquiry:
     texts: Sequence[Text]
     columns: tuple[int, ...]
     only: Collection[str] | None = None  # the names of the mistakes that are looked for
+    is_want_plain: bool = False  # the reference is in float32 too, and need not run again
     effects: dict[Suspect, Effect] = field(default_factory=dict)
     _plain: Array | None = None
     _rounding: float = 0.0
@@ -41,14 +43,17 @@ class Inquiry:
 
     def runs(self, wanted: Sequence[Suspect]) -> list[Run]:
         """For a caller who has other runs for the same pass, and hands the outputs to `take`."""
-        everyone = [*[None] * (bool(wanted) and self._plain is None), *wanted]
-        return [Run(text, _PLAIN, each, self.columns) for each in everyone for text in self.texts]
+        needs_plain = bool(wanted) and self._plain is None and not self.is_want_plain
+        everyone = [*[None] * needs_plain, *wanted]
+        return [Run(text, PLAIN, each, self.columns) for each in everyone for text in self.texts]
 
     def take(
         self, runs: Sequence[Run], outputs: Sequence[Output | Exception], want: Array
     ) -> list[Effect]:
         """A suspect that the architecture cannot run is left out."""
         found, count = [], len(self.texts)
+        if self.is_want_plain:
+            self._plain, self._rounding = want, _FLOAT32_NOISE
         for start in range(0, len(runs), count):
             parts = [x.logits for x in outputs[start : start + count] if isinstance(x, Output)]
             logits = np.concatenate(parts) if len(parts) == count else np.empty(0)
@@ -126,7 +131,7 @@ class Inquiry:
 
     def _modules(self, errors: ValueErrors) -> list[Suspect]:
         gains = likeliest_gains(self.networks, self.texts, self.columns, errors)[:_LIKELIEST_GAINS]
-        layers = layers_of(self.networks.network(_PLAIN), self.networks.model.layers)
+        layers = layers_of(self.networks.network(PLAIN), self.networks.model.layers)
         around = (layer for name, _ in gains for layer in layers if name.startswith(f"{layer}."))
         mistakes = [suspects.gain(name, [0.0, float(f"{gain:.3g}")]) for name, gain in gains]
         return suspects.suspects_of([*mistakes, *map(suspects.skipped, dict.fromkeys(around))])

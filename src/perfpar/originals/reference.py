@@ -32,7 +32,7 @@ Part = Literal["logits", "layers"]
 Weights = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 EXACT = "float64"
-NAN_IN_FLOAT64 = "the model gives NaN even in float64: try `perfpar probe`"
+NAN_IN_REFERENCE = "even the reference gives NaN on this model: try `perfpar probe`"
 SUSPECTS = "suspects"
 
 CACHE = Cache("decoder")

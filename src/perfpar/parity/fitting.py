@@ -206,8 +206,12 @@ def with_suspects(
     errors: EngineErrors,
     effects: Sequence[Effect],
     further: Callable[[], Sequence[Effect]],
+    acquitted: Fits = (),
 ) -> Verdict:
-    """A FAIL with its cause, or a PASS with its reach. `further` is dear, so it is asked last."""
+    """A FAIL with its cause, or a PASS with its reach. `further` is dear, so it is asked last.
+
+    `acquitted` are those that a part of the same outputs has already ruled out.
+    """
     fits = screened = fits_of(errors, effects)
     found = culprit(errors, fits)
     has_lead = any(fit.is_a_lead for _, fit in fits)
@@ -217,7 +221,7 @@ def with_suspects(
         fits = [*screened, *fits_of(errors, further())]
     accused = [(effect, fit) for effect, fit in fits if effect.is_usual and fit.accuses]
     if verdict.passed and not accused:
-        return _reach(verdict, screened)
+        return _reach(verdict, [*acquitted, *screened])
     if verdict.passed:
         message = f"the error is {number(verdict.error_ratio or 0)}× the tolerance, but is no noise"
         verdict = replace(verdict, status=Status.FAIL, message=message, error_ratio=None)

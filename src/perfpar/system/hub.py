@@ -1,10 +1,13 @@
 """Finding a model's files for a reference, and skipping the case if they cannot be had."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from perfpar.errors import Cause, Skip
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 # The hub models that this process has asked for, and the files that it has taken from folders.
 models_used: set[str] = set()
@@ -32,8 +35,10 @@ def model_file(model: str, filename: str) -> Path:
             raise Skip(f"{model} has no {filename}", Cause.MODEL_FILES)
         return Path(model) / filename
 
-    if model.startswith((".", "/", "~")) or Path(model).exists():
+    if Path(model).exists():
         raise Skip(f"{model} is not a folder", Cause.MODEL_FILES)
+    if not _HUB_NAME.fullmatch(model):
+        raise Skip(f"{model} does not exist", Cause.MODEL_FILES)
 
     import huggingface_hub
 
@@ -44,5 +49,8 @@ def model_file(model: str, filename: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(model, filename))
     except Exception as error:  # the hub's client passes on whatever its transport raises
         reason = str(error).strip().partition("\n")[0]
-        message = f"{filename} of {model} could not be downloaded: {reason}"
+        if "/" in model and Path(model).parent.is_dir():  # models/mine, say
+            message = f"{model} does not exist, and is no model that could be downloaded"
+            raise Skip(message, Cause.MODEL_FILES) from error
+        message = f"{model} is no folder here, and its {filename} could not be downloaded: {reason}"
         raise Skip(message, Cause.NO_DOWNLOAD) from error

@@ -1,5 +1,7 @@
 """Windows, rope scaling and rewinds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -114,7 +116,8 @@ def test_an_engine_with_no_window_fails_where_the_window_ends(tmp_path, window):
     for right in (Windowed, peers.load):
         verdict = check(right, "long_context", model)
         assert verdict.passed, verdict.message
-        assert "sliding_window" not in verdict.message
+        assert "sliding_window" not in verdict.message.partition("\n")[0]
+        assert "sliding_window is left out" in verdict.evidence["suspects_seen"]
 
 
 @slow
@@ -236,8 +239,7 @@ def test_a_bad_option_is_refused(option):
 
 @given(st.integers(2, 512))
 def test_rewinds_leave_the_text_and_judge_each_position_once(length):
-    found = Model.described("small")
-    model = Model(found.name, found.config_file, (), length)
+    model = replace(Model.described("small"), length=length)
     text, cache, judged = model.texts[0].tolist(), [], []
     for call in feeding.REWINDS.calls(model):
         assert call.position <= len(cache)

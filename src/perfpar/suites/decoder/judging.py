@@ -15,7 +15,7 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import BrokenContract, Cause, Refused, Skip, Stopped
 from perfpar.harness.refusals import Refusals
 from perfpar.originals.model import Ids, Model
-from perfpar.originals.reference import EXACT, NAN_IN_FLOAT64, CausalReference, Reference
+from perfpar.originals.reference import EXACT, NAN_IN_REFERENCE, CausalReference, Reference
 from perfpar.parity import fitting, judge_logits, judge_tensor
 from perfpar.parity.exact import describe
 from perfpar.parity.fitting import ValueErrors
@@ -96,7 +96,7 @@ class DecoderJudge:
         except BrokenContract as error:
             return Verdict(Status.FAIL, f"dequantised_weights(): {error}")
         if np.isnan(want[:, 0]).any():
-            return Verdict(Status.ERROR, NAN_IN_FLOAT64, cause=Cause.REFERENCE)
+            return Verdict(Status.ERROR, NAN_IN_REFERENCE, cause=Cause.REFERENCE)
         loss: dict[str, float] = {}
         refusals, answered_calls = Refusals("ways of feeding"), 0
 

@@ -49,10 +49,22 @@ class Declared:
         return Precision.named("bfloat16" if self.hides_its_weights else self.precision.storage)
 
     @property
+    def reference_storage(self) -> str:
+        """float32 takes under half the time, and errs a thousand times less than 16 bits do."""
+        is_fine = self.activations.name == "float32" and not self.precision.int8_inputs
+        return "float64" if is_fine else "float32"
+
+    @property
     def multiple(self) -> float:
-        """How many times the baseline's error is allowed."""
+        """How many times the baseline's error is allowed, on average."""
+        is_int8 = self.has_stored_weights and self.precision.int8_inputs
+        return _MULTIPLE_FOR_INT8 if is_int8 else self.multiple_at_worst
+
+    @property
+    def multiple_at_worst(self) -> float:
+        """And at a single step: a few positions magnify any rounding."""
         if self.has_stored_weights:
-            return _MULTIPLE_FOR_INT8 if self.precision.int8_inputs else BASELINE_MULTIPLE
+            return BASELINE_MULTIPLE
         few = self.name in FLOAT8 or 0 < (self.precision.weight_bits or 0) <= _FEW_BITS
         return _MULTIPLE_FOR_FEW_BITS if few else BASELINE_MULTIPLE
 

@@ -1,4 +1,4 @@
-"""The model in float64 on any ids, and how far the declared precision's baseline lies from it.
+"""The reference on any ids, and how far the declared precision's baseline lies from it.
 
 Both run in this process: the code under test is in another, and cannot patch them.
 """
@@ -14,10 +14,10 @@ from torch import Tensor
 from perfpar.errors import Cause, Stopped
 from perfpar.originals import suspects, texts
 from perfpar.originals.causal import Arithmetic, CausalNetworks, Run
-from perfpar.originals.inquiry import Inquiry
+from perfpar.originals.inquiry import PLAIN, Inquiry
 from perfpar.originals.memory import can_keep_weights, require_memory
 from perfpar.originals.model import Text
-from perfpar.originals.reference import NAN_IN_FLOAT64
+from perfpar.originals.reference import NAN_IN_REFERENCE
 from perfpar.parity.tolerance import Errors
 from perfpar.suites.server.client import TOP
 from perfpar.suites.server.declared import Allowance, Declared
@@ -47,15 +47,15 @@ def _baseline_arithmetic(declared: Declared) -> Arithmetic:
 
 
 class Scorer:
-    def __init__(self, original: ChatTokenizer) -> None:
+    def __init__(self, original: ChatTokenizer, storage: str) -> None:
         require_memory(original.model)
-        self._original = original
+        self._original, self._exact = original, Arithmetic(storage)
         self.networks = CausalNetworks(original.model, None, can_keep_weights(original.model))
 
     def _rows(self, asked: Continuation, logits: Tensor) -> list[Row]:
         totals = _log_totals(logits)
         if totals.isnan().any():
-            raise Stopped(NAN_IN_FLOAT64, Cause.REFERENCE)
+            raise Stopped(NAN_IN_REFERENCE, Cause.REFERENCE)
         best = logits.topk(min(_KEPT, logits.shape[1]))
         others = sorted(id for id in {*asked.following, *asked.wanted} if id < logits.shape[1])
         parts = best.indices, best.values - totals, logits[:, others] - totals
@@ -71,14 +71,14 @@ class Scorer:
             batch = asked[start : start + step]
             wholes = [Text.whole(each.context + each.following) for each in batch]
             runs = [
-                Run(text._replace(rows=text.rows[len(each.context) - 1 :]))
+                Run(text._replace(rows=text.rows[len(each.context) - 1 :]), self._exact)
                 for text, each in zip(wholes, batch, strict=True)
             ]
             for each, output in zip(batch, self.networks.outputs(runs), strict=True):
                 yield self._rows(each, torch.from_numpy(output.logits))
 
     def inquiry(self, texts: Sequence[Text], columns: tuple[int, ...]) -> Inquiry:
-        return Inquiry(self.networks, texts, columns)
+        return Inquiry(self.networks, texts, columns, is_want_plain=self._exact == PLAIN)
 
     @cached_property
     def tenfold_rope_bases(self) -> list[str]:
@@ -94,15 +94,15 @@ class Scorer:
         """From a fixed text, so that nothing that a server says can widen its own tolerance."""
         original = self._original
         ids = original.prompt_ids(texts.MAIN)[: min(_CALIBRATION_TOKENS, original.model.context)]
-        runs = [Run(Text.whole(ids)), Run(Text.whole(ids), _baseline_arithmetic(declared))]
+        runs = [Run(Text.whole(ids), x) for x in (self._exact, _baseline_arithmetic(declared))]
         exact, plain = (torch.from_numpy(each.logits) for each in self.networks.outputs(runs))
         totals, plain_totals = _log_totals(exact), _log_totals(plain)
         if totals.isnan().any():
-            raise Stopped(NAN_IN_FLOAT64, Cause.REFERENCE)
+            raise Stopped(NAN_IN_REFERENCE, Cause.REFERENCE)
 
         def errors_at(tokens: Tensor) -> Tensor:
             got, want = plain.gather(1, tokens) - plain_totals, exact.gather(1, tokens) - totals
-            return declared.multiple * (got - want)
+            return got - want
 
         want, likeliest = exact.topk(min(_KEPT, exact.shape[1]))
         want, errors = want - totals, errors_at(likeliest)
@@ -115,9 +115,12 @@ class Scorer:
             np.cumsum((row - row.max()).exp().numpy(), dtype=np.float32)[-1] for row in plain
         ]
         lost = np.log(running) - (plain_totals[:, 0] - plain.amax(1)).numpy()
+        usual, most = declared.multiple, declared.multiple_at_worst
+        chosen = (want + usual * errors).argmax(1, keepdim=True)
+        typical = float(top.square().mean().sqrt())
         return Allowance(
-            margin=float((top - top[:, :1]).abs().max()) + rounding,
-            mean_gap=float(gaps.gather(1, (want + errors).argmax(1, keepdim=True)).mean()),
-            logprobs=Errors(worst + rounding, float(top.square().mean().sqrt()) + rounding),
-            total=declared.multiple * float(np.abs(lost).max()),
+            margin=most * float((top - top[:, :1]).abs().max()) + rounding,
+            mean_gap=float(gaps.gather(1, chosen).mean()),
+            logprobs=Errors(most * worst + rounding, usual * typical + rounding),
+            total=most * float(np.abs(lost).max()),
         )

@@ -51,10 +51,10 @@ _original = lru_cache(maxsize=1)(ChatTokenizer)
 
 
 @lru_cache(maxsize=1)
-def _reference(original: ChatTokenizer) -> "Scorer":
+def _reference(original: ChatTokenizer, storage: str) -> "Scorer":
     from perfpar.suites.server.scoring import Scorer
 
-    return Scorer(original)
+    return Scorer(original, storage)
 
 
 @lru_cache(maxsize=4)
@@ -88,6 +88,7 @@ class ServerSession:
 
     def begin(self, progress: Progress) -> None:
         self.progress, self._steps = progress, 0
+        self._reference_storage = self.declared.reference_storage  # which `as_if` keeps
         with self.working():
             self.original = _original(self.settings.model, self.settings.weights)
             self.client = self.server(ApiKey.from_environment(self.settings.api_key_env))
@@ -123,7 +124,7 @@ class ServerSession:
         def note(done: int, total: int, doing: str = "") -> None:
             self._doing = doing
 
-        reference = _reference(self.original)
+        reference = _reference(self.original, self._reference_storage)
         reference.networks.progress = note
         return reference
 

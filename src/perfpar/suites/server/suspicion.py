@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,20 @@ from perfpar.suites.server.logprobs import compared_steps
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading
 
+if TYPE_CHECKING:
+    from perfpar.originals.inquiry import Inquiry
+
 Place = tuple[Reading, int]  # a step of a reply
 
 _RIVALS = 8  # of a chosen token, among which a suspect's own choice is looked for
 _LEAST_VALUE = -80.0
+_FIRST_READINGS, _SURE = 2, 0.12
+
+
+class Shown(NamedTuple):
+    places: Sequence[Place]
+    columns: Sequence[int]  # the tokens that have a value at any of them
+    errors: EngineErrors
 
 
 def _texts(places: Sequence[Place]) -> list[Text]:
@@ -41,33 +53,55 @@ def _table(rows: Sequence[Mapping[int, float]], columns: Sequence[int]) -> Array
     return np.where(table > _LEAST_VALUE, table, np.nan)
 
 
+def _inquiry(session: ServerSession, shown: Shown) -> "Inquiry":
+    return session.reference.inquiry(_texts(shown.places), tuple(shown.columns))
+
+
 def _fitted(
-    session: ServerSession,
-    verdict: Verdict,
-    places: Sequence[Place],
-    columns: Sequence[int],
-    errors: EngineErrors,
+    session: ServerSession, verdict: Verdict, shown: Shown, acquitted: fitting.Fits = ()
 ) -> Verdict:
-    if len(places) < fitting.FEWEST_POSITIONS or verdict.status not in (Status.PASS, Status.FAIL):
+    if len(shown.places) < fitting.FEWEST_POSITIONS:
         return verdict
-    inquiry, want = session.reference.inquiry(_texts(places), tuple(columns)), errors.want
-    effects = inquiry.measure(inquiry.usual, want)
-    return fitting.with_suspects(verdict, errors, effects, lambda: inquiry.search(errors, want))
+    inquiry, errors, cleared = (
+        _inquiry(session, shown),
+        shown.errors,
+        {str(x) for x, _ in acquitted},
+    )
+    effects = inquiry.measure([x for x in inquiry.usual if str(x) not in cleared], errors.want)
+    further = partial(inquiry.search, errors, errors.want)
+    return fitting.with_suspects(verdict, errors, effects, further, acquitted)
 
 
-def by_logprobs(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
-    if not verdict.metrics.get("max_log_error") or not (verdict.passed or verdict.mismatch):
-        return verdict  # its fault is not in the values
+def _values(session: ServerSession, readings: Sequence[Reading]) -> Shown:
     steps = compared_steps(session.original, readings)
     columns = sorted({id for step in steps for id in step.ids})
     got = _table([dict(zip(step.ids, step.got, strict=True)) for step in steps], columns)
     want = _table([dict(zip(step.ids, step.want, strict=True)) for step in steps], columns)
     noise = session.allowance.logprobs.whole / session.declared.multiple
     errors = ValueErrors(got, want, noise, is_selected=session.declared.hides_its_weights)
-    return _fitted(session, verdict, [(x.reading, x.number) for x in steps], columns, errors)
+    return Shown([(step.reading, step.number) for step in steps], columns, errors)
+
+
+def _acquitted_early(session: ServerSession, readings: Sequence[Reading]) -> fitting.Fits:
+    """The shortest replies rule out the gross mistakes, at a tenth of the cost."""
+    shown = _values(session, sorted(readings, key=lambda each: len(each.prompt))[:_FIRST_READINGS])
+    if len(shown.places) < 2 * fitting.FEWEST_POSITIONS:
+        return ()
+    inquiry = _inquiry(session, shown)
+    fits = fitting.fits_of(shown.errors, inquiry.measure(inquiry.usual, shown.errors.want))
+    return [(effect, fit) for effect, fit in fits if fit.acquits and fit.uncertainty < _SURE]
+
+
+def by_logprobs(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
+    if not verdict.metrics.get("max_log_error") or not (verdict.passed or verdict.mismatch):
+        return verdict  # its fault is not in the values
+    acquitted = _acquitted_early(session, readings) if verdict.passed else ()
+    return _fitted(session, verdict, _values(session, readings), acquitted)
 
 
 def by_choices(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
+    if verdict.status not in (Status.PASS, Status.FAIL):
+        return verdict
     places, rows, chosen = [], [], []
     for reading in readings:
         for number, step in enumerate(reading.steps):
@@ -78,7 +112,7 @@ def by_choices(session: ServerSession, verdict: Verdict, readings: Sequence[Read
     columns = sorted({id for row in rows for id in row})
     noise = session.allowance.mean_gap
     errors = Choices(np.searchsorted(columns, chosen), _table(rows, columns), noise)
-    return _fitted(session, verdict, places, columns, errors)
+    return _fitted(session, verdict, Shown(places, columns, errors))
 
 
 def is_blind(session: ServerSession, verdict: Verdict) -> bool:
