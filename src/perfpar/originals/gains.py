@@ -4,6 +4,7 @@ Each module gets a gain of 1. One backward pass yields the error's product with 
 gain, and a few more, on random vectors, yield the sizes of those effects.
 """
 
+import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from perfpar.core.arrays import Array
 from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, logits_of
 from perfpar.originals.model import Text
 from perfpar.parity.fitting import ValueErrors, centred
@@ -42,12 +44,19 @@ def likeliest_gains(
 ) -> list[tuple[str, float]]:
     """Modules by how well they fit, each with its gain. Of two with the same effect, the later."""
     network = networks.build(plain := Arithmetic("float32"))
-    gains: dict[str, Tensor] = {}  # in running order
+    numbers: dict[str, int] = {}  # in running order
+    anchor, this_pass = torch.zeros((), requires_grad=True), threading.local()
+
+    # A gradient of its own for each gain would pin freed memory, gigabytes of it.
+    def note(number: int, output: Tensor, gradient: Tensor) -> None:
+        this_pass.sums[number] += float((gradient * output).sum())
 
     def scaled(name: str, module: Any, args: Any, output: Any) -> Any:
-        if not isinstance(output, Tensor):
+        if not (isinstance(output, Tensor) and output.is_floating_point()):
             return None
-        return output * gains.setdefault(name, torch.ones((), requires_grad=True))
+        number, passed = numbers.setdefault(name, len(numbers)), output + anchor
+        passed.register_hook(partial(note, number, output.detach()))  # type: ignore[no-untyped-call]
+        return passed
 
     for name, module in network.named_modules():
         if any(each.ndim for each in module.parameters(recurse=False)):
@@ -62,20 +71,20 @@ def likeliest_gains(
     rows = [row for _, span in kept for row in span]
     seen, random = errors.seen[rows], np.random.default_rng(0)
     noises = (centred(random.standard_normal(seen.shape), seen) for _ in range(_RANDOM_VECTORS))
-    backward = partial(
-        torch.autograd.grad,
-        torch.cat(outputs),
-        [*gains.values()],
-        retain_graph=True,
-        materialize_grads=True,
-    )
+    logits = torch.cat(outputs)
+
+    def backward(direction: Tensor) -> Array:
+        this_pass.sums = sums = np.zeros(len(numbers))
+        torch.autograd.grad(logits, anchor, direction, retain_graph=True)
+        return sums
+
     jobs = [partial(backward, torch.tensor(x).float()) for x in (errors.error[rows], *noises)]
     found = networks.together([jobs], "the search for a layer")
     if any(isinstance(each, Exception) for each in found):  # some networks work in place
         return []
     products, *samples = np.nan_to_num(np.array(found, np.float64))
     squares = np.square(samples).mean(axis=0)
-    names, chosen = [*gains], list[int]()
+    names, chosen = [*numbers], list[int]()
     for n in np.flatnonzero(squares > 1e-10 * np.median(squares))[::-1]:  # a norm may undo a gain
         twins = np.isclose(squares[chosen], squares[n], 1e-3, 0)
         if not np.isclose(products[chosen][twins], products[n], 1e-3, 0).any():

@@ -6,7 +6,7 @@ from perfpar.devices.cpu import free_memory
 from perfpar.errors import Cause, Skip
 from perfpar.originals.model import Model, Text
 
-QUERIES_AT_ONCE = 512  # in attention, whose scores would otherwise grow with the length squared
+QUERIES_AT_ONCE = 128  # in attention, whose scores would otherwise grow with the length squared
 _BYTES_A_PAIR = 16  # of tokens: the mask in float64, and what it is made from
 _MOST_KEPT_BYTES = 1_500_000_000
 
