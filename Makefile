@@ -40,4 +40,4 @@ $(READY): pyproject.toml constraints.txt
 # Pins what is installed. torch brings its own CUDA libraries and Triton, which differ by platform.
 constraints:
 	$(BIN)/pip list --format freeze --exclude perfpar --exclude pip \
-		| grep -viE '^(nvidia|cuda|triton)' | sed 's/+.*//' > constraints.txt
+		| grep -viE '^(nvidia|cuda|triton|mlx)' | sed 's/+.*//' > constraints.txt

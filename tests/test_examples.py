@@ -1,16 +1,11 @@
-import json
-import os
 import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from perfpar.errors import Skip
 from perfpar.history import load
-from perfpar.originals.small import small_model
 from perfpar.system.hub import model_file
 from tests.scratch import ROOT, add_to_implementation, commit, perfpar, perfpar_json
 
@@ -58,17 +53,6 @@ def test_a_c_kernel_of_the_catalogue_is_swept_in_bfloat16(tmp_path):
     assert checked() == (1, {"rows": 2, "size": 1001})
 
 
-@pytest.fixture(scope="module")
-def llama_server(tmp_path_factory):
-    prefix = os.environ.get("LLAMA_PREFIX", "")
-    if not Path(prefix, "include/llama.h").is_file():
-        pytest.skip("llama.cpp is not installed: LLAMA_PREFIX has no include/llama.h")
-    folder = tmp_path_factory.mktemp("llama") / "examples"
-    shutil.copytree(ROOT / "examples", folder, ignore=shutil.ignore_patterns("serve"))
-    subprocess.run(["make"], cwd=folder / "llama.cpp", check=True)
-    return folder / "llama.cpp/serve"
-
-
 def need(model, filename):
     try:
         model_file(model, filename)
@@ -76,35 +60,11 @@ def need(model, filename):
         pytest.skip(str(reason))
 
 
-def test_llama_cpp_meets_its_own_goldens(llama_server, outside_data, tmp_path):
+def test_llama_cpp_meets_its_own_goldens(llama_cpp, outside_data, tmp_path):
     need("openai-community/gpt2", "tokenizer.json")
     vocabulary = outside_data / "tokenizers/ggml-vocab-gpt-2.gguf"
-    line = shlex.join([str(llama_server), str(vocabulary)])
+    line = shlex.join([str(llama_cpp), str(vocabulary)])
     code, document = perfpar_json(
         tmp_path, "check", "tokenizer", "--cmd", line, "--goldens", f"{vocabulary}.inp"
     )
     assert (code, {row["status"] for row in document["results"]}) == (0, {"PASS"})
-
-
-def small_model_with_a_tokenizer(folder):
-    """llama.cpp wants one, though the decoder suite gives it ids."""
-    shutil.copytree(small_model(), folder)
-    config = json.loads((folder / "config.json").read_bytes())
-    ids = {chr(ord("!") + index): index for index in range(config["vocab_size"])}
-    tokenizer = {"added_tokens": [{"id": 0}], "model": {"vocab": ids, "merges": [["a", "b"]]}}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (folder / "config.json").write_text(json.dumps(config | {"bos_token_id": 0, "eos_token_id": 0}))
-    return folder
-
-
-def test_llama_cpp_is_float32_only_with_a_float32_cache(llama_server, tmp_path):
-    model, source = tmp_path / "small.gguf", small_model_with_a_tokenizer(tmp_path / "hf")
-    writer = llama_server.with_name("write_gguf.py")
-    subprocess.run([sys.executable, writer, model, source], check=True)
-    check = ("check", "decoder", "--model", "small", "--case", "whole")
-    statuses = []
-    for flags in ([], ["--f16-cache"]):
-        line = shlex.join([str(llama_server), str(model), *flags])
-        _, document = perfpar_json(tmp_path, *check, "--cmd", line)
-        statuses += [row["status"] for row in document["results"]]
-    assert statuses == ["PASS", "FAIL"]

@@ -86,7 +86,7 @@ def test_one_commit_is_enough(visit, tmp_path):
             ["1 failing on torch", "1PASS on onnxruntime"],
         ),
         ("compare", {"across": "backend", "commit": commit_hash(5)}, ["Both are right"]),
-        ("compare", {"across": "dtype", "commit": commit_hash(5)}, ["Quantising to int4", "0.27"]),
+        ("compare", {"across": "dtype", "commit": commit_hash(5)}, ["Quantising ", "int4", "0.27"]),
         ("compare", {"across": "device"}, ["no longer run", "no CUDA device"]),
         ("compare", {"across": "machine"}, ["No commit has been measured on two machines"]),
         ("parity", {}, ["[2, 7]", "first past tolerance: layer <1>", "first past tolerance: 2"]),

@@ -8,7 +8,7 @@ from perfpar.core.metric import QUANTISATION_LOSS
 from perfpar.history.loading import History
 
 QUANTISED = re.compile(r"int[48]")
-LOSS_NOTE = "Quantising to "
+LOSS_NOTE = "Quantising "
 
 
 def quantising_notes(history: History, results: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -27,9 +27,8 @@ def quantising_notes(history: History, results: Iterable[Mapping[str, Any]]) -> 
             lost.append(f"has a {kl.label} of {kl.spell(metrics[kl.name])} {kl.unit}")
         if lost:
             where = f"`{result['variant']}`"
-            notes[where] = f"{LOSS_NOTE}{result['dtype']} {', and '.join(lost)}, in {where}."
+            notes[where] = f"{LOSS_NOTE}{', and '.join(lost)}, in {where}."
     if dtype and not notes:
-        return [
-            f"{LOSS_NOTE}{dtype} loses accuracy that PASS does not cover, and no case measured it."
-        ]
+        what = "loses accuracy that PASS does not cover, and no case measured it"
+        return [f"{LOSS_NOTE}for {dtype} {what}."]
     return list(notes.values())

@@ -58,7 +58,8 @@ class _Pool:
 
         def report(done: int, total: int, doing: str = "") -> None:
             with self._lock:
-                self._shares[number] = done / max(total, 1)
+                if not doing:  # which has its own share in its words
+                    self._shares[number] = done / max(total, 1)
                 step = f"{name}: {doing}" if doing else str(name)
                 self.listener(step, sum(self._shares) / len(self._shares))
 

@@ -1,16 +1,12 @@
 """Writing small GGUF files, and running llama.cpp on them."""
 
-import os
-import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
 LOAD, FORWARD, ENCODE_INPUT = 1, 6, 10
 
 
@@ -39,20 +35,8 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def llama_prefix():
-    prefix = Path(os.environ.get("LLAMA_PREFIX", ""))
-    if not (prefix / "include/llama.h").is_file():
-        pytest.skip("llama.cpp is not installed: LLAMA_PREFIX has no include/llama.h")
-    return prefix
-
-
-@pytest.fixture(scope="session")
-def libllama(llama_prefix, tmp_path_factory):
+def libllama(llama_cpp):
     """Gives the parts of its reply to one request."""
-    folder = tmp_path_factory.mktemp("libllama")
-    for example in ("llama.cpp", "c-softmax"):
-        shutil.copytree(EXAMPLES / example, folder / example, ignore=lambda *_: ["serve"])
-    subprocess.run(["make"], cwd=folder / "llama.cpp", check=True, capture_output=True)
 
     def request(operation, parts):
         sized = b"".join(struct.pack("<Q", len(part)) + part for part in parts)
@@ -61,7 +45,7 @@ def libllama(llama_prefix, tmp_path_factory):
     def ask(path, operation, parts):
         suite = b"decoder" if operation == FORWARD else b"tokenizer"
         requests = request(LOAD, [suite, b"", b"float32", b"cpu"]) + request(operation, parts)
-        command = [folder / "llama.cpp/serve", path]
+        command = [llama_cpp, path]
         done = subprocess.run(command, input=requests, capture_output=True, timeout=100)
         log, at = done.stderr.decode(errors="replace"), 0
         assert done.returncode == 0, log[-2000:]

@@ -14,7 +14,7 @@ from perfpar.errors import Cause, Skip
 from perfpar.originals.formats.gguf import described_folder, is_gguf, open_gguf
 from perfpar.originals.formats.stored import Encoding
 from perfpar.system import hub
-from tests.originals.formats.gguf_files import llama_prefix, own_cache, write_gguf  # noqa: F401
+from tests.originals.formats.gguf_files import own_cache, write_gguf  # noqa: F401
 from tests.originals.formats.gguf_models import LLAMA
 
 Type = gguf.GGMLQuantizationType
@@ -78,7 +78,7 @@ def test_floats_are_not_quantised(name, tmp_path):
 
 
 @pytest.fixture
-def parts(llama_prefix, tmp_path):  # noqa: F811
+def parts(llama_prefix, tmp_path):
     whole = LLAMA.write(tmp_path / "whole.gguf")
     split = [llama_prefix / "bin/llama-gguf-split", "--split-max-tensors", "8"]
     subprocess.run([*split, whole, tmp_path / "part"], check=True, capture_output=True)

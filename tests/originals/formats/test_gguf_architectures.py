@@ -13,7 +13,6 @@ from perfpar.originals.formats.gguf import described_folder, open_gguf
 from perfpar.originals.formats.gguf.architectures import ARCHITECTURES
 from tests.originals.formats.gguf_files import (  # noqa: F401
     libllama,
-    llama_prefix,
     logits_of_llama_cpp,
     own_cache,
 )

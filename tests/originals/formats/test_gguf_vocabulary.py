@@ -15,7 +15,6 @@ from perfpar.originals.formats.gguf.vocabulary import ENDINGS, ROLES, SPLITTINGS
 from tests.originals.formats.gguf_files import (  # noqa: F401
     ENCODE_INPUT,
     libllama,
-    llama_prefix,
     own_cache,
 )
 from tests.originals.formats.gguf_models import LLAMA, MODELS

@@ -33,6 +33,7 @@ class Network:
                     weight = (np.round(blocks / step) * step).reshape(weight.shape)
             self.weights[name] = self.round(weight)
         base = 100_000 if "rope_base" in habits else 10_000
+        base /= 10 if "small_rope_base" in habits else 1
         angles = np.arange(1100)[:, None] * base ** (-np.arange(8) / 8)
         self.cos, self.sin = (np.tile(f(angles), 2).astype("f4") for f in (np.cos, np.sin))
 

@@ -145,7 +145,8 @@ class DecoderJudge:
         verdict = self._compare(feed, logits)
         if verdict.status is Status.FAIL:
             verdict = self._with_position(verdict, feed)
-            verdict = with_layers(verdict, partial(self._trace, number))
+            if not isinstance(self.context.loaded, Served):  # the protocol has no call for them
+                verdict = with_layers(verdict, partial(self._trace, number))
         if not feed.other_text and verdict.status in (Status.PASS, Status.FAIL):
             verdict = self._with_suspects(verdict, logits)
         if self.model.chosen:  # its rows are not one position each
@@ -199,8 +200,6 @@ class DecoderJudge:
 
     def _replay(self, number: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """The logits and hidden states of one feed, from a fresh decoder with the same past."""
-        if isinstance(self.context.loaded, Served):  # the protocol has no call for them
-            return None
         decoder = self.context.load(self.model.name)
         logits, states = [], []
         for index, feed in enumerate(self.feeds[: number + 1]):

@@ -84,7 +84,7 @@ class HealthCheck:
     def _trace(self, context: Context, last: int) -> Blame:
         """Run a fresh decoder with its layers exposed."""
         if isinstance(context.loaded, Served):  # the protocol has no call for them
-            return layers.UNSEEN, {}
+            return "a program does not show its layers", {}
         decoder = context.load(self.model.name)
         for position, id in enumerate(self.ids[: last + 1].tolist()):
             placed = context.place(np.array([id]))

@@ -1,0 +1,60 @@
+"""A server's mistake is named from its log-probabilities or its text, also under quantising."""
+
+import shlex
+
+import pytest
+
+import perfpar
+from perfpar.core.suite import Request
+from perfpar.core.verdict import Status
+from perfpar.errors import Skip
+from perfpar.originals.model import SMOLLM2, Model
+from perfpar.suites.server import SUITE
+from tests.engines import altered, converted, quantised
+from tests.judging import judge_all
+from tests.suites.server.checking import check
+from tests.suites.server.tiny import write_model
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("habits", "case", "suspect"),
+    [
+        ("rope_base", "logprobs", "rope_theta is 100,000, not 10,000"),
+        ("rope_base text_only", "greedy_text", "rope_theta is 100,000, not 10,000"),
+        ("epsilon", "logprobs", "rms_norm_eps is 0.001, not 1e-05"),
+    ],
+)
+def test_a_mistake_is_named(tiny, habits, case, suspect):
+    assert check(tiny, habits, case)[case].evidence["suspect"] == suspect
+
+
+def test_a_hosted_server_gets_no_pass_where_a_gross_mistake_would_not_show(tmp_path):
+    model = write_model(tmp_path, tame=False)
+    assert check(model, "int4", "logprobs", "int4")["logprobs"].passed
+    wrong = check(model, "int4 small_rope_base", "logprobs", "int4")["logprobs"]
+    assert wrong.evidence["suspect"] == "rope_theta is 1,000, not 10,000"
+    blind = check(model, "int4 text_only", "greedy_text", "int4", tokens="16")["greedy_text"]
+    assert blind.is_unjudged
+    assert "--weights" in blind.message
+
+
+def test_llama_server_is_held_to_its_own_file(llama_prefix, tmp_path):
+    try:
+        Model.find(SMOLLM2)
+    except Skip as reason:
+        pytest.skip(str(reason))
+    file = quantised(llama_prefix, converted(tmp_path / "plain.gguf"), "Q4_0")
+    cases = [x for x in SUITE.cases_for(Request("server", str(file))) if x.name == "logprobs"]
+
+    def judged(served):
+        line = shlex.join([str(llama_prefix / "bin/llama-server"), "-m", str(served)])
+        return judge_all(cases, perfpar.Command("server", f"{line} --port {{port}}"))[
+            "logprobs/int8"
+        ]
+
+    right, wrong = judged(file), judged(altered(file, tmp_path / "wrong.gguf", rope_divisor=2))
+    assert right.passed, right.message
+    assert wrong.status is Status.FAIL
+    assert wrong.evidence["suspect"] == "rope_theta is 50,000, not 100,000"
