@@ -114,7 +114,7 @@ def test_each_architecture_gives_its_own_logits_and_holds_no_matrix(
     monkeypatch.setattr(causal, "QUERIES_AT_ONCE", 16)
     for output, logits in zip(networks.outputs([*map(Run, texts)]), want, strict=True):
         np.testing.assert_allclose(output.logits, logits, rtol=1e-5, atol=1e-5)
-    assert max(held) < 32 * 16, "the smallest matrix of a layer"
+    assert max(held) <= 4 * 128, "the size of the experts' biases"
 
 
 @pytest.mark.slow

@@ -72,7 +72,9 @@ def read_history(
     step, paths = "Reading results", paths or [project_or_folder(Path())]
     with progress(step) as update:
         history = open_history(
-            *paths, progress=lambda done, total: update(step, done / total), branches=branches or ()
+            *paths,
+            progress=lambda done, total, *_: update(step, done / total),
+            branches=branches or (),
         )
     tell("warning", *history.warnings)
     history = narrowed(history, patterns)

@@ -98,7 +98,7 @@ def command(
     require("tokenizers", "safetensors", "huggingface_hub")
     from perfpar.core.implementation import Implementation
     from perfpar.core.variant import Variant
-    from perfpar.originals.model import Model, Stored
+    from perfpar.originals.model import Model, Stored, patience
     from perfpar.runner.command import Command
     from perfpar.runner.probing import probe_first
     from perfpar.suites.decoder.cases import TIMEOUT, checked_dtype
@@ -114,7 +114,7 @@ def command(
         [Implementation("given", given)] if given else _candidates(backend, weights or model, dtype)
     )
     # A program's own limit comes first, since it knows the standard error.
-    seconds = timeout + 5 * bool(cmd) if timeout else TIMEOUT
+    seconds = timeout + 5 * bool(cmd) if timeout else TIMEOUT * patience(weights or model)
     with progress(f"loading {model}") as update:
         found = Model.find(model, weights)
         probe = HealthCheck(found, _prompt_ids(found, prompt))

@@ -51,6 +51,7 @@ class Adapter:
 
     target: Callable[[Connect], Any]
     reply_seconds: float = 30.0
+    patience: Callable[[str], float] | None = None  # by which that grows for a model
 
 
 @dataclass(frozen=True)

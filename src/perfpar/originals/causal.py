@@ -201,7 +201,7 @@ class CausalNetworks:
             suspect.mistake.in_network(network, suspect.value)
         head = network.get_output_embeddings()
         if type(head) is nn.Linear and isinstance(head.weight, TiledTensor):
-            head.forward = partial(_narrow_head, head)
+            vars(head)["forward"] = partial(_narrow_head, head)
         for number, layer in enumerate(layers_of(network, self.model.layers).values()):
             layer.register_forward_hook(partial(_keep_state, number), with_kwargs=True)
         for module in network.modules():

@@ -14,12 +14,14 @@ import torch
 from torch import Tensor
 
 from perfpar.core.arrays import Array
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, logits_of
+from perfpar.originals import suspects
+from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, layers_of, logits_of
 from perfpar.originals.model import Text
 from perfpar.parity.fitting import ValueErrors, centred
 
-_RANDOM_VECTORS = 16
+_RANDOM_VECTORS, _LIKELIEST_GAINS = 16, 4
 _MOST_TOKENS, _FEWEST_TOKENS = 192, 16
+_TOKENS_FOR_A_LOSS, _LIKELIEST_LOSSES, _LOSSES_A_PASS = 8, 3, 48
 _MOST_BYTES = 700_000_000  # of activations that are kept for the backward passes
 
 
@@ -42,7 +44,7 @@ def _affordable(
 def likeliest_gains(
     networks: CausalNetworks, texts: Sequence[Text], columns: tuple[int, ...], errors: ValueErrors
 ) -> list[tuple[str, float]]:
-    """Modules by how well they fit, each with its gain. Of two with the same effect, the later."""
+    """The modules that fit best, each with its gain. The later come first, and so win a tie."""
     network = networks.build(plain := Arithmetic("float32"))
     numbers: dict[str, int] = {}  # in running order
     anchor, this_pass = torch.zeros((), requires_grad=True), threading.local()
@@ -90,4 +92,46 @@ def likeliest_gains(
         if not np.isclose(products[chosen][twins], products[n], 1e-3, 0).any():
             chosen.append(int(n))
     chosen.sort(key=lambda n: -abs(products[n]) / np.sqrt(squares[n]))
-    return [(names[n], float(1 + products[n] / squares[n])) for n in chosen]
+    return [
+        (names[n], float(1 + products[n] / squares[n]))
+        for n in sorted(chosen[:_LIKELIEST_GAINS], reverse=True)
+    ]
+
+
+def likeliest_losses(
+    networks: CausalNetworks, texts: Sequence[Text], columns: tuple[int, ...], errors: ValueErrors
+) -> list[suspects.Suspect]:
+    """For an error too large for gains: each layer and each of its blocks is left out in turn."""
+    network, this_run = networks.build(plain := Arithmetic("float32")), threading.local()
+    layers = layers_of(network, networks.model.layers)
+    blocks = {
+        f"{layer}.{name}": block
+        for layer, module in layers.items()
+        for name, block in module.named_children()
+        if any(each.ndim > 1 for each in block.parameters())
+    }
+
+    def unless_lost(name: str, module: Any, args: Any, output: Any) -> Any:
+        if name != this_run.lost:
+            return None
+        return suspects.handed_on(args, output) if name in layers else suspects.times(output, 0)
+
+    for name, module in (candidates := layers | blocks).items():
+        module.register_forward_hook(partial(unless_lost, name))
+    if not (kept := _affordable(networks, texts, len(errors.got))):
+        return []
+    text, span = kept[0]
+    rows, span = text.rows[:_TOKENS_FOR_A_LOSS], span[:_TOKENS_FOR_A_LOSS]
+    run = Run(Text(text.ids[: rows[-1] + 1], rows), plain, None, columns)
+
+    def left_without(name: str) -> float:
+        this_run.lost = name
+        return ValueErrors(errors.got[span], logits_of(network, run).numpy(), 0.0).size
+
+    jobs = [partial(left_without, name) for name in candidates]
+    passes = [jobs[at : at + _LOSSES_A_PASS] for at in range(0, len(jobs), _LOSSES_A_PASS)]
+    sizes = zip(networks.together(passes, "the search for a lost layer"), candidates, strict=True)
+    best = sorted(each for each in sizes if isinstance(each[0], float))[:_LIKELIEST_LOSSES]
+    return suspects.suspects_of(
+        [suspects.skipped(x) if x in layers else suspects.gain(x, [0.0]) for _, x in best]
+    )

@@ -46,7 +46,7 @@ def write_goldens(
         ids = [each.tolist() for each in reference.model.texts]
         texts[name] = {"ids": ids, "chosen": reference.model.chosen}
     files.append(Path(shutil.copyfile(model.config_file, folder / "goldens-config.json")))
-    used = sorted({id for text in texts.values() for ids in text["ids"] for id in ids})
+    used = {int(id) for each in references.values() for ids in each.model.texts for id in ids}
     index = {
         "format": _FORMAT,
         "version": _VERSION,
@@ -59,7 +59,7 @@ def write_goldens(
         "context": context,
         "loss": first.loss(),
         "texts": texts,
-        "pieces": {id: model.piece(id) for id in used},
+        "pieces": {id: model.piece(id) for id in sorted(used)},
         "files": {file.name: remembered_digest(file) for file in files},
     }
     write_atomically(folder / INDEX, json.dumps(index).encode())

@@ -9,7 +9,7 @@ import numpy as np
 from perfpar.core.arrays import Array
 from perfpar.originals import suspects
 from perfpar.originals.causal import Arithmetic, CausalNetworks, Output, Run, layers_of
-from perfpar.originals.gains import likeliest_gains
+from perfpar.originals.gains import likeliest_gains, likeliest_losses
 from perfpar.originals.model import Text
 from perfpar.originals.suspects import Mistake, Suspect
 from perfpar.parity import fitting
@@ -19,8 +19,12 @@ from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors
 PLAIN = Arithmetic("float32")
 _ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
 _FLOAT32_NOISE = 1e-4  # in a logit, generously
-_LIKELIEST_GAINS, _MOST_REFINEMENTS = 4, 6
+_MOST_REFINEMENTS = 6
 _PROMISING_COSINE = 0.3
+
+
+def _squares_by_row(values: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.square(values).sum(axis=1), nan=1e300))
 
 
 @dataclass
@@ -99,13 +103,15 @@ class Inquiry:
             for (each, value), effect in self.effects.items()
             if each is mistake and value is not suspects.LEFT_OUT and effect.values.any()
         ]
-        points.sort(
-            key=lambda point: np.nan_to_num(np.square(errors.error - point[1]).sum(), nan=np.inf)
-        )
+        points.sort(key=lambda point: np.median(_squares_by_row(errors.error - point[1])))
         if len(points) < 2:
             return
         (best, effect), (second, other) = points[:2]
         left, direction = errors.error - effect, other - effect
+        # Where a token has gone to another expert, its row says nothing about the way to go.
+        rows = _squares_by_row(left) + _squares_by_row(direction)
+        weights = (rows + np.median(rows) + 1e-300)[:, None] ** -0.5
+        left, direction = left * weights, direction * weights
         step = (left * direction).sum() / (length := max(np.square(direction).sum(), 1e-300))
         if not step**2 * length > fitting.WORTH_A_LESS_USUAL_VALUE * np.square(left).sum():
             return
@@ -130,7 +136,7 @@ class Inquiry:
                 return
 
     def _modules(self, errors: ValueErrors) -> list[Suspect]:
-        gains = likeliest_gains(self.networks, self.texts, self.columns, errors)[:_LIKELIEST_GAINS]
+        gains = likeliest_gains(self.networks, self.texts, self.columns, errors)
         layers = layers_of(self.networks.network(PLAIN), self.networks.model.layers)
         around = (layer for name, _ in gains for layer in layers if name.startswith(f"{layer}."))
         mistakes = [suspects.gain(name, [0.0, float(f"{gain:.3g}")]) for name, gain in gains]
@@ -146,4 +152,7 @@ class Inquiry:
             if not (self.only or self._is_solved(errors)):
                 self.measure(self._modules(errors), want)
                 self._refine(errors, want)
+            if errors.is_gross and not (self.only or self._is_solved(errors)):
+                lost = likeliest_losses(self.networks, self.texts, self.columns, errors)
+                self.measure(lost, want)
         return [*self.effects.values()][known:]

@@ -71,7 +71,7 @@ def _multiply(products: Sequence[Product], device: torch.device, alive: Callable
                 result.addmm_(inputs[:, rows], tile)
         alive()
     for group, _, result in batches:
-        parts = result.to("cpu", group[0].kept_as).split([len(each.inputs) for each in group])
+        parts = torch.split(result.to("cpu", group[0].kept_as), [len(x.inputs) for x in group])
         for each, part in zip(group, parts, strict=True):
             each.outcome = part.clone() if group[1:] and part.nbytes < 1 << 27 else part
 

@@ -24,7 +24,7 @@ from perfpar.system.hub import model_file
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 512
 OTHER_LENGTH = 64
-_SECONDS_A_BYTE, _SECONDS_FOR_ANY_MODEL = 2e-6, 6 * 3600.0
+_BYTES_OF_A_SMALL_MODEL, _PATIENCE_FOR_ANY_MODEL, _REFERENCE_SECONDS = 500e6, 10.0, 1000.0
 _WATCHED_POSITIONS, _WATCHED_TOKENS = 256, 1024
 _OF_AN_ENCODER = ("is_encoder_decoder", "add_cross_attention", "encoder_layers", "decoder_layers")
 
@@ -68,14 +68,21 @@ def needs_own_reader(name: str) -> bool:
     return False
 
 
-def seconds_for_reference(name: str) -> float:
-    """Generously, on two cores. A model that is not yet downloaded may be any size."""
+def patience(name: str) -> float:
+    """By how much a limit on time that suits a small model grows for this one."""
     try:
-        is_here = Path(name := located(name)).exists() or name == SMOLLM2
-        size = sum(path.stat().st_size for path in files_of(name)) if Path(name).exists() else 0
+        if not Path(name := located(name)).exists():  # which this must not download
+            return 1.0 if name == SMOLLM2 else _PATIENCE_FOR_ANY_MODEL
+        return max(
+            1.0, sum(path.stat().st_size for path in files_of(name)) / _BYTES_OF_A_SMALL_MODEL
+        )
     except Skip:
-        return 0.0
-    return size * _SECONDS_A_BYTE if is_here else _SECONDS_FOR_ANY_MODEL
+        return 1.0
+
+
+def seconds_for_reference(name: str) -> float:
+    """Generously, on two cores, beyond what a small model's takes."""
+    return _REFERENCE_SECONDS * (patience(name) - 1)
 
 
 def located(name: str) -> str:

@@ -192,11 +192,19 @@ def _multipliers(config: Any, network: Any) -> Iterator[Mistake]:
         yield Mistake(key, right, [not right], (), change)
 
 
+def times(output: Any, factor: float) -> Any:
+    return (output[0] * factor, *output[1:]) if isinstance(output, tuple) else output * factor
+
+
+def handed_on(args: tuple[Tensor, ...], output: Any) -> Any:
+    return (args[0], *output[1:]) if isinstance(output, tuple) else args[0]
+
+
 def gain(name: str, usual: Sequence[float] = (), others: Sequence[float] = ()) -> Mistake:
     """A module whose output is scaled."""
 
     def scale(network: Any, value: float) -> None:
-        network.get_submodule(name).register_forward_hook(lambda _, args, output: output * value)
+        network.get_submodule(name).register_forward_hook(lambda _, args, out: times(out, value))
 
     def wording(value: float) -> str:
         return f"scaled by {value:.4g}" if value else "zero"
@@ -207,11 +215,8 @@ def gain(name: str, usual: Sequence[float] = (), others: Sequence[float] = ()) -
 def skipped(name: str) -> Mistake:
     """A layer that hands on what it was given."""
 
-    def hand_on(_: nn.Module, args: tuple[Tensor, ...], output: Any) -> Any:
-        return (args[0], *output[1:]) if isinstance(output, tuple) else args[0]
-
     def skip(network: Any, _: None) -> None:
-        network.get_submodule(name).register_forward_hook(hand_on)
+        network.get_submodule(name).register_forward_hook(lambda _, *call: handed_on(*call))
 
     return Mistake(name, True, [LEFT_OUT], in_network=skip)
 

@@ -43,14 +43,15 @@ class TiledTensor(Tensor):
     def __new__(cls, source: Source, dtype: torch.dtype = torch.float32) -> "TiledTensor":
         *others, rows, columns = source.stored.shape
         shape = (*others, columns, rows) if source.is_transposed else source.stored.shape
-        tensor: TiledTensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        cpu = torch.device("cpu")
+        tensor: TiledTensor = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=cpu)
         tensor.source = source
         return tensor
 
     def __init__(self, source: Source, dtype: torch.dtype = torch.float32) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"TiledTensor({self.source.identity.name}, {list(self.shape)})"
 
     def _typed(self, values: Any) -> Tensor:
@@ -200,7 +201,7 @@ def _combined(how: Callable[..., StoredTensor], tensors: Sequence[Any], *axis: i
 def _looked_up(table: Tensor, ids: Tensor, *_: Any) -> Tensor | None:
     if not isinstance(table, TiledTensor):
         return None
-    wanted, places = ids.unique(return_inverse=True)
+    wanted, places = torch.unique(ids, return_inverse=True)
     if wanted.numel() and not 0 <= wanted[0] <= wanted[-1] < len(table):
         raise IndexError("index out of range in self")
     return table.picked(tuple(wanted.tolist())).in_memory()[places]

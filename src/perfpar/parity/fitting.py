@@ -26,7 +26,7 @@ _LEAST_COSINE = 0.25
 _NOISE_MULTIPLE, _MOST_LEFT = 2.0, 0.2
 WORTH_A_LESS_USUAL_VALUE = 0.03  # the share of the squared error that it must remove
 _TELLING_COSINE = 0.5
-_LEAST_EARLY_SHARE = 1e-3
+_LEAST_EARLY_SHARE, _GROSS_SHARE = 1e-3, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +114,11 @@ class ValueErrors:
     @cached_property
     def size(self) -> float:
         return self._size_of(self.error)
+
+    @property
+    def is_gross(self) -> bool:
+        """Too large for the network to be linear in its cause."""
+        return self.size > _GROSS_SHARE * self._size_of(self.centred(self.want))
 
     @property
     def is_everywhere(self) -> bool:
@@ -226,7 +231,7 @@ def with_suspects(
         message = f"the error is {number(verdict.error_ratio or 0)}× the tolerance, but is no noise"
         verdict = replace(verdict, status=Status.FAIL, message=message, error_ratio=None)
         found = culprit(errors, fits) or min(accused, key=lambda pair: pair[1].left)
-    elif not (found := culprit(errors, fits)):  # type: ignore[assignment]
+    elif not (found := culprit(errors, fits)):
         leads = [(fit.cosine, effect.name) for effect, fit in fits if fit.is_a_lead]
         cosine, name = max(leads, default=(0.0, ""))
         is_telling = cosine > _TELLING_COSINE and isinstance(errors, ValueErrors)

@@ -43,7 +43,8 @@ class Command:
         def connect(model: str) -> Child:
             process = Process(self.arguments, folder=folder)
             processes.callback(process.stop, _SECONDS_TO_LEAVE)
-            child = Child(process, self.timeout or adapter.reply_seconds, self.arguments)
+            usual = adapter.reply_seconds * (adapter.patience(model) if adapter.patience else 1)
+            child = Child(process, self.timeout or usual, self.arguments)
             self._children.append(child)
             child.load(self.suite, model, dtype, device)
             return child

@@ -1,11 +1,13 @@
 """Quantised checkpoints, in the engines of those who make them."""
 
 import json
+import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, UsageError
 from perfpar.suites.decoder import check_cases
+from perfpar.suites.decoder.protocol import ADAPTER
 from tests import scratch
 from tests.engines import altered, converted, quantised
 from tests.suites.decoder.checking import altered_small_model, check
@@ -28,7 +31,7 @@ def with_a_tokenizer(folder):
     settings = {"bos_token_id": 0, "eos_token_id": 0, "max_position_embeddings": 160}
 
     def four_layers(weights):
-        for name in [name for name in weights if name.split(".")[2] in "456789"]:
+        for name in [name for name in weights if re.search(r"\.[4-9]\.", name)]:
             del weights[name]
 
     altered_small_model(folder, four_layers, num_hidden_layers=4, **settings)
@@ -80,13 +83,13 @@ def test_llama_cpp_passes_on_its_own_file(serving, llama_prefix, plain, kind):
 
 @pytest.mark.parametrize(
     ("fault", "suspect"),
-    [({"rope_divisor": 2}, "rope_theta is 5"), ({"lost": LOST}, "model.layers.2.mlp")],
+    [({"rope_divisor": 2}, "rope_theta is 25,000"), ({"lost": LOST}, "model.layers.2.mlp")],
 )
 def test_a_fault_under_4_bits_is_named(serving, q4, tmp_path, fault, suspect):
     wrong = altered(q4, tmp_path / "wrong.gguf", **fault)
     verdict = check(serving(wrong), "token_by_token", q4, "int8")
     assert verdict.status is Status.FAIL
-    assert verdict.evidence["suspect"].startswith(suspect)
+    assert verdict.evidence["suspect"].startswith(suspect), verdict.message
 
 
 def test_an_original_shows_the_loss_and_the_converters_mistakes(serving, original, q4, tmp_path):
@@ -170,7 +173,7 @@ def test_probe_takes_a_program_and_a_time_limit(llama_cpp, q4, tmp_path):
     code, document = scratch.perfpar_json(tmp_path, "probe", q4, "--cmd", line)
     assert (code, document["finite"], document["dtype"]) == (0, True, "int8")
     hung = scratch.perfpar(tmp_path, "probe", q4, "--cmd", "sleep 100", "--timeout", 0.3)
-    assert hung.returncode == 1
+    assert hung.returncode == 2
     assert "0.3 s" in hung.stdout + hung.stderr
 
 
@@ -198,3 +201,9 @@ def test_a_path_that_does_not_exist_is_named_as_such(name, tmp_path, monkeypatch
     (tmp_path / "here").mkdir()
     verdict = check(NumpyDecoder, "whole", name)
     assert (verdict.cause, "does not exist" in verdict.message) == (Cause.MODEL_FILES, True)
+
+
+def test_a_large_model_gets_more_time(q4, tmp_path):
+    with Path(file := shutil.copy(q4, tmp_path)).open("r+b") as stream:
+        stream.truncate(4_500_000_000)
+    assert (ADAPTER.patience(str(q4)), ADAPTER.patience(file)) == (1, 9)

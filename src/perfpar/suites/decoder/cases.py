@@ -13,7 +13,7 @@ from perfpar.core.precision import GGUF, INT4, INT8, PLAIN, checked_precision
 from perfpar.core.verdict import Verdict
 from perfpar.originals import small, weights_case
 from perfpar.originals.goldens import RecordedReference
-from perfpar.originals.model import SMOLLM2, Model, Stored, seconds_for_reference
+from perfpar.originals.model import SMOLLM2, Model, Stored, patience, seconds_for_reference
 from perfpar.suites.decoder import feeding, long_context
 from perfpar.suites.decoder.feeding import Feed, steps
 from perfpar.suites.decoder.goldens import weights_of_program
@@ -174,11 +174,14 @@ def _thorough(name: str, settings: DecoderSettings, context: Context) -> Prepare
 
 def thorough_cases(settings: DecoderSettings, dtype: str) -> list[Case]:
     """Every way of feeding a text in full, each with a verdict of its own."""
-    case = partial(Case, dtypes=(dtype,), timeout=TIMEOUT, contract="decoder")
-    if not settings.goldens:
-        case = partial(
-            case, extra_seconds=seconds_for_reference(settings.weights or settings.model)
-        )
+    loaded = settings.weights or settings.model
+    case = partial(
+        Case,
+        dtypes=(dtype,),
+        timeout=TIMEOUT * patience(loaded),
+        extra_seconds=seconds_for_reference(loaded),
+        contract="decoder",
+    )
     cases = [
         case(
             name,

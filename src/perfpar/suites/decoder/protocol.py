@@ -1,9 +1,11 @@
 """The decoder contract, as calls to a child process."""
 
+from collections.abc import Callable
 from typing import Any
 
 from perfpar.core.arrays import Array
-from perfpar.core.protocol import Adapter, Operation, Served, pack, unpack
+from perfpar.core.protocol import Adapter, Connect, Operation, Served, pack, unpack
+from perfpar.originals.model import patience
 
 _LARGEST_VOCABULARY = 1 << 20
 
@@ -17,4 +19,8 @@ class ServedDecoder(Served):
         return unpack(logits, "<f4", (len(ids), -1), "logits")
 
 
-ADAPTER = Adapter(lambda connect: lambda model: ServedDecoder(connect, model), reply_seconds=100.0)
+def _loader(connect: Connect) -> Callable[[str], ServedDecoder]:
+    return lambda model: ServedDecoder(connect, model)
+
+
+ADAPTER = Adapter(_loader, reply_seconds=100.0, patience=patience)

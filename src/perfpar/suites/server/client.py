@@ -112,6 +112,7 @@ class Client:
 
     def __init__(self, url: str, seconds: float | None = None, key: ApiKey = NO_KEY) -> None:
         self.url, self._seconds, self._key = url, seconds, key
+        self.patience = 1.0  # by which the default limits grow for a large model
         self._accepted: dict[tuple[bool, bool, bool], int] = {}
         self._http = httpx2.Client(
             base_url=url,
@@ -129,7 +130,8 @@ class Client:
     ) -> Iterator[tuple[httpx2.Response, float]]:
         """A successful response that is not yet read, and when it was asked for."""
         stream = body and body["stream"]
-        seconds = users * (self._seconds or (_CHUNK_SECONDS if stream else _REPLY_SECONDS))
+        usual = _CHUNK_SECONDS if stream else _REPLY_SECONDS
+        seconds = users * (self._seconds or self.patience * usual)
         request = self._http.build_request(
             "POST" if body else "GET", path, json=body, timeout=seconds
         )

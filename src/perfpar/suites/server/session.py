@@ -14,6 +14,7 @@ from perfpar.core.context import Progress, no_progress
 from perfpar.core.hangs import Hangs
 from perfpar.core.precision import Precision
 from perfpar.errors import Cause, Refused, Skip, UsageError
+from perfpar.originals.model import patience
 from perfpar.suites.server.api_key import ApiKey
 from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
@@ -92,6 +93,7 @@ class ServerSession:
         with self.working():
             self.original = _original(self.settings.model, self.settings.weights)
             self.client = self.server(ApiKey.from_environment(self.settings.api_key_env))
+            self.client.patience = patience(self.original.model.name)
 
     @contextmanager
     def working(self) -> Iterator[None]:
