@@ -48,7 +48,7 @@ LIKE_LLAMA = ANYWHERE | {
     "hidden_act is gelu, not silu": {"hidden_act": "gelu"},
     "self_attn.scaling is 1, not 0.25": unscaled,
     "model.norm is scaled by 1 + w": weights("norm", lambda w: w + 1),
-    "model.embed_tokens is scaled by 5.657": weights("embed", lambda w: w * 32**0.5),
+    "model.embed_tokens is scaled by 5.6": weights("embed", lambda w: w * 32**0.5),
 }
 MISTAKES = {
     "mistral": LIKE_LLAMA | {"sliding_window is 25, not 24": {"sliding_window": 25}},
@@ -105,7 +105,7 @@ def test_a_pass_says_what_it_could_not_have_seen(models):
         engine({"rms_norm_eps": 1e-7}, "bfloat16"), "whole", models["mistral"], "bfloat16"
     )
     assert verdict.passed
-    assert "would not have seen that rms_norm_eps is 1e-07" in verdict.message
+    assert "too faint to have been seen: rms_norm_eps 1e-07" in verdict.message
     assert "rope_theta is 5,000, not 10,000" in verdict.evidence["suspects_seen"]
 
 
@@ -124,3 +124,10 @@ def test_a_right_engine_raises_no_alarm(tmp_path, seed):
     for dtype in ("float32", "float16", "bfloat16"):
         verdict = check(engine({}, dtype, attention), "chunks", model, dtype)
         assert verdict.passed, (dtype, verdict.message)
+
+
+@pytest.mark.parametrize("window", [79, 40])
+def test_a_window_that_ends_too_soon_is_named(tmp_path, window):
+    model = write_model(tmp_path, "mistral", sliding_window=80, max_position_embeddings=128)
+    verdict = check(engine({"sliding_window": window}), "whole", model)
+    assert verdict.evidence["suspect"] == f"sliding_window is {window}, not 80"

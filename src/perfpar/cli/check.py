@@ -128,6 +128,8 @@ def command(
         url=url,
         weights=_only("--weights", weights),
     )
+    if write_goldens and case and suite == "decoder":
+        raise UsageError("goldens serve every case: leave --case out")
     if url is not None and timeout:
         options["reply_seconds"] = str(ceil(timeout))
     model, dtype = _only("--model", models), _only("--dtype", dtypes)

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from perfpar.core.arrays import Array, as_array
@@ -12,12 +14,14 @@ from perfpar.core.context import Countdown, Progress
 from perfpar.core.formatting import count, number, some_of
 from perfpar.core.precision import FLOATS
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause, Skip
+from perfpar.errors import Skip
+from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, logits_of
 from perfpar.originals.formats.stored import Encoding, StoredTensor
 from perfpar.originals.loading import Pretrained
 from perfpar.originals.model import Model
 from perfpar.originals.quantise import to_levels
 from perfpar.originals.tiled import TiledTensor
+from perfpar.parity.fitting import ValueErrors
 
 # Of plain rounding's error. GPTQ and importance matrices give up some of it for better outputs.
 _MULTIPLE = 2.0
@@ -72,18 +76,24 @@ def _scales(got: Array, original: Array, axis: int) -> Array:
     return np.where(products > 0, products / np.maximum(squares, 1e-30), 1)
 
 
-def _errors(
-    got: StoredTensor, original: StoredTensor, may_be_rescaled: bool
-) -> tuple[float, float]:
+def _rescaled(original: StoredTensor, got: StoredTensor) -> StoredTensor:
+    """With the scale for each row and column that brings it nearest to `got`."""
+
+    def read(start: int, stop: int) -> Array:
+        values, target = (x.read(start, stop).astype(np.float32) for x in (original, got))
+        for axis in (0, 1, 0):
+            values = values * _scales(target, values, axis)
+        return values
+
+    return replace(got, read=read)
+
+
+def _errors(got: StoredTensor, original: StoredTensor) -> tuple[float, float]:
     """The relative error, and the largest share of what is allowed: in all, or in a row."""
     rows = []
     for span, tile in got.tiles():
-        tile, want = (
-            tile.astype(np.float32),
-            original.read(span.start, span.stop).astype(np.float32),
-        )
-        for axis in (0, 1, 0) if may_be_rescaled else ():
-            want = want * _scales(tile, want, axis)
+        tile = tile.astype(np.float32)
+        want = original.read(span.start, span.stop).astype(np.float32)
         terms = tile - want, _plain_errors(want, tile, got.encoding), want
         rows.append([np.square(each, dtype=np.float64).sum(axis=1) for each in terms])
     error, plain, size = np.concatenate(rows, axis=1)
@@ -91,6 +101,10 @@ def _errors(
     of_a_row = error / np.maximum(allowed, np.median(allowed)) / _ROW_MULTIPLE**2
     ratio = math.sqrt(max(error.sum() / allowed.sum(), of_a_row.max()))
     return math.sqrt(error.sum() / (size.sum() + 1e-60)), math.inf if math.isnan(ratio) else ratio
+
+
+def _is_in_a_layer(name: str) -> bool:
+    return any(map(str.isdecimal, name.split(".")))
 
 
 def _compared(
@@ -105,10 +119,32 @@ def _compared(
         if original := originals.get(name):
             if original.is_read_whole:  # and not once for each tile
                 original = original.kept() if len(original.shape) == 2 else original
-            error, ratio = _errors(got, original, False)
-            rescaled = is_rescaled and ratio > 1 and any(map(str.isdecimal, name.split(".")))
-            yield name, *(_errors(got, original, True) if rescaled else (error, ratio)), rescaled
+            error, ratio = _errors(got, original)
+            if rescaled := is_rescaled and ratio > 1 and _is_in_a_layer(name):
+                error, ratio = _errors(got, _rescaled(original, got))
+            yield name, error, ratio, rescaled
         countdown.tell((done := done + got.size) / total)
+
+
+def _harm_of_scales(model: Model, scaled: Mapping[str, StoredTensor], progress: Progress) -> float:
+    """Scales that cancel change no output. This is their effect, as a share of the rounding's."""
+    assert model.unconverted
+    networks, plain = CausalNetworks(model.unconverted, progress=progress), Arithmetic("float32")
+    between = networks.build(plain)
+    for name, tensor in between.state_dict(keep_vars=True).items():
+        if name in scaled and isinstance(tensor, TiledTensor):
+            tensor.source = tensor.source.changed(scaled[name], "rescaled")
+        elif name in scaled:
+            tensor.data = torch.tensor(scaled[name].whole()).reshape(tensor.shape)
+    text, columns = model.watched
+    run = Run(text, plain, None, columns)
+    three = networks.network(plain), between, CausalNetworks(model).network(plain)
+    outputs = networks.together([[partial(logits_of, x, run) for x in three]], "the scales")
+    if failure := next((each for each in outputs if isinstance(each, Exception)), None):
+        raise failure
+    before, halfway, after = (each.numpy() for each in outputs)
+    harm, rounding = (ValueErrors(x, halfway, 0.0).size for x in (before, after))
+    return harm / (_MULTIPLE * rounding) if rounding and np.isfinite(after).all() else math.inf
 
 
 def judge_conversion(model: Model, progress: Progress) -> Verdict:
@@ -117,8 +153,6 @@ def judge_conversion(model: Model, progress: Progress) -> Verdict:
     try:
         stored = _weights(model)
     except Skip as refusal:
-        if refusal.cause is not Cause.REFERENCE:
-            raise
         why = str(refusal).removeprefix("there is no reference: ")
         return Verdict(Status.FAIL, f"{model.name} does not fit {model.original}: {why}")
     countdown = Countdown("comparing the weights", progress)
@@ -128,14 +162,24 @@ def judge_conversion(model: Model, progress: Progress) -> Verdict:
         message = (
             f"{count(len(compared), 'tensor')} lie as near the original's as their types allow"
         )
-        if rescaled := sum(each[3] for each in compared):
-            message += f", {rescaled} of them only up to a scale for each row and column"
+        if rescaled := [each[0] for each in compared if each[3]]:
+            inside = filter(_is_in_a_layer, stored.keys() & originals.keys())
+            scaled = {x: _rescaled(originals[x], stored[x]) for x in inside}
+            if not _harm_of_scales(model, scaled, progress) <= 1:
+                why = (
+                    f"these are rescaled, by scales that do not cancel: {some_of(rescaled, _NAMED)}"
+                )
+                suspect = f"{rescaled[0]} is not the original's"
+                return Verdict(Status.FAIL, why, evidence={"suspect": suspect})
+            message += f", {len(rescaled)} of them with scales that cancel"
         return Verdict(Status.PASS, message, ratio)
     kind = stored[name].encoding.name or "its type"
     message = (
         f"{name} is not the original's: it lies {error:.2g} of its norm away, which as a whole or "
         f"in its worst row is {number(ratio)}× what {kind} should lose"
     )
+    if math.isnan(error):
+        message = f"{name} is not the original's: it holds NaN or an infinity"
     if others := [each[0] for each in compared if each[2] > 1 and each[0] != name]:
         message += f"\nnor are: {some_of(others, _NAMED)}"
     verdict = Verdict(Status.FAIL, message, evidence={"suspect": f"{name} is not the original's"})

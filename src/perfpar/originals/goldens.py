@@ -1,5 +1,6 @@
 """A decoder's reference as a folder of plain data, for a machine that cannot compute it."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,15 +12,28 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.errors import Cause, Skip, UsageError
+from perfpar.errors import Cause, Skip
 from perfpar.originals.formats import files_of
+from perfpar.originals.formats.gguf import is_gguf
 from perfpar.originals.model import Ids, Model, Stored
 from perfpar.originals.reference import EXACT, CausalReference, Part, load_effects, save_effects
 from perfpar.parity.fitting import Effect, ValueErrors
-from perfpar.system.files import reading, remembered_digest, write_atomically
+from perfpar.system.files import read_json, reading, remembered_digest, write_atomically
+from perfpar.system.hub import model_file
 
 INDEX = "goldens.json"
 _FORMAT, _VERSION = "perfpar decoder goldens", 1
+
+
+def _digest(document: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
+
+
+def _settings_digest(name: str) -> str | list[str]:
+    """A GGUF file holds its own settings."""
+    if is_gguf(name):
+        return [*map(remembered_digest, files_of(name))]
+    return _digest(read_json(model_file(name, "config.json")))
 
 
 def write_goldens(
@@ -52,6 +66,9 @@ def write_goldens(
         "version": _VERSION,
         "weights": model.name,
         "weight_digests": [remembered_digest(path) for path in model.checkpoint.files],
+        "settings_of_weights": _settings_digest(model.name),
+        "original": model.original,
+        "settings_of_original": _settings_digest(model.original or model.name),
         "kept_vocab": model.kept_vocab,
         "arithmetic": model.checkpoint.arithmetic,
         "is_quantised": model.is_quantised,
@@ -59,10 +76,10 @@ def write_goldens(
         "context": context,
         "loss": first.loss(),
         "texts": texts,
-        "pieces": {id: model.piece(id) for id in sorted(used)},
+        "pieces": {str(id): model.piece(id) for id in sorted(used)},
         "files": {file.name: remembered_digest(file) for file in files},
     }
-    write_atomically(folder / INDEX, json.dumps(index).encode())
+    write_atomically(folder / INDEX, json.dumps(index | {"digest": _digest(index)}).encode())
 
 
 @dataclass(frozen=True)
@@ -92,12 +109,11 @@ class Goldens:
             index = json.loads(path.read_bytes())
             if index["format"] != _FORMAT:
                 raise ValueError("it is not what `check decoder --write-goldens` writes")
-            if index["version"] != _VERSION:
+            if index["version"] > _VERSION:
                 raise ValueError(f"it has version {index['version']}: upgrade perfpar")
-            goldens = cls(path.parent.absolute(), index)
-            goldens.model("main", index["weights"]), goldens.stored, index["context"], index["loss"]
-            index["weight_digests"], index["precisions"]
-        return goldens
+            if index.pop("digest") != _digest(index):
+                raise ValueError("it has been changed since it was written")
+        return cls(path.parent.absolute(), index)
 
     @property
     def stored(self) -> Stored:
@@ -125,22 +141,33 @@ class Goldens:
             pieces=self.index["pieces"],
         )
 
+    def _refusal(self, what: str, name: str, source: str) -> Skip:
+        message = f"the goldens in {self.folder} are for other {what} than those of {name}"
+        return Skip(f"{message}: they were made from {source}, as it was then", Cause.MODEL_FILES)
+
     def refuse_other_weights(self, names: Iterable[str]) -> None:
         for name in names:
             if [*map(remembered_digest, files_of(name))] != self.index["weight_digests"]:
-                made_from = f"they were made from {self.index['weights']}"
-                message = f"the goldens in {self.folder} are for other weights than those in {name}"
-                raise UsageError(f"{message}: {made_from}, as it was then", Cause.MODEL_FILES)
+                raise self._refusal("weights", name, self.index["weights"])
+            if _settings_digest(name) != self.index["settings_of_weights"]:
+                raise self._refusal("settings", name, self.index["weights"])
+
+    def refuse_another_original(self, name: str) -> None:
+        """The same hub name is taken at its word, since this machine need not have it."""
+        source = self.index["original"] or self.index["weights"]
+        is_on_the_hub = name == source and not Path(name).exists()
+        if not is_on_the_hub and _settings_digest(name) != self.index["settings_of_original"]:
+            raise self._refusal("settings", name, source)
 
 
 @dataclass(frozen=True)
 class RecordedReference:
+    """It has logits alone, and no layers."""
+
     goldens: Goldens
     text: str
 
     def outputs(self, precisions: Sequence[str], part: Part = "logits") -> list[Array]:
-        if part != "logits":
-            raise Skip("goldens hold no layers")
         files = (self.goldens.file(f"{self.text}-{precision}.npy") for precision in precisions)
         return [np.asarray(np.load(file, "r")) for file in files]
 

@@ -20,7 +20,7 @@ PLAIN = Arithmetic("float32")
 _ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
 _FLOAT32_NOISE = 1e-4  # in a logit, generously
 _MOST_REFINEMENTS = 6
-_PROMISING_COSINE = 0.3
+_PROMISING_COSINE, _CONVINCING_COSINE = 0.3, 0.6
 
 
 def _squares_by_row(values: Array) -> Array:
@@ -122,15 +122,18 @@ class Inquiry:
         if (new := next((each for each in rounded if each not in tried), None)) is not None:
             yield Suspect(mistake, new)
 
+    def _promising(self, errors: EngineErrors) -> dict[Mistake, float]:
+        """The two that look the most like the error, each with its cosine."""
+        cosines = {x: abs(errors.fit(effect.values).cosine) for x, effect in self.effects.items()}
+        found: dict[Mistake, float] = {}
+        for suspect in sorted(cosines, key=lambda each: -cosines[each]):
+            if cosines[suspect] > _PROMISING_COSINE and len(found) < 2:
+                found.setdefault(suspect.mistake, cosines[suspect])
+        return found
+
     def _refine(self, errors: ValueErrors, want: Array) -> None:
-        """Search the two settings that look the most like the error."""
         for _ in range(_MOST_REFINEMENTS):
-            cosines = {
-                x: abs(errors.fit(effect.values).cosine) for x, effect in self.effects.items()
-            }
-            likeliest = sorted(cosines, key=lambda suspect: -cosines[suspect])
-            promising = (x.mistake for x in likeliest if cosines[x] > _PROMISING_COSINE)
-            mistakes = [*dict.fromkeys(each for each in promising if each.axis)][:2]
+            mistakes = [each for each in self._promising(errors) if each.axis]
             wanted = [each for mistake in mistakes for each in self._next_value(mistake, errors)]
             if self._is_solved(errors) or not self.measure(wanted, want):
                 return
@@ -142,17 +145,30 @@ class Inquiry:
         mistakes = [suspects.gain(name, [0.0, float(f"{gain:.3g}")]) for name, gain in gains]
         return suspects.suspects_of([*mistakes, *map(suspects.skipped, dict.fromkeys(around))])
 
+    def _rounds(self, errors: EngineErrors) -> Iterator[list[Suspect]]:
+        """The likeliest and the cheapest first."""
+        promising = self._promising(errors)
+        settings = suspects.suspects_of([*promising], usual=False)
+        if not isinstance(errors, ValueErrors) or errors.is_selected:  # too coarse for more
+            yield settings
+            return
+        if self.only or max(promising.values(), default=0) > _CONVINCING_COSINE:
+            yield settings
+        if errors.is_everywhere and not self.only:
+            yield self._modules(errors)
+            if errors.is_gross:
+                yield likeliest_losses(self.networks, self.texts, self.columns, errors)
+        yield suspects.suspects_of(self.mistakes, usual=False)
+
     def search(self, errors: EngineErrors | None, want: Array) -> list[Effect]:
         """The effects of further suspects, as long as none is exact."""
         known = len(self.effects)
         self.measure(self.usual, want)
-        self.measure(suspects.suspects_of(self.mistakes, usual=False), want)
-        if isinstance(errors, ValueErrors) and not errors.is_selected:
-            self._refine(errors, want)
-            if not (self.only or self._is_solved(errors)):
-                self.measure(self._modules(errors), want)
+        others = [suspects.suspects_of(self.mistakes, usual=False)]
+        for wanted in self._rounds(errors) if errors else others:
+            self.measure(wanted, want)
+            if isinstance(errors, ValueErrors) and not errors.is_selected:
                 self._refine(errors, want)
-            if errors.is_gross and not (self.only or self._is_solved(errors)):
-                lost = likeliest_losses(self.networks, self.texts, self.columns, errors)
-                self.measure(lost, want)
+            if errors and self._is_solved(errors):
+                break
         return [*self.effects.values()][known:]

@@ -180,8 +180,10 @@ def _window(config: Any, network: Any) -> Iterator[Mistake]:
         config.sliding_window = value or _ENDLESS
 
     for key, right, _ in _settings(config, "sliding_window"):
-        others = [right - 1, right // 2, right * 2]
-        yield Mistake(key, right, [LEFT_OUT, right + 1], [*filter(None, others)], resize)
+        usual, others = (
+            [*filter(None, x)] for x in ([right + 1, right - 1], [right // 2, right * 2])
+        )
+        yield Mistake(key, right, [LEFT_OUT, *usual], others, resize)
 
 
 def _multipliers(config: Any, network: Any) -> Iterator[Mistake]:

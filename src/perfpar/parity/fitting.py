@@ -25,7 +25,7 @@ _LEAST_COSINE = 0.25
 # A suspect explains a failure if it leaves no more than the noise, or little of the error.
 _NOISE_MULTIPLE, _MOST_LEFT = 2.0, 0.2
 WORTH_A_LESS_USUAL_VALUE = 0.03  # the share of the squared error that it must remove
-_TELLING_COSINE = 0.5
+_TELLING_COSINE = 0.75
 _LEAST_EARLY_SHARE, _GROSS_SHARE = 1e-3, 0.25
 
 
@@ -82,6 +82,16 @@ def centred(values: Array, seen: Array) -> Array:
     return np.where(seen, kept - means, 0.0)
 
 
+def _without(values: Array, direction: Array) -> Array:
+    share = (values * direction).sum() / max(np.square(direction).sum(), 1e-300)
+    return np.asarray(values - share * direction)
+
+
+def _starts_late(values: Array) -> bool:
+    squares = np.square(np.nan_to_num(values))
+    return bool(squares[: 2 * FEWEST_POSITIONS].mean() < _LEAST_EARLY_SHARE * squares.mean())
+
+
 def _by_stretch(by_position: Array) -> Array:
     return np.array([part.sum(axis=0) for part in np.array_split(by_position, _STRETCHES)])
 
@@ -122,9 +132,8 @@ class ValueErrors:
 
     @property
     def is_everywhere(self) -> bool:
-        """As a wrong weight's error is, and not that of a cache or of one size of call."""
-        early = np.square(self.error[: 2 * FEWEST_POSITIONS]).mean()
-        return bool(early > _LEAST_EARLY_SHARE * np.square(self.error).mean())
+        """As a wrong weight's error is, and not that of a window, a cache or one size of call."""
+        return not _starts_late(self.error)
 
     def fit(self, values: Array) -> Fit:
         effect, error = self.centred(values), self.error
@@ -142,8 +151,13 @@ class ValueErrors:
         spread = np.linalg.norm(pulls[:, 0] - share * pulls[:, 1:].sum(axis=1)) / shrunk
         # An effect at a few positions has too few pulls to show the noise, so allow for all of it.
         least = self._size_of(error - terms @ shares) / size / math.sqrt(self.seen.sum())
-        cosine = (effect * error).sum() / self.seen.sum() / size / self.size
-        return Fit(float(share), max(spread, least), float(cosine), self._size_of(error - effect))
+        left = self._size_of(error - effect)
+        if self.is_selected:
+            effect, error = (_without(x, terms[..., 1]) for x in (effect, error))
+        cosine = (effect * error).sum() / max(
+            np.linalg.norm(effect) * np.linalg.norm(error), 1e-300
+        )
+        return Fit(float(share), max(spread, least), float(cosine), left)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +184,8 @@ class Choices:
         if not (total := float(np.abs(votes).sum())) > 0:
             return _NO_FIT
         share = float(votes[votes > 0].sum()) / total
-        return Fit(share, 0.5 * float(np.linalg.norm(votes)) / total, 1.0, float(gaps.mean()))
+        uncertainty = 0.5 * float(np.linalg.norm(votes)) / total
+        return Fit(share, uncertainty, share, float(gaps.mean()))
 
 
 EngineErrors = ValueErrors | Choices
@@ -190,17 +205,20 @@ def culprit(errors: EngineErrors, fits: Fits) -> tuple[Effect, Fit] | None:
     return next(as_good, None)
 
 
+def _listed(effects: Sequence[Effect]) -> str:
+    states: dict[str, list[str]] = {}
+    for effect in effects:
+        states.setdefault(effect.name, []).append(effect.state.partition(", not ")[0])
+    return "; ".join(f"{name} {' or '.join(each)}" for name, each in states.items())
+
+
 def _reach(verdict: Verdict, fits: Fits) -> Verdict:
     """A suspect counts as seen only if these very outputs rule it out."""
     unseen = [effect for effect, fit in fits if not fit.acquits]
     seen = [effect for effect, fit in fits if fit.acquits]
-    doubted = {effect.name for effect in unseen}
-    names = dict.fromkeys(str(each) if each.name in doubted else each.name for each in seen)
     parts = [verdict.message]
-    if names:
-        parts.append(f"it would have seen a mistake in: {'; '.join(names)}")
-    if unseen:
-        parts.append(f"it would not have seen that {', or that '.join(map(str, unseen))}")
+    for words, effects in (("mistakes ruled out", seen), ("too faint to have been seen", unseen)):
+        parts += [f"{words}: {_listed(effects)}"] * bool(effects)
     evidence = verdict.evidence.copy()
     evidence["suspects_seen"], evidence["suspects_unseen"] = [*map(str, seen)], [*map(str, unseen)]
     return replace(verdict, message="\n".join(filter(None, parts)), evidence=evidence)
@@ -220,9 +238,8 @@ def with_suspects(
     fits = screened = fits_of(errors, effects)
     found = culprit(errors, fits)
     has_lead = any(fit.is_a_lead for _, fit in fits)
-    if (has_lead or (not verdict.passed and errors.is_everywhere)) and not (
-        found and found[1].is_exact
-    ):
+    may_be_any = errors.is_everywhere or any(_starts_late(each.values) for each in effects)
+    if (has_lead or (may_be_any and not verdict.passed)) and not (found and found[1].is_exact):
         fits = [*screened, *fits_of(errors, further())]
     accused = [(effect, fit) for effect, fit in fits if effect.is_usual and fit.accuses]
     if verdict.passed and not accused:
@@ -232,7 +249,9 @@ def with_suspects(
         verdict = replace(verdict, status=Status.FAIL, message=message, error_ratio=None)
         found = culprit(errors, fits) or min(accused, key=lambda pair: pair[1].left)
     elif not (found := culprit(errors, fits)):
-        leads = [(fit.cosine, effect.name) for effect, fit in fits if fit.is_a_lead]
+        leads = [
+            (fit.cosine, effect.name) for effect, fit in fits if fit.is_a_lead and effect.is_usual
+        ]
         cosine, name = max(leads, default=(0.0, ""))
         is_telling = cosine > _TELLING_COSINE and isinstance(errors, ValueErrors)
         nearest = f"; it is most like a change in {name} (cosine {cosine:.2f})" * is_telling

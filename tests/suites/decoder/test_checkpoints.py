@@ -102,6 +102,9 @@ def test_an_original_shows_the_loss_and_the_converters_mistakes(serving, origina
     lost = judged("weights", altered(q4, tmp_path / "lost.gguf", lost=LOST))
     assert lost.status is Status.FAIL
     assert lost.evidence["suspect"].startswith("model.layers.2.mlp.down_proj")
+    options = {"weights": str(tmp_path / "lost.gguf"), "write_goldens": str(tmp_path / "goldens")}
+    assert check(object, "write_goldens", original, "int8", **options).status is Status.FAIL
+    assert not (tmp_path / "goldens").exists()
     rope = judged("whole", altered(q4, tmp_path / "rope.gguf", rope_divisor=2))
     assert rope.evidence["suspect"].startswith("rope_theta")
 
@@ -144,7 +147,7 @@ def test_goldens_judge_with_no_torch_and_only_their_own_weights(
 
     assert checked(llama_cpp, shutil.copy(q4, tmp_path / "moved.gguf"))[0] == 0
     code, refused = checked(llama_cpp, plain)
-    assert code and "for other weights" in refused["message"]
+    assert (code, "for other weights" in refused["message"]) == (2, True)
     wrong = altered(q4, tmp_path / "wrong.gguf", rope_divisor=2)
     code, failed = checked("sh", "-c", shlex.join(["exec", str(llama_cpp), str(wrong)]))
     assert (code, failed["evidence"]["suspect"].split()[0]) == (1, "rope_theta")
@@ -153,19 +156,27 @@ def test_goldens_judge_with_no_torch_and_only_their_own_weights(
 def test_goldens_that_are_damaged_or_newer_are_refused(original, tmp_path):
     assert check(object, "write_goldens", original, write_goldens=str(tmp_path)).passed
 
-    def judged(model=original):
-        return check(NumpyDecoder, "whole", model, goldens=str(tmp_path))
+    def judged(model=original, **options):
+        return check(NumpyDecoder, "whole", model, goldens=str(tmp_path), **options)
 
     assert judged().passed
     with pytest.raises(UsageError, match="other weights"):
         judged("small")
+    config = (other := shutil.copytree(original, tmp_path / "other")) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()), indent=4))
+    assert judged(other).passed
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rope_theta": 1e6}))
+    for model, options in ((other, {}), (other, {"weights": str(original)})):
+        with pytest.raises(UsageError, match="other settings"):
+            judged(model, **options)
     file = tmp_path / "main-float32.npy"
     file.write_bytes(file.read_bytes()[:-4])
     assert "cut off" in judged().message
     index = tmp_path / "goldens.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {"version": 2}))
-    with pytest.raises(UsageError, match="upgrade perfpar"):
-        judged()
+    for edit, says in (({"context": 9}, "has been changed"), ({"version": 2}, "upgrade perfpar")):
+        index.write_text(json.dumps(json.loads(index.read_text()) | edit))
+        with pytest.raises(UsageError, match=says):
+            judged()
 
 
 def test_probe_takes_a_program_and_a_time_limit(llama_cpp, q4, tmp_path):

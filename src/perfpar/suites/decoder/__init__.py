@@ -6,7 +6,7 @@ from pathlib import Path
 from perfpar.core.case import Case
 from perfpar.core.precision import INT8, PLAIN, PRECISIONS
 from perfpar.core.suite import Outcomes, Request, Suite, Summary
-from perfpar.errors import Cause, UsageError, require
+from perfpar.errors import Cause, Skip, UsageError, require
 from perfpar.harness.suite import OPTIONS, requested
 from perfpar.originals import weights_case
 from perfpar.originals.goldens import Goldens
@@ -43,7 +43,12 @@ def _against_goldens(request: Request, settings: DecoderSettings) -> list[Case]:
     goldens = Goldens.read(Path(request.options["goldens"]).expanduser())
     index, given = goldens.index, settings.weights or request.model
     name = located(given or index["weights"])
-    goldens.refuse_other_weights([name] if given or Path(name).exists() else [])
+    try:
+        goldens.refuse_other_weights([name] if given or Path(name).exists() else [])
+        if request.model and settings.weights:
+            goldens.refuse_another_original(located(request.model))
+    except Skip as refusal:
+        raise UsageError(str(refusal), refusal.cause) from None
     if settings.context not in (None, index["context"]):
         raise UsageError("give --option context where the goldens are written")
     dtype = checked_dtype(request.dtype, goldens.stored)
@@ -59,8 +64,8 @@ def _writing(request: Request, settings: DecoderSettings, stored: Stored, dtype:
         raise UsageError(f"goldens for {dtype} need the quantised checkpoint: give --weights")
     precisions = (dtype,) if request.dtype else PLAIN + INT8[:1] * stored.is_quantised
     folder = Path(request.options[WRITING]).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"--write-goldens takes a folder, and {folder} is a file")
+    if file := next((each for each in (folder, *folder.parents) if each.is_file()), None):
+        raise UsageError(f"--write-goldens takes a folder, and {file} is a file")
     prepare = partial(prepare_writing, settings, folder, precisions)
     return Case(WRITING, prepare, dtypes=(dtype,), timeout=TIMEOUT)
 
@@ -89,7 +94,8 @@ def check_cases(request: Request) -> list[Case]:
     stored = Stored.of(weights or settings.model)
     dtype = checked_dtype(request.dtype, stored)
     writing = [_writing(request, settings, stored, dtype)] if WRITING in options else []
-    return [*writing, *thorough_cases(settings, dtype)]
+    cases = thorough_cases(settings, dtype)  # writing compares the weights itself
+    return [*writing, *(case for case in cases if not (writing and case.name == weights_case.NAME))]
 
 
 def _summarise(request: Request, outcomes: Outcomes) -> Summary:

@@ -1,12 +1,14 @@
 """Writing a decoder's goldens, and knowing which weights a check against them is about."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from perfpar.core.case import PreparedCase, not_timed
 from perfpar.core.context import Context
 from perfpar.core.formatting import quantity
 from perfpar.core.verdict import Status, Verdict
+from perfpar.originals import weights_case
 from perfpar.originals.formats.gguf import is_gguf
 from perfpar.originals.goldens import write_goldens
 from perfpar.originals.reference import CausalReference
@@ -29,6 +31,11 @@ def prepare_writing(
     settings: DecoderSettings, folder: Path, precisions: tuple[str, ...], context: Context
 ) -> PreparedCase:
     def write() -> Verdict:
+        compared = Verdict(Status.PASS)
+        if settings.weights:
+            compared = weights_case.prepare(settings.model, settings.weights, context).judge()
+        if not compared.passed:
+            return compared.about("no goldens were written")
         texts = ["main", *["long"] * settings.needs_long_text()]
         references = {
             text: CausalReference(settings.model_for(text), None, context.progress)
@@ -38,7 +45,8 @@ def prepare_writing(
         size = quantity(
             sum(x.stat().st_size for t in texts for x in folder.glob(f"{t}-*")), "bytes"
         )
-        return Verdict(Status.PASS, f"wrote {size} to {folder}, for {', '.join(precisions)}")
+        wrote = f"wrote {size} to {folder}, for {', '.join(precisions)}"
+        return replace(compared, message="\n".join(filter(None, [compared.message, wrote])))
 
     context.output_devices.add(context.device)  # no engine runs, so none runs elsewhere
     return PreparedCase(not_timed, write)

@@ -99,7 +99,7 @@ def for_check(request: Request) -> list[Implementation]:
     if "kernel" in request.options:
         return KERNELS
     if WRITING in request.options:
-        return [Implementation("reference", "builtins:object", cases=f"^({WRITING}|weights)$")]
+        return [Implementation("reference", "builtins:object", cases=f"^{WRITING}$")]
     if "goldens" in request.options:
         return []
     weights = request.options.get("weights") or request.model

@@ -145,7 +145,8 @@ class DecoderJudge:
         verdict = self._compare(feed, logits)
         if verdict.status is Status.FAIL:
             verdict = self._with_position(verdict, feed)
-            if not isinstance(self.context.loaded, Served):  # the protocol has no call for them
+            is_program = isinstance(self.context.loaded, Served)  # which shows no layers
+            if isinstance(self.reference, CausalReference) and not is_program:
                 verdict = with_layers(verdict, partial(self._trace, number))
         if not feed.other_text and verdict.status in (Status.PASS, Status.FAIL):
             verdict = self._with_suspects(verdict, logits)

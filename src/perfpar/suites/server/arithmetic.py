@@ -22,6 +22,7 @@ _TOKENS_ALONE, _TOKENS_BESIDE_LOGPROBS = 512, 128
 _LONG_PROMPT_TOKENS = 384
 _SCORED_PROMPTS, _SCORED_TOKENS = 5, 24
 _FITTED_REPLIES = 32
+_LATE_PROMPT_TOKENS, _LATE_REPLY_TOKENS = (200, 270, 340, 410), 64
 
 
 def _prompts(session: ServerSession) -> Iterator[str]:
@@ -120,8 +121,7 @@ def unless_blind(session: ServerSession, verdict: Verdict) -> Verdict:
     if not (verdict.passed and session.declared.hides_its_weights) or _is_vouched_for(session):
         return verdict
     by_text = greedy_text(session)
-    is_blind = "suspect" not in by_text.evidence and suspicion.is_blind(session, by_text)
-    return suspicion.unjudged(verdict) if is_blind else verdict
+    return suspicion.unjudged(verdict) if suspicion.is_blind(session, by_text) else verdict
 
 
 def _scored_readings(session: ServerSession, is_chat: bool, count: int | None) -> list[Reading]:
@@ -133,6 +133,13 @@ def _scored_readings(session: ServerSession, is_chat: bool, count: int | None) -
             break
         replies.append(reply)
     return session.read_all(replies)
+
+
+def _late_readings(session: ServerSession, is_chat: bool) -> list[Reading]:
+    """At late positions, where a wrong rope stands out even from a quantiser's loss."""
+    prompts = (session.original.cut(texts.LONG, length) for length in _LATE_PROMPT_TOKENS)
+    questions = (session.question(x, _LATE_REPLY_TOKENS, is_chat, logprobs=True) for x in prompts)
+    return session.read_all([*answered(session, iter(dict.fromkeys(questions)))])
 
 
 @lru_cache(maxsize=2)
@@ -160,7 +167,14 @@ def logprobs_at(session: ServerSession, is_chat: bool) -> Verdict:
         )
         verdict = replace(verdict, message=verdict.message + hint)
     verdict = _explained(session, verdict, readings)
-    return verdict if is_second else suspicion.by_logprobs(session, verdict, readings)
+    if is_second:
+        return verdict
+    verdict = suspicion.by_logprobs(session, verdict, readings)
+    if verdict.passed and suspicion.is_blind(session, verdict):
+        readings += _late_readings(session, is_chat)
+        verdict = _explained(session, judge_logprobs(session, readings), readings)
+        verdict = suspicion.by_logprobs(session, verdict, readings)
+    return verdict
 
 
 def first_logprobs(session: ServerSession) -> tuple[bool, Verdict] | None:

@@ -25,6 +25,7 @@ Place = tuple[Reading, int]  # a step of a reply
 _RIVALS = 8  # of a chosen token, among which a suspect's own choice is looked for
 _LEAST_VALUE = -80.0
 _FIRST_READINGS, _SURE = 2, 0.12
+_SHORT_PROMPT, _CLEAR_OF_NOISE = 128, 3.0
 
 
 class Shown(NamedTuple):
@@ -95,6 +96,11 @@ def _acquitted_early(session: ServerSession, readings: Sequence[Reading]) -> fit
 def by_logprobs(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
     if not verdict.metrics.get("max_log_error") or not (verdict.passed or verdict.mismatch):
         return verdict  # its fault is not in the values
+    short = [each for each in readings if len(each.prompt) < _SHORT_PROMPT]
+    if short and not verdict.passed:  # where they show the fault, they cost a third
+        errors = (shown := _values(session, short)).errors
+        if errors.size > _CLEAR_OF_NOISE * errors.noise:
+            return _fitted(session, verdict, shown)
     acquitted = _acquitted_early(session, readings) if verdict.passed else ()
     return _fitted(session, verdict, _values(session, readings), acquitted)
 
