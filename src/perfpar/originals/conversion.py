@@ -28,6 +28,7 @@ _MULTIPLE = 2.0
 _ROW_MULTIPLE = 2.0  # of that again, for the worst row
 _MOST_ERROR = 0.85  # which even one bit stays under, while zeros and unrelated values do not
 _LEAST_ROUNDING = 2.0**-11  # converters pass through float16
+_MOST_HARM = 0.75  # scales that cancel give about 0.2, from the noise in their estimates
 _NAMED = 4
 
 
@@ -144,7 +145,7 @@ def _harm_of_scales(model: Model, scaled: Mapping[str, StoredTensor], progress: 
         raise failure
     before, halfway, after = (each.numpy() for each in outputs)
     harm, rounding = (ValueErrors(x, halfway, 0.0).size for x in (before, after))
-    return harm / (_MULTIPLE * rounding) if rounding and np.isfinite(after).all() else math.inf
+    return harm / rounding if rounding and np.isfinite(after).all() else math.inf
 
 
 def judge_conversion(model: Model, progress: Progress) -> Verdict:
@@ -165,7 +166,7 @@ def judge_conversion(model: Model, progress: Progress) -> Verdict:
         if rescaled := [each[0] for each in compared if each[3]]:
             inside = filter(_is_in_a_layer, stored.keys() & originals.keys())
             scaled = {x: _rescaled(originals[x], stored[x]) for x in inside}
-            if not _harm_of_scales(model, scaled, progress) <= 1:
+            if not _harm_of_scales(model, scaled, progress) <= _MOST_HARM:
                 why = (
                     f"these are rescaled, by scales that do not cancel: {some_of(rescaled, _NAMED)}"
                 )

@@ -1,5 +1,6 @@
 """Checkpoints in Hugging Face's layout: config.json beside safetensors files, or pickles."""
 
+import json
 import math
 import re
 from collections import Counter
@@ -144,9 +145,13 @@ def _arithmetic(stored: Raws, unquantised: Raws) -> str:
     return max(PLAIN, key=sizes.__getitem__)
 
 
+def _whole_if_it_is(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
 def open_folder(name: str) -> Checkpoint:
     """`name` is a folder, or a Hugging Face name."""
-    settings = _settings(name)
+    settings = json.loads(json.dumps(_settings(name)), parse_float=_whole_if_it_is)
     kind = _format(name, settings)
     files = weight_files(name)
     stored: Raws = {}
