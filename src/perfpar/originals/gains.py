@@ -20,6 +20,7 @@ from perfpar.originals.model import Text
 from perfpar.parity.fitting import ValueErrors, centred
 
 _RANDOM_VECTORS, _LIKELIEST_GAINS = 16, 4
+_LEAST_COSINE = 0.3  # which rounding stays under
 _MOST_TOKENS, _FEWEST_TOKENS = 192, 16
 _TOKENS_FOR_A_LOSS, _LIKELIEST_LOSSES, _LOSSES_A_PASS = 8, 3, 48
 _MOST_BYTES = 700_000_000  # of activations that are kept for the backward passes
@@ -84,6 +85,7 @@ def likeliest_gains(
     found = networks.together([jobs], "the search for a layer")
     if any(isinstance(each, Exception) for each in found):  # some networks work in place
         return []
+    size = np.linalg.norm(errors.error[rows])
     products, *samples = np.nan_to_num(np.array(found, np.float64))
     squares = np.square(samples).mean(axis=0)
     names, chosen = [*numbers], list[int]()
@@ -91,7 +93,8 @@ def likeliest_gains(
         twins = np.isclose(squares[chosen], squares[n], 1e-3, 0)
         if not np.isclose(products[chosen][twins], products[n], 1e-3, 0).any():
             chosen.append(int(n))
-    chosen.sort(key=lambda n: -abs(products[n]) / np.sqrt(squares[n]))
+    cosines = {n: abs(products[n]) / np.sqrt(squares[n]) / size for n in chosen}
+    chosen = sorted((n for n in chosen if cosines[n] > _LEAST_COSINE), key=lambda n: -cosines[n])
     return [
         (names[n], float(1 + products[n] / squares[n]))
         for n in sorted(chosen[:_LIKELIEST_GAINS], reverse=True)

@@ -158,7 +158,13 @@ class Inquiry:
             yield self._modules(errors)
             if errors.is_gross:
                 yield likeliest_losses(self.networks, self.texts, self.columns, errors)
-        yield suspects.suspects_of(self.mistakes, usual=False)
+        yield suspects.suspects_of([x for x in self.mistakes if self._may_fit(x, errors)], False)
+
+    def _may_fit(self, mistake: Mistake, errors: ValueErrors) -> bool:
+        """Where a setting acts smoothly, one wrong value looks somewhat like another."""
+        known = [x.values for each, x in self.effects.items() if each.mistake is mistake]
+        cosines = [abs(errors.fit(values).cosine) for values in known if values.any()]
+        return not mistake.axis or max(cosines, default=1) > _PROMISING_COSINE / 2
 
     def search(self, errors: EngineErrors | None, want: Array) -> list[Effect]:
         """The effects of further suspects, as long as none is exact."""

@@ -13,6 +13,7 @@ from perfpar.originals.model import SMOLLM2, Model
 from perfpar.suites.server import SUITE
 from tests.engines import altered, converted, quantised
 from tests.judging import judge_all
+from tests.scratch import ROOT
 from tests.suites.server.checking import check
 from tests.suites.server.tiny import write_model
 
@@ -65,3 +66,4 @@ def test_llama_server_is_held_to_its_own_file(llama_prefix, tmp_path):
     assert right.passed, right.message
     assert wrong.status is Status.FAIL
     assert wrong.evidence["suspect"] == "rope_theta is 50,000, not 100,000"
+    assert wrong.message.splitlines()[-1].partition("(")[0] in (ROOT / "README.md").read_text()

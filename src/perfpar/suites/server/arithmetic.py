@@ -74,8 +74,8 @@ def _is_vouched_for(session: ServerSession) -> bool:
     return bool(scored and scored.passed and not suspicion.is_blind(session, scored))
 
 
-def _greedy_readings(session: ServerSession, wanted: int) -> list[Reading]:
-    """Replies are gathered first, and then read together."""
+def _greedy_readings(session: ServerSession, wanted: int, at_once: int) -> list[Reading]:
+    """Replies of so many tokens are gathered first, and then read together."""
     most = 8 * -(-wanted // REPLY_TOKENS)  # prompts, for a model that ends its replies early
     questions = (session.question(text, REPLY_TOKENS) for text in islice(_prompts(session), most))
     readings: list[Reading] = []
@@ -84,7 +84,7 @@ def _greedy_readings(session: ServerSession, wanted: int) -> list[Reading]:
         gathered.append(reply)
         lacking = wanted - sum(len(each.steps) for each in readings)
         counts = (x.completion_tokens or len(session.original.encode(x.text)) for x in gathered)
-        if sum(counts) >= min(lacking, _TOKENS_ALONE):
+        if sum(counts) >= min(lacking, at_once):
             readings, gathered = readings + session.read_all(gathered), []
             is_enough = sum(len(each.steps) for each in readings) >= wanted
             if is_enough or not all(within_margin(session, each) for each in readings):
@@ -98,7 +98,10 @@ def greedy_text(session: ServerSession) -> Verdict:
     wanted = session.settings.tokens or (
         _TOKENS_BESIDE_LOGPROBS if is_vouched_for else _TOKENS_ALONE
     )
-    readings = _greedy_readings(session, wanted)
+    # Where the values are wrong, they have had their say on the cause, and one reply may do.
+    scored = _scored(session)
+    is_off = bool(scored and (scored.mismatch or "suspect" in scored.evidence))
+    readings = _greedy_readings(session, wanted, 2 * REPLY_TOKENS if is_off else _TOKENS_ALONE)
     verdict = judge_text(session, readings)
     ended = (each for each in readings if each.reply.finish == "stop")
     if verdict.status is not Status.FAIL and (short := cut_short(session, ended)):
@@ -110,8 +113,8 @@ def greedy_text(session: ServerSession) -> Verdict:
         verdict = replace(verdict, message=f"the margin is {session.allowance.margin:.2g} nats")
         if not any(texts.LONG.startswith(each.reply.question.text) for each in readings):
             verdict = replace(verdict, message=f"{verdict.message}; only short prompts were judged")
-    verdict, scored = _explained(session, verdict, readings), _scored(session)
-    if not (is_vouched_for or (scored and "suspect" in scored.evidence)):
+    verdict = _explained(session, verdict, readings)
+    if not (is_vouched_for or is_off):
         verdict = suspicion.by_choices(session, verdict, readings[:_FITTED_REPLIES])
     return verdict
 
