@@ -51,7 +51,7 @@ class TiledTensor(Tensor):
     def __init__(self, source: Source, dtype: torch.dtype = torch.float32) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"TiledTensor({self.source.identity.name}, {list(self.shape)})"
 
     def _typed(self, values: Any) -> Tensor:
