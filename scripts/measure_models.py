@@ -22,7 +22,7 @@ LEVELS_SPREAD = 4.6
 
 REFERENCE = f"""
 import sys, time, torch
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run
+from perfpar.originals.causal import Numerics, CausalNetworks, ModelRun
 from perfpar.originals.model import Model, Text
 
 def peak():
@@ -34,9 +34,9 @@ def peak():
     return 2 * len(x) ** 3 / min(times)
 
 networks = CausalNetworks(model := Model.find(sys.argv[1]))
-networks.network(Arithmetic())
+networks.network(Numerics())
 before, began = peak(), time.perf_counter()
-networks.outputs([Run(Text.whole(model.texts[0][:{TOKENS}]))])
+networks.outputs([ModelRun(Text.whole(model.texts[0][:{TOKENS}]))])
 print(time.perf_counter() - began, max(before, peak()))
 """
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from perfpar import devices
 from perfpar.engine import llama_onnx, llama_torch
-from perfpar.engine.llama.checkpoint import Checkpoint
+from perfpar.engine.llama.checkpoint import LlamaCheckpoint
 from perfpar.engine.llama.graph import LlamaWriter
 from perfpar.originals.small import small_model
 from tests.suites.decoder.checking import altered_small_model
@@ -97,7 +97,7 @@ def test_shards_a_tied_head_and_small_heads(load, tmp_path):
 )
 def test_what_is_not_implemented_is_refused(setting, tmp_path):
     with pytest.raises(NotImplementedError):
-        Checkpoint(str(altered_small_model(tmp_path, **setting)))
+        LlamaCheckpoint(str(altered_small_model(tmp_path, **setting)))
 
 
 @pytest.mark.parametrize(
@@ -112,11 +112,11 @@ def test_what_is_not_implemented_is_refused(setting, tmp_path):
 def test_the_rope_base_is_the_one_that_transformers_reads(rope, tmp_path):
     model = altered_small_model(tmp_path, **rope)
     theirs = transformers.AutoConfig.from_pretrained(model).rope_parameters["rope_theta"]
-    assert Checkpoint(str(model)).config.rope_theta == theirs
+    assert LlamaCheckpoint(str(model)).config.rope_theta == theirs
 
 
 def test_every_product_of_the_4_bit_graph_is_by_packed_weights(tmp_path):
-    checkpoint = Checkpoint(str(small_model()))
+    checkpoint = LlamaCheckpoint(str(small_model()))
     writer = LlamaWriter(checkpoint, "int4", fused=True)
     graph = onnx.load(writer.write(tmp_path, expose_states=False)).graph
     sizes = {tensor.name: len(tensor.raw_data) for tensor in graph.initializer}

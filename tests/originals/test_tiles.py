@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfpar.originals import causal, lockstep
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run
+from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics
 from perfpar.originals.float64 import all_in_float64
 from perfpar.originals.formats import stored
 from perfpar.originals.formats.stored import Encoding, StoredTensor
@@ -103,7 +103,7 @@ def test_each_architecture_gives_its_own_logits_and_holds_no_matrix(
         want = [network(input_ids=torch.tensor([text.ids])).logits[0] for text in texts]
 
     networks, held, read = CausalNetworks(Model.find(folder)), [0], TiledTensor.in_memory
-    networks.network(Arithmetic())
+    networks.network(Numerics())
 
     def watched(tensor):
         held.extend([tensor.numel()] * (not tensor.source.identity.changes))  # nor a lookup
@@ -112,7 +112,7 @@ def test_each_architecture_gives_its_own_logits_and_holds_no_matrix(
     monkeypatch.setattr(TiledTensor, "in_memory", watched)
     monkeypatch.setattr(stored, "_TILE_ELEMENTS", 300)
     monkeypatch.setattr(causal, "QUERIES_AT_ONCE", 16)
-    for output, logits in zip(networks.outputs([*map(Run, texts)]), want, strict=True):
+    for output, logits in zip(networks.outputs([*map(ModelRun, texts)]), want, strict=True):
         np.testing.assert_allclose(output.logits, logits, rtol=1e-5, atol=1e-5)
     assert max(held) <= 4 * 128, "the size of the experts' biases"
 
@@ -128,7 +128,7 @@ def test_one_reading_serves_all_texts_and_precisions_and_leaves_idle_experts_out
     vars(model)["checkpoint"] = replace(model.checkpoint, tensors=tensors)
     CausalNetworks(model).outputs(
         [
-            Run(Text.whole(ids), Arithmetic(x))
+            ModelRun(Text.whole(ids), Numerics(x))
             for ids in ([1], [7, 3])
             for x in ("float64", "float32")
         ]

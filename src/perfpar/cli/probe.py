@@ -27,7 +27,6 @@ def _candidates(backend: str | None, weights: str, dtype: str) -> list["Implemen
     from perfpar.originals.model import needs_own_reader
     from perfpar.suites.decoder.implementations import ANY_FORMAT, ONNXRUNTIME, TORCH, TRANSFORMERS
 
-    require("torch")
     if needs_own_reader(weights):
         if backend not in (None, ANY_FORMAT.name):
             raise UsageError(f"{backend} does not read {weights}")
@@ -95,7 +94,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show a forward pass token by token, and the layer where it stops being finite."""
-    require("tokenizers", "safetensors", "huggingface_hub")
+    require(*["torch"] * (not (impl or cmd)), "tokenizers", "safetensors", "huggingface_hub")
     from perfpar.core.implementation import Implementation
     from perfpar.core.variant import Variant
     from perfpar.originals.model import Model, Stored, patience

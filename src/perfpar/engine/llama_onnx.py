@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .llama.checkpoint import Checkpoint, Config, cache_capacity
+from .llama.checkpoint import Config, LlamaCheckpoint, cache_capacity
 from .llama.graph import Graph, LlamaWriter, activations_of, state_name
 from .llama.quantise import Packed
 from .ort_session import DeviceArray, Session, open_session, to_device
@@ -148,7 +148,7 @@ def load(
 ) -> OnnxLlama:
     if dtype not in _DTYPES.get(device, ()):
         raise NotImplementedError(f"the ONNX decoder does not run in {dtype} on {device}")
-    checkpoint = Checkpoint(model)
+    checkpoint = LlamaCheckpoint(model)
     # GroupQueryAttention has no float32 kernel on CUDA, and takes only some head sizes.
     has_kernel = device == "cpu" or activations_of(dtype) == "float16"
     fused = fused_attention and has_kernel and checkpoint.config.head_size % 16 == 0

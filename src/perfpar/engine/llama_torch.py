@@ -15,8 +15,8 @@ from .llama.checkpoint import (
     EMBEDDING,
     FINAL_NORM,
     HEAD,
-    Checkpoint,
     LayerNames,
+    LlamaCheckpoint,
     cache_capacity,
 )
 
@@ -113,7 +113,7 @@ class Layer(nn.Module):
 class TorchLlama:
     rewinds = True
 
-    def __init__(self, checkpoint: Checkpoint, dtype: str, device: str) -> None:
+    def __init__(self, checkpoint: LlamaCheckpoint, dtype: str, device: str) -> None:
         config = self.config = checkpoint.config
         activations = _ACTIVATIONS[dtype]
         if is_packed := dtype.startswith("int4"):
@@ -182,4 +182,4 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> TorchLla
         raise NotImplementedError(f"the torch decoder runs in {', '.join(_ACTIVATIONS)}")
     if device.startswith("cuda"):
         torch.set_float32_matmul_precision("highest")  # no TF32
-    return TorchLlama(Checkpoint(model), dtype, device)
+    return TorchLlama(LlamaCheckpoint(model), dtype, device)

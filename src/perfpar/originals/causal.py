@@ -41,7 +41,7 @@ _this_thread = threading.local()
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class Numerics:
     storage: str = "float64"
     int8_inputs: bool = False  # of the quantised matrices
     weights: Precision | None = None  # to which the stored ones are rounded
@@ -49,15 +49,15 @@ class Arithmetic:
     has_wide_range: bool = False  # it is float16 with float32's range
 
     @classmethod
-    def of(cls, precision: Precision) -> "Arithmetic":
+    def of(cls, precision: Precision) -> "Numerics":
         """On the weights as they are stored."""
         return cls(precision.storage, precision.int8_inputs)
 
 
 @dataclass(frozen=True)
-class Run:
+class ModelRun:
     text: Text
-    arithmetic: Arithmetic = Arithmetic()
+    arithmetic: Numerics = Numerics()
     suspect: Suspect | None = None
     columns: tuple[int, ...] | None = None  # the tokens whose logits are wanted, if not all
     with_layers: bool = False
@@ -156,7 +156,7 @@ def _narrow_cache(network: Any, precision: Precision) -> dict[str, Any]:
     return {"cache" if is_renamed else "past_key_values": cache, "use_cache": True}
 
 
-def logits_of(network: Any, run: Run) -> Tensor:
+def logits_of(network: Any, run: ModelRun) -> Tensor:
     _this_thread.run, _this_thread.states, _this_thread.is_narrowed = run, [], False
     cache = run.arithmetic.cache
     settings = _narrow_cache(network, cache) if cache else {"use_cache": False}
@@ -179,9 +179,9 @@ class CausalNetworks:
     ) -> None:
         self.model, self.progress, self._weights = model, progress, weights or {}
         self._pretrained = Pretrained(model, keeps_weights=keeps_weights)
-        self._built: dict[tuple[Arithmetic, Suspect | None], Any] = {}
+        self._built: dict[tuple[Numerics, Suspect | None], Any] = {}
 
-    def build(self, arithmetic: Arithmetic, suspect: Suspect | None = None) -> Any:
+    def build(self, arithmetic: Numerics, suspect: Suspect | None = None) -> Any:
         """One of the caller's own."""
         storage = "float32" if arithmetic.has_wide_range else arithmetic.storage
         network = self._pretrained.network(
@@ -208,14 +208,14 @@ class CausalNetworks:
             wrap_global(module, "eager_attention_forward", _in_blocks)
         return network
 
-    def network(self, arithmetic: Arithmetic, suspect: Suspect | None = None) -> Any:
+    def network(self, arithmetic: Numerics, suspect: Suspect | None = None) -> Any:
         if (arithmetic, suspect) not in self._built:
             self._built[arithmetic, suspect] = self.build(arithmetic, suspect)
         return self._built[arithmetic, suspect]
 
     @cached_property
     def mistakes(self) -> list[Mistake]:
-        return mistakes_in(self.network(Arithmetic("float32")))
+        return mistakes_in(self.network(Numerics("float32")))
 
     @cached_property
     def _matrix_modules(self) -> int:
@@ -233,9 +233,9 @@ class CausalNetworks:
             results += run_together(jobs, report)
         return results
 
-    def _passes(self, runs: Sequence[Run]) -> Iterator[list[Run]]:
+    def _passes(self, runs: Sequence[ModelRun]) -> Iterator[list[ModelRun]]:
         room = min(_BYTES_A_PASS, free_memory() // 2)
-        batch: list[Run] = []
+        batch: list[ModelRun] = []
         held = 0
         for run in runs:
             needed = held_bytes(self.model, run.text, run.arithmetic.storage, run.columns)
@@ -246,15 +246,15 @@ class CausalNetworks:
             held += needed
         yield batch
 
-    def _output(self, network: Any, run: Run) -> Output:
+    def _output(self, network: Any, run: ModelRun) -> Output:
         with torch.no_grad():
             logits, states = logits_of(network, run).float().numpy(), _this_thread.states
         logits = logits[:, : None if run.columns else self.model.kept_vocab]
         is_whole = len(states) == 1 + (self.model.layers or 0) > 1
         return Output(logits, np.stack(states, 1) if is_whole else np.empty((len(logits), 0, 0)))
 
-    def try_all(self, runs: Sequence[Run], what: str) -> list[Output | Exception]:
-        def job(run: Run) -> Any:
+    def try_all(self, runs: Sequence[ModelRun], what: str) -> list[Output | Exception]:
+        def job(run: ModelRun) -> Any:
             try:
                 return partial(self._output, self.network(run.arithmetic, run.suspect), run)
             except Skip as refusal:  # not every architecture takes every wrong setting
@@ -264,7 +264,9 @@ class CausalNetworks:
 
         return self.together([[*map(job, batch)] for batch in self._passes(runs)], what)
 
-    def checked(self, runs: Sequence[Run], tried: Sequence[Output | Exception]) -> list[Output]:
+    def checked(
+        self, runs: Sequence[ModelRun], tried: Sequence[Output | Exception]
+    ) -> list[Output]:
         """Where plain float16 has overflowed, it runs again with float32's range."""
         outputs = []
         for run, output in zip(runs, tried, strict=True):
@@ -279,5 +281,5 @@ class CausalNetworks:
             outputs.append(output)
         return outputs
 
-    def outputs(self, runs: Sequence[Run], what: str = "the reference") -> list[Output]:
+    def outputs(self, runs: Sequence[ModelRun], what: str = "the reference") -> list[Output]:
         return self.checked(runs, self.try_all(runs, what))

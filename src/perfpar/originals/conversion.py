@@ -15,7 +15,7 @@ from perfpar.core.formatting import count, number, some_of
 from perfpar.core.precision import FLOATS
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Skip
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run, logits_of
+from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics, logits_of
 from perfpar.originals.formats.stored import Encoding, StoredTensor
 from perfpar.originals.loading import Pretrained
 from perfpar.originals.model import Model
@@ -130,7 +130,7 @@ def _compared(
 def _harm_of_scales(model: Model, scaled: Mapping[str, StoredTensor], progress: Progress) -> float:
     """Scales that cancel change no output. This is their effect, as a share of the rounding's."""
     assert model.unconverted
-    networks, plain = CausalNetworks(model.unconverted, progress=progress), Arithmetic("float32")
+    networks, plain = CausalNetworks(model.unconverted, progress=progress), Numerics("float32")
     between = networks.build(plain)
     for name, tensor in between.state_dict(keep_vars=True).items():
         if name in scaled and isinstance(tensor, TiledTensor):
@@ -138,7 +138,7 @@ def _harm_of_scales(model: Model, scaled: Mapping[str, StoredTensor], progress: 
         elif name in scaled:
             tensor.data = torch.tensor(scaled[name].whole()).reshape(tensor.shape)
     text, columns = model.watched
-    run = Run(text, plain, None, columns)
+    run = ModelRun(text, plain, None, columns)
     three = networks.network(plain), between, CausalNetworks(model).network(plain)
     outputs = networks.together([[partial(logits_of, x, run) for x in three]], "the scales")
     if failure := next((each for each in outputs if isinstance(each, Exception)), None):

@@ -8,7 +8,7 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.originals import suspects
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Output, Run, layers_of
+from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics, Output, layers_of
 from perfpar.originals.gains import likeliest_gains, likeliest_losses
 from perfpar.originals.model import Text
 from perfpar.originals.suspects import Mistake, Suspect
@@ -16,7 +16,7 @@ from perfpar.parity import fitting
 from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors
 
 # Half the time of float64. A run with no mistake is subtracted, so most rounding cancels.
-PLAIN = Arithmetic("float32")
+PLAIN = Numerics("float32")
 _ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
 _FLOAT32_NOISE = 1e-4  # in a logit, generously
 _MOST_REFINEMENTS = 6
@@ -45,14 +45,16 @@ class Inquiry:
         self.mistakes = [each for each in known if not self.only or each.name in self.only]
         self.usual = suspects.suspects_of(self.mistakes)
 
-    def runs(self, wanted: Sequence[Suspect]) -> list[Run]:
+    def runs(self, wanted: Sequence[Suspect]) -> list[ModelRun]:
         """For a caller who has other runs for the same pass, and hands the outputs to `take`."""
         needs_plain = bool(wanted) and self._plain is None and not self.is_want_plain
         everyone = [*[None] * needs_plain, *wanted]
-        return [Run(text, PLAIN, each, self.columns) for each in everyone for text in self.texts]
+        return [
+            ModelRun(text, PLAIN, each, self.columns) for each in everyone for text in self.texts
+        ]
 
     def take(
-        self, runs: Sequence[Run], outputs: Sequence[Output | Exception], want: Array
+        self, runs: Sequence[ModelRun], outputs: Sequence[Output | Exception], want: Array
     ) -> list[Effect]:
         """A suspect that the architecture cannot run is left out."""
         found, count = [], len(self.texts)

@@ -8,7 +8,7 @@ import numpy as np
 from perfpar.core.arrays import Array
 from perfpar.core.context import Progress
 from perfpar.core.precision import Precision
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run
+from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics
 from perfpar.originals.inquiry import Inquiry
 from perfpar.originals.memory import can_keep_weights
 from perfpar.originals.model import Model, Text
@@ -36,7 +36,7 @@ def compute(
     texts = [main._replace(rows=model.chosen or main.rows), other]
     precisions = [*dict.fromkeys(precision for precision, _ in files)]
     runs = [
-        Run(text, Arithmetic.of(Precision.named(name)), with_layers=(name, "layers") in files)
+        ModelRun(text, Numerics.of(Precision.named(name)), with_layers=(name, "layers") in files)
         for name in precisions
         for text in texts
     ]

@@ -136,7 +136,7 @@ def _weight_files(model: str) -> list[Path]:
     return [model_file(model, name) for name in sorted(set(index["weight_map"].values()))]
 
 
-class Checkpoint:
+class LlamaCheckpoint:
     """Reads one tensor at a time, so that no second copy of the model is ever held."""
 
     def __init__(self, model: str) -> None:

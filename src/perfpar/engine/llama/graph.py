@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from .checkpoint import EMBEDDING, FINAL_NORM, HEAD, Checkpoint, LayerNames
+from .checkpoint import EMBEDDING, FINAL_NORM, HEAD, LayerNames, LlamaCheckpoint
 from .quantise import Packed, pack_nibbles
 
 _CONTRIB = "com.microsoft"
@@ -111,7 +111,7 @@ class LlamaWriter:
     is made of standard operators, and gives a cache that is longer than the one it took.
     """
 
-    def __init__(self, checkpoint: Checkpoint, dtype: str, fused: bool) -> None:
+    def __init__(self, checkpoint: LlamaCheckpoint, dtype: str, fused: bool) -> None:
         self.checkpoint, self.config = checkpoint, checkpoint.config
         self.dtype, self.activations, self.fused = dtype, activations_of(dtype), fused
 

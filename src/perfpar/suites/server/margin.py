@@ -9,7 +9,7 @@ from perfpar.core.formatting import count
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.suites.server.replies import LOST
 from perfpar.suites.server.session import ServerSession
-from perfpar.suites.server.spelling import Reading, Text
+from perfpar.suites.server.spelling import Reading, ReplyText
 
 _SHOWN_CHARACTERS, _BYTES_A_CHARACTER = 40, 4
 _LEAST_SHARE = 0.75  # of max_tokens: a text may have a shorter spelling than the server's
@@ -55,7 +55,10 @@ def _failure(
     session: ServerSession, reading: Reading, number: int, why: str, ratio: float | None
 ) -> Verdict:
     step, original = reading.steps[number], session.original
-    prompt, text = reading.reply.question.text, Text.of(original, reading.reply.text, False).whole
+    prompt, text = (
+        reading.reply.question.text,
+        ReplyText.of(original, reading.reply.text, False).whole,
+    )
     before, rest = text[: step.start], text[step.start :]
     best, got = original.token(step.best), None if step.id is None else original.token(step.id)
     where = f"after {quoted(prompt)}" + (f" and {quoted(before)}" if before else "")

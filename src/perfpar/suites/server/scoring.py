@@ -13,7 +13,7 @@ from torch import Tensor
 
 from perfpar.errors import Cause, Stopped
 from perfpar.originals import suspects, texts
-from perfpar.originals.causal import Arithmetic, CausalNetworks, Run
+from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics
 from perfpar.originals.inquiry import PLAIN, Inquiry
 from perfpar.originals.memory import can_keep_weights, require_memory
 from perfpar.originals.model import Text
@@ -40,16 +40,16 @@ def _log_totals(logits: Tensor) -> Tensor:
     return totals[:, None]
 
 
-def _baseline_arithmetic(declared: Declared) -> Arithmetic:
+def _baseline_arithmetic(declared: Declared) -> Numerics:
     precision, storage = declared.precision, declared.activations.storage
     weights = precision if declared.hides_its_weights else None
-    return Arithmetic(storage, precision.int8_inputs, weights, declared.cache)
+    return Numerics(storage, precision.int8_inputs, weights, declared.cache)
 
 
 class Scorer:
     def __init__(self, original: ChatTokenizer, storage: str) -> None:
         require_memory(original.model)
-        self._original, self._exact = original, Arithmetic(storage)
+        self._original, self._exact = original, Numerics(storage)
         self.networks = CausalNetworks(original.model, None, can_keep_weights(original.model))
 
     def _rows(self, asked: Continuation, logits: Tensor) -> list[Row]:
@@ -71,7 +71,7 @@ class Scorer:
             batch = asked[start : start + step]
             wholes = [Text.whole(each.context + each.following) for each in batch]
             runs = [
-                Run(text._replace(rows=text.rows[len(each.context) - 1 :]), self._exact)
+                ModelRun(text._replace(rows=text.rows[len(each.context) - 1 :]), self._exact)
                 for text, each in zip(wholes, batch, strict=True)
             ]
             for each, output in zip(batch, self.networks.outputs(runs), strict=True):
@@ -94,7 +94,7 @@ class Scorer:
         """From a fixed text, so that nothing that a server says can widen its own tolerance."""
         original = self._original
         ids = original.prompt_ids(texts.MAIN)[: min(_CALIBRATION_TOKENS, original.model.context)]
-        runs = [Run(Text.whole(ids), x) for x in (self._exact, _baseline_arithmetic(declared))]
+        runs = [ModelRun(Text.whole(ids), x) for x in (self._exact, _baseline_arithmetic(declared))]
         exact, plain = (torch.from_numpy(each.logits) for each in self.networks.outputs(runs))
         totals, plain_totals = _log_totals(exact), _log_totals(plain)
         if totals.isnan().any():

@@ -20,7 +20,7 @@ from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
-from perfpar.suites.server.spelling import Reading, Search, Spelling, Text, spell
+from perfpar.suites.server.spelling import Reading, ReplyText, Search, Spelling, spell
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 if TYPE_CHECKING:
@@ -262,7 +262,7 @@ class ServerSession:
         question, original = reply.question, self.original
         positions = original.model.positions or len(prompt) + 2 * question.max_tokens + 16
         return spell(
-            Text.of(original, reply.text, question.is_chat or self.templates_completions),
+            ReplyText.of(original, reply.text, question.is_chat or self.templates_completions),
             [original.named_by(token) for token in reply.scored],
             self.allowance,
             question.max_tokens,

@@ -65,7 +65,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Text:
+class ReplyText:
     """A reply's text. Servers differ in what they show of broken characters, so none is kept."""
 
     original: ChatTokenizer
@@ -73,7 +73,7 @@ class Text:
     trimmed: bool  # whether the server may have stripped its ends
 
     @classmethod
-    def of(cls, original: ChatTokenizer, text: str, is_chat: bool) -> "Text":
+    def of(cls, original: ChatTokenizer, text: str, is_chat: bool) -> "ReplyText":
         whole = text.encode(errors="ignore").decode().replace(LOST, "")
         return cls(original, whole, is_chat or original.strips_first_space)
 
@@ -120,7 +120,7 @@ class Text:
 
 
 def spell(
-    text: Text,
+    text: ReplyText,
     named: Sequence[Sequence[int]],
     allowance: Allowance,
     max_tokens: int,
