@@ -54,6 +54,9 @@ class Numerics:
         return cls(precision.storage, precision.int8_inputs)
 
 
+FLOAT32 = Numerics("float32")
+
+
 @dataclass(frozen=True)
 class ModelRun:
     text: Text
@@ -215,7 +218,7 @@ class CausalNetworks:
 
     @cached_property
     def mistakes(self) -> list[Mistake]:
-        return mistakes_in(self.network(Numerics("float32")))
+        return mistakes_in(self.network(FLOAT32))
 
     @cached_property
     def _matrix_modules(self) -> int:

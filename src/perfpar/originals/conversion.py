@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +16,13 @@ from perfpar.core.formatting import count, number, some_of
 from perfpar.core.precision import FLOATS
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Skip
-from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics, logits_of
+from perfpar.originals.causal import FLOAT32, CausalNetworks, ModelRun, logits_of
 from perfpar.originals.formats.stored import Encoding, StoredTensor
 from perfpar.originals.loading import Pretrained
 from perfpar.originals.model import Model
 from perfpar.originals.quantise import to_levels
 from perfpar.originals.tiled import TiledTensor
-from perfpar.parity.fitting import ValueErrors
+from perfpar.parity.fitting import error_size
 
 # Of plain rounding's error. GPTQ and importance matrices give up some of it for better outputs.
 _MULTIPLE = 2.0
@@ -30,6 +31,13 @@ _MOST_ERROR = 0.85  # which even one bit stays under, while zeros and unrelated 
 _LEAST_ROUNDING = 2.0**-11  # converters pass through float16
 _MOST_HARM = 0.75  # scales that cancel give about 0.2, from the noise in their estimates
 _NAMED = 4
+
+
+class _TensorError(NamedTuple):
+    name: str
+    error: float  # as a share of its norm
+    ratio: float  # and of what is allowed
+    is_rescaled: bool
 
 
 def _weights(model: Model) -> dict[str, StoredTensor]:
@@ -113,8 +121,7 @@ def _compared(
     originals: Mapping[str, StoredTensor],
     is_rescaled: bool,
     countdown: Countdown,
-) -> Iterator[tuple[str, float, float, bool]]:
-    """Each name, its error, the share of the allowance, and whether it took a rescaling."""
+) -> Iterator[_TensorError]:
     done, total = 0, sum(each.size for each in stored.values())
     for name, got in stored.items():
         if original := originals.get(name):
@@ -123,28 +130,28 @@ def _compared(
             error, ratio = _errors(got, original)
             if rescaled := is_rescaled and ratio > 1 and _is_in_a_layer(name):
                 error, ratio = _errors(got, _rescaled(original, got))
-            yield name, error, ratio, rescaled
+            yield _TensorError(name, error, ratio, rescaled)
         countdown.tell((done := done + got.size) / total)
 
 
 def _harm_of_scales(model: Model, scaled: Mapping[str, StoredTensor], progress: Progress) -> float:
     """Scales that cancel change no output. This is their effect, as a share of the rounding's."""
     assert model.unconverted
-    networks, plain = CausalNetworks(model.unconverted, progress=progress), Numerics("float32")
-    between = networks.build(plain)
+    networks = CausalNetworks(model.unconverted, progress=progress)
+    between = networks.build(FLOAT32)
     for name, tensor in between.state_dict(keep_vars=True).items():
         if name in scaled and isinstance(tensor, TiledTensor):
             tensor.source = tensor.source.changed(scaled[name], "rescaled")
         elif name in scaled:
             tensor.data = torch.tensor(scaled[name].whole()).reshape(tensor.shape)
     text, columns = model.watched
-    run = ModelRun(text, plain, None, columns)
-    three = networks.network(plain), between, CausalNetworks(model).network(plain)
+    run = ModelRun(text, FLOAT32, None, columns)
+    three = networks.network(FLOAT32), between, CausalNetworks(model).network(FLOAT32)
     outputs = networks.together([[partial(logits_of, x, run) for x in three]], "the scales")
     if failure := next((each for each in outputs if isinstance(each, Exception)), None):
         raise failure
     before, halfway, after = (each.numpy() for each in outputs)
-    harm, rounding = (ValueErrors(x, halfway, 0.0).size for x in (before, after))
+    harm, rounding = (error_size(x, halfway) for x in (before, after))
     return harm / rounding if rounding and np.isfinite(after).all() else math.inf
 
 
@@ -158,12 +165,12 @@ def judge_conversion(model: Model, progress: Progress) -> Verdict:
         return Verdict(Status.FAIL, f"{model.name} does not fit {model.original}: {why}")
     countdown = Countdown("comparing the weights", progress)
     compared = [*_compared(stored, originals, model.checkpoint.is_rescaled, countdown)]
-    name, error, ratio, _ = max(compared, key=lambda each: each[2])
+    name, error, ratio, _ = max(compared, key=lambda each: each.ratio)
     if ratio <= 1:
         message = (
             f"{count(len(compared), 'tensor')} lie as near the original's as their types allow"
         )
-        if rescaled := [each[0] for each in compared if each[3]]:
+        if rescaled := [each.name for each in compared if each.is_rescaled]:
             inside = filter(_is_in_a_layer, stored.keys() & originals.keys())
             scaled = {x: _rescaled(originals[x], stored[x]) for x in inside}
             if not _harm_of_scales(model, scaled, progress) <= _MOST_HARM:
@@ -181,7 +188,7 @@ def judge_conversion(model: Model, progress: Progress) -> Verdict:
     )
     if math.isnan(error):
         message = f"{name} is not the original's: it holds NaN or an infinity"
-    if others := [each[0] for each in compared if each[2] > 1 and each[0] != name]:
+    if others := [each.name for each in compared if each.ratio > 1 and each.name != name]:
         message += f"\nnor are: {some_of(others, _NAMED)}"
     verdict = Verdict(Status.FAIL, message, evidence={"suspect": f"{name} is not the original's"})
     return replace(verdict, error_ratio=ratio if math.isfinite(ratio) else None)

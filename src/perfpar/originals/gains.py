@@ -15,9 +15,9 @@ from torch import Tensor
 
 from perfpar.core.arrays import Array
 from perfpar.originals import suspects
-from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics, layers_of, logits_of
+from perfpar.originals.causal import FLOAT32, CausalNetworks, ModelRun, layers_of, logits_of
 from perfpar.originals.model import Text
-from perfpar.parity.fitting import ValueErrors, centred
+from perfpar.parity.fitting import ValueErrors, centred, error_size
 
 _RANDOM_VECTORS, _LIKELIEST_GAINS = 16, 4
 _LEAST_COSINE = 0.3  # which rounding stays under
@@ -46,7 +46,7 @@ def likeliest_gains(
     networks: CausalNetworks, texts: Sequence[Text], columns: tuple[int, ...], errors: ValueErrors
 ) -> list[tuple[str, float]]:
     """The modules that fit best, each with its gain. The later come first, and so win a tie."""
-    network = networks.build(plain := Numerics("float32"))
+    network = networks.build(FLOAT32)
     numbers: dict[str, int] = {}  # in running order
     anchor, this_pass = torch.zeros((), requires_grad=True), threading.local()
 
@@ -66,7 +66,7 @@ def likeliest_gains(
             module.register_forward_hook(partial(scaled, name))
     if not (kept := _affordable(networks, texts, len(errors.got))):
         return []
-    runs = [partial(logits_of, network, ModelRun(text, plain, None, columns)) for text, _ in kept]
+    runs = [partial(logits_of, network, ModelRun(text, FLOAT32, None, columns)) for text, _ in kept]
     outputs = networks.together([runs], "the search for a layer")
     if not all(isinstance(each, Tensor) for each in outputs):
         return []
@@ -105,7 +105,7 @@ def likeliest_losses(
     networks: CausalNetworks, texts: Sequence[Text], columns: tuple[int, ...], errors: ValueErrors
 ) -> list[suspects.Suspect]:
     """For an error too large for gains: each layer and each of its blocks is left out in turn."""
-    network, this_run = networks.build(plain := Numerics("float32")), threading.local()
+    network, this_run = networks.build(FLOAT32), threading.local()
     layers = layers_of(network, networks.model.layers)
     blocks = {
         f"{layer}.{name}": block
@@ -125,11 +125,11 @@ def likeliest_losses(
         return []
     text, span = kept[0]
     rows, span = text.rows[:_TOKENS_FOR_A_LOSS], span[:_TOKENS_FOR_A_LOSS]
-    run = ModelRun(Text(text.ids[: rows[-1] + 1], rows), plain, None, columns)
+    run = ModelRun(Text(text.ids[: rows[-1] + 1], rows), FLOAT32, None, columns)
 
     def left_without(name: str) -> float:
         this_run.lost = name
-        return ValueErrors(errors.got[span], logits_of(network, run).numpy(), 0.0).size
+        return error_size(errors.got[span], logits_of(network, run).numpy())
 
     jobs = [partial(left_without, name) for name in candidates]
     passes = [jobs[at : at + _LOSSES_A_PASS] for at in range(0, len(jobs), _LOSSES_A_PASS)]

@@ -8,15 +8,13 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.originals import suspects
-from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics, Output, layers_of
+from perfpar.originals.causal import FLOAT32, CausalNetworks, ModelRun, Output, layers_of
 from perfpar.originals.gains import likeliest_gains, likeliest_losses
 from perfpar.originals.model import Text
 from perfpar.originals.suspects import Mistake, Suspect
 from perfpar.parity import fitting
-from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors
+from perfpar.parity.fitting import Effect, EngineErrors, ValueErrors, error_size
 
-# Half the time of float64. A run with no mistake is subtracted, so most rounding cancels.
-PLAIN = Numerics("float32")
 _ROUNDINGS_IN_AN_EFFECT = 3.0  # a smaller effect is lost in the rest
 _FLOAT32_NOISE = 1e-4  # in a logit, generously
 _MOST_REFINEMENTS = 6
@@ -29,7 +27,10 @@ def _squares_by_row(values: Array) -> Array:
 
 @dataclass
 class Inquiry:
-    """`want` has the reference's logits for these `columns`, one text's rows after the other's."""
+    """`want` has the reference's logits for these `columns`, one text's rows after the other's.
+
+    Suspects run in float32. A run with no mistake is subtracted, so most rounding cancels.
+    """
 
     networks: CausalNetworks
     texts: Sequence[Text]
@@ -50,7 +51,7 @@ class Inquiry:
         needs_plain = bool(wanted) and self._plain is None and not self.is_want_plain
         everyone = [*[None] * needs_plain, *wanted]
         return [
-            ModelRun(text, PLAIN, each, self.columns) for each in everyone for text in self.texts
+            ModelRun(text, FLOAT32, each, self.columns) for each in everyone for text in self.texts
         ]
 
     def take(
@@ -66,9 +67,9 @@ class Inquiry:
             if logits.shape != want.shape:
                 continue
             if not (suspect := runs[start].suspect):
-                self._plain, self._rounding = logits, ValueErrors(logits, want, 0.0).size
+                self._plain, self._rounding = logits, error_size(logits, want)
             elif self._plain is not None:
-                size = ValueErrors(logits, self._plain, 0.0).size
+                size = error_size(logits, self._plain)
                 is_lost = size < _ROUNDINGS_IN_AN_EFFECT * self._rounding
                 with np.errstate(invalid="ignore"):
                     values = np.zeros_like(logits) if is_lost else logits - self._plain
@@ -142,7 +143,7 @@ class Inquiry:
 
     def _modules(self, errors: ValueErrors) -> list[Suspect]:
         gains = likeliest_gains(self.networks, self.texts, self.columns, errors)
-        layers = layers_of(self.networks.network(PLAIN), self.networks.model.layers)
+        layers = layers_of(self.networks.network(FLOAT32), self.networks.model.layers)
         around = (layer for name, _ in gains for layer in layers if name.startswith(f"{layer}."))
         mistakes = [suspects.gain(name, [0.0, float(f"{gain:.3g}")]) for name, gain in gains]
         return suspects.suspects_of([*mistakes, *map(suspects.skipped, dict.fromkeys(around))])

@@ -160,6 +160,10 @@ class ValueErrors:
         return Fit(float(share), max(spread, least), float(cosine), left)
 
 
+def error_size(got: Array, want: Array) -> float:
+    return ValueErrors(got, want, noise=0.0).size
+
+
 @dataclass(frozen=True, eq=False)
 class Choices:
     """The tokens that an engine chose greedily. `noise` is a baseline's mean gap below the best."""

@@ -18,7 +18,7 @@ from perfpar.originals.model import Ids, Model
 from perfpar.originals.reference import EXACT, NAN_IN_REFERENCE, CausalReference, Reference
 from perfpar.parity import fitting, judge_logits, judge_tensor
 from perfpar.parity.exact import describe
-from perfpar.parity.fitting import ValueErrors
+from perfpar.parity.fitting import ValueErrors, error_size
 from perfpar.parity.layers import Blame, blame, with_layers
 from perfpar.parity.logits import spread_multiple
 from perfpar.suites.decoder import layers
@@ -178,7 +178,7 @@ class DecoderJudge:
             return verdict
         outputs = self.reference.outputs([EXACT, self.context.dtype])
         got, want, plain = (self.model.watched_part(x[: len(logits)]) for x in (logits, *outputs))
-        errors = ValueErrors(got, want, ValueErrors(plain, want, 0.0).size)
+        errors = ValueErrors(got, want, error_size(plain, want))
         if not np.array_equal(errors.seen, np.isfinite(want)):  # no suspect gives NaN
             return verdict
         effects, further = self.reference.effects(), partial(self.reference.further_effects, errors)

@@ -68,9 +68,8 @@ def _scored(session: ServerSession) -> Verdict | None:
     return None
 
 
-def _is_vouched_for(session: ServerSession) -> bool:
+def _vouches(session: ServerSession, scored: Verdict | None) -> bool:
     """Right log-probabilities vouch for the arithmetic, and leave only the choice of tokens."""
-    scored = _scored(session)
     return bool(scored and scored.passed and not suspicion.is_blind(session, scored))
 
 
@@ -94,12 +93,12 @@ def _greedy_readings(session: ServerSession, wanted: int, at_once: int) -> list[
 
 @lru_cache(maxsize=1)
 def greedy_text(session: ServerSession) -> Verdict:
-    is_vouched_for = _is_vouched_for(session)
+    scored = _scored(session)
+    is_vouched_for = _vouches(session, scored)
     wanted = session.settings.tokens or (
         _TOKENS_BESIDE_LOGPROBS if is_vouched_for else _TOKENS_ALONE
     )
-    # Where the values are wrong, they have had their say on the cause, and one reply may do.
-    scored = _scored(session)
+    # Where the values are wrong, they have had their say on the cause, and few replies may do.
     is_off = bool(scored and (scored.mismatch or "suspect" in scored.evidence))
     readings = _greedy_readings(session, wanted, 2 * REPLY_TOKENS if is_off else _TOKENS_ALONE)
     verdict = judge_text(session, readings)
@@ -121,7 +120,9 @@ def greedy_text(session: ServerSession) -> Verdict:
 
 def unless_blind(session: ServerSession, verdict: Verdict) -> Verdict:
     """No PASS where neither the log-probabilities nor the text could have shown a gross fault."""
-    if not (verdict.passed and session.declared.hides_its_weights) or _is_vouched_for(session):
+    if not (verdict.passed and session.declared.hides_its_weights):
+        return verdict
+    if _vouches(session, _scored(session)):
         return verdict
     by_text = greedy_text(session)
     return suspicion.unjudged(verdict) if suspicion.is_blind(session, by_text) else verdict

@@ -14,7 +14,7 @@ from perfpar.suites.server.spelling import Reading, Step
 from perfpar.suites.server.tokens import ChatTokenizer
 
 _IMPOSSIBLE = -9000.0  # servers write -9999 for minus infinity
-_UNDERFLOW = -80.0
+UNDERFLOW = -80.0
 _FEWEST_DECIMALS, _MOST_DECIMALS = 3, 7
 
 
@@ -59,7 +59,7 @@ def _compared(original: ChatTokenizer, reading: Reading) -> Iterator[Compared]:
             # Some servers give a fragment the name of the character that it ends.
             if meanings and (rival.id is not None or not original.is_fragment(step.id)):
                 id = min(meanings, key=lambda id: abs(step.row[id] - rival.value))
-                if not (step.row[id] < _UNDERFLOW and not rival.value > _UNDERFLOW):
+                if not (step.row[id] < UNDERFLOW and not rival.value > UNDERFLOW):
                     pairs += [(id, rival.value)] * ((id, rival.value) not in pairs)
         ids = [id for id, _ in pairs]
         yield Compared(reading, number, ids, [v for _, v in pairs], [step.row[id] for id in ids])
@@ -105,7 +105,7 @@ def _wrong_rivals(
         unknown += [not original.meanings(rival) for rival in legible]
         got = sorted((rival.value for rival in token.rivals), reverse=True)
         want = sorted(step.row.values(), reverse=True)
-        if len(got) > 1 and want[1] > _UNDERFLOW:
+        if len(got) > 1 and want[1] > UNDERFLOW:
             unlikely.append(got[1] < want[1] - allowed)
     if sum(unknown) > len(unknown) / 2:
         return f"{sum(unknown)} of the {len(unknown)} top_logprobs name no token of the original"

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from perfpar.errors import Cause, Stopped
 from perfpar.originals import suspects, texts
-from perfpar.originals.causal import CausalNetworks, ModelRun, Numerics
-from perfpar.originals.inquiry import PLAIN, Inquiry
+from perfpar.originals.causal import FLOAT32, CausalNetworks, ModelRun, Numerics
+from perfpar.originals.inquiry import Inquiry
 from perfpar.originals.memory import can_keep_weights, require_memory
 from perfpar.originals.model import Text
 from perfpar.originals.reference import NAN_IN_REFERENCE
@@ -78,7 +78,7 @@ class Scorer:
                 yield self._rows(each, torch.from_numpy(output.logits))
 
     def inquiry(self, texts: Sequence[Text], columns: tuple[int, ...]) -> Inquiry:
-        return Inquiry(self.networks, texts, columns, is_want_plain=self._exact == PLAIN)
+        return Inquiry(self.networks, texts, columns, is_want_plain=self._exact == FLOAT32)
 
     @cached_property
     def tenfold_rope_bases(self) -> list[str]:

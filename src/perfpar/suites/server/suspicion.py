@@ -13,7 +13,7 @@ from perfpar.errors import Cause
 from perfpar.originals.model import Text
 from perfpar.parity import fitting
 from perfpar.parity.fitting import Choices, EngineErrors, ValueErrors
-from perfpar.suites.server.logprobs import compared_steps
+from perfpar.suites.server.logprobs import UNDERFLOW, compared_steps
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Place = tuple[Reading, int]  # a step of a reply
 
 _RIVALS = 8  # of a chosen token, among which a suspect's own choice is looked for
-_LEAST_VALUE = -80.0
 _FIRST_READINGS, _SURE = 2, 0.12
 _SHORT_PROMPT, _CLEAR_OF_NOISE = 128, 3.0
 
@@ -51,7 +50,7 @@ def _table(rows: Sequence[Mapping[int, float]], columns: Sequence[int]) -> Array
     table = np.full((len(rows), len(columns)), np.nan)
     for number, row in enumerate(rows):
         table[number, np.searchsorted(columns, [*row])] = [*row.values()]
-    return np.where(table > _LEAST_VALUE, table, np.nan)
+    return np.where(table > UNDERFLOW, table, np.nan)
 
 
 def _inquiry(session: ServerSession, shown: Shown) -> "Inquiry":
@@ -63,11 +62,8 @@ def _fitted(
 ) -> Verdict:
     if len(shown.places) < fitting.FEWEST_POSITIONS:
         return verdict
-    inquiry, errors, cleared = (
-        _inquiry(session, shown),
-        shown.errors,
-        {str(x) for x, _ in acquitted},
-    )
+    inquiry, errors = _inquiry(session, shown), shown.errors
+    cleared = {str(effect) for effect, _ in acquitted}
     effects = inquiry.measure([x for x in inquiry.usual if str(x) not in cleared], errors.want)
     further = partial(inquiry.search, errors, errors.want)
     return fitting.with_suspects(verdict, errors, effects, further, acquitted)
@@ -111,7 +107,7 @@ def by_choices(session: ServerSession, verdict: Verdict, readings: Sequence[Read
     places, rows, chosen = [], [], []
     for reading in readings:
         for number, step in enumerate(reading.steps):
-            if step.id is not None and step.row[step.id] > _LEAST_VALUE:
+            if step.id is not None and step.row[step.id] > UNDERFLOW:
                 places.append((reading, number))
                 rows.append({id: step.row[id] for id in [*[*step.row][:_RIVALS], step.id]})
                 chosen.append(step.id)
