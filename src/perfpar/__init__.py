@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from perfpar.asv.bridge import bind as bind
     from perfpar.core.implementation import Implementation as Implementation
+    from perfpar.harness.asserting import assert_kernel as assert_kernel
     from perfpar.harness.cases import define_case as define_case
     from perfpar.parity.outputs import assert_parity as assert_parity
     from perfpar.runner.command import Command as Command
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Command": "runner.command",
     "Implementation": "core.implementation",
+    "assert_kernel": "harness.asserting",
     "assert_module_parity": "suites.module.judging",
     "assert_parity": "parity.outputs",
     "bind": "asv.bridge",

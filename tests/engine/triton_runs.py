@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from perfpar.core.context import Context
+from perfpar.harness.calls import KernelCall
 from perfpar.harness.comparing import compare
-from perfpar.harness.draws import Draw, KernelCall
+from perfpar.harness.drawing import Drawer
 from perfpar.suites import sampler, softmax
 from perfpar.suites.sampler import draws, rows
 from perfpar.suites.softmax.kernel import kernel_of
@@ -25,7 +26,7 @@ def softmax_verdicts():
         sizes = {"batch": 4, "beams": 2, "vocab": 8300}
         small = replace(recipe, **{n: min(getattr(recipe, n), most) for n, most in sizes.items()})
         declared, context = kernel_of([small]), Context(kernel, softmax.DTYPES[number % 2])
-        call = KernelCall(draw := Draw.of(declared, context, declared.shapes[0], 0), np.nan)
+        call = KernelCall(draw := Drawer(declared, context).draw(declared.shapes[0]), np.nan)
         got = call.outputs(draw.answer.outputs)
         return call.damage() or compare(got, draw)
 

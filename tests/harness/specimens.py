@@ -159,7 +159,7 @@ def layer_norm(variance):
     return in_float32(kernel)
 
 
-def online_softmax(x, start=-np.inf, rescales=True):
+def online_softmax(x, start=-3e38, rescales=True):
     best, total = np.full((len(x), 1), start, F32), np.zeros((len(x), 1), F32)
     for tile in np.split(x, range(512, x.shape[1], 512), axis=1):
         higher = np.maximum(best, tile.max(-1, keepdims=True))
@@ -302,7 +302,7 @@ WRONG = {
     ),
     "matmul rounds its running sum every 64": Specimen(MATMUL, split_k(64, kept=BF16)),
     "torch matmul uses tf32": Specimen(
-        TORCH_MATMUL, lambda a, b: tf32(a) @ tf32(b), "float32", "TF32"
+        TORCH_MATMUL, lambda a, b: tf32(a) @ tf32(b), "float32", "arithmetic=tf32"
     ),
     "torch gelu is the tanh one": Specimen(TORCH_GELU, peers.gelu_tanh, "float32"),
     "torch gelu is the sigmoid one": Specimen(TORCH_GELU, lambda x: x * torch.sigmoid(1.702 * x)),

@@ -32,6 +32,9 @@ def _on_host(output: Any) -> Array:
             bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
             return np.asarray(tensor.view(bits)).view(name)
         return np.asarray(tensor)
+    # NumPy takes no bfloat16 or float8 by DLPack. JAX and CuPy have ml_dtypes' own types.
+    if hasattr(ml_dtypes, getattr(getattr(output, "dtype", None), "name", "")):
+        return np.asarray(output.get() if hasattr(output, "get") else output)
     if hasattr(output, "__dlpack__") and not isinstance(output, np.ndarray):
         on_host = output.__dlpack_device__()[0] == 1
         return np.from_dlpack(output) if on_host else np.from_dlpack(output, device="cpu")

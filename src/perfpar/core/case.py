@@ -33,6 +33,7 @@ class PreparedCase:
     bytes_moved: Callable[[], float] | None = None  # by one call; asked after the timing
     # Metrics of the calls so far, which a paired run can then have without judging again.
     figures: Callable[[], Mapping[str, float]] = dict
+    after: Callable[[], object] | None = None  # untimed, behind each call that has a `before`
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Case:
     by_shape: Sequence["Case"] = ()  # timed in its place, where it has several shapes
     warm_cache: bool = False  # whether a GPU times it with its inputs left in the cache
     contract: str = ""  # the cases of one contract judge the same code; by default it stands alone
+    has_reference_code: bool = False  # which runs beside the code under test, unless in a fork
     kernel: Any = None  # the harness's declaration, from which `--shape` makes it anew
 
     def __post_init__(self) -> None:

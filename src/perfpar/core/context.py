@@ -45,6 +45,10 @@ class Countdown:
             self._progress(round(1000 * share), 1000, words)
 
 
+def call_here(function: Callable[..., Any], /, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
 @dataclass
 class Context:
     target: Any
@@ -54,6 +58,8 @@ class Context:
     loaded: Any = None
     output_devices: set[str] = field(default_factory=set)
     place_tensor: Callable[[Any], Any] = lambda tensor: tensor  # the device's `place`
+    # Calls a part of the judge, where it can in a process that the code under test has not touched.
+    out_of_reach: Callable[..., Any] = call_here
 
     def accepts(self, keyword: str) -> bool:
         """Whether the target names this keyword, which its contract does not demand."""

@@ -52,8 +52,18 @@ class ShapesTried(TypedDict):
     passed_over: list[list[int]]
 
 
+class KernelFailure(TypedDict):
+    shape: dict[str, int]
+    probe: str  # what was done to the inputs; empty for the case's own
+    message: str
+    error_ratio: float | None  # None: plainly wrong
+
+
 class Evidence(TypedDict, total=False):
     shape: dict[str, int]  # the smallest that was found to fail
+    smallest_failure: KernelFailure
+    worst_failure: KernelFailure  # only if it is much worse than the smallest
+    passes_with_arithmetic: str
     shapes_tried: ShapesTried
     error_map: ErrorMap
     by_position: list[float | None]  # error ÷ tolerance

@@ -99,6 +99,10 @@ PRECISIONS = {
     )
 }
 FLOATS = {name: each for name, each in PRECISIONS.items() if not each.weight_bits}
+# Inputs may be stored in these, but no case computes in them.
+INPUT_TYPES = {
+    name: Precision(name, name) for name in ("float4_e2m1fn", "float8_e8m0fnu", "float8_e4m3fnuz")
+}
 _BY_ALIAS = {alias: each.name for each in PRECISIONS.values() for alias in each.aliases}
 _INTEGERS = {f"{kind[0]}{n}": f"{kind}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)}
 FLOAT_TYPES = tuple(dict.fromkeys(each.storage for each in PRECISIONS.values()))

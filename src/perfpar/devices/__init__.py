@@ -8,7 +8,7 @@ import os
 import re
 from importlib import import_module
 from itertools import count, takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perfpar.devices.device import Device
@@ -30,6 +30,11 @@ def find(name: str) -> "Device":
     kind, _, index = name.partition(":")
     device: Device = import_module(f"perfpar.devices.{kind}").DEVICE
     return device.numbered(int(index)) if index and device.numbered else device
+
+
+def place(name: str, tensor: Any) -> Any:
+    """A torch tensor on that device. Unlike the device's own method, this can be pickled."""
+    return find(name).place(tensor)
 
 
 def names() -> list[str]:

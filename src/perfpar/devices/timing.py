@@ -99,6 +99,8 @@ class Timer:
         for _ in range(number):
             self.prepared.before()
             total += self._time_batch(1)
+            if self.prepared.after:
+                self.prepared.after()
         return total
 
     def seconds_a_call(self, number: int) -> float:

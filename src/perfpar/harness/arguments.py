@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from perfpar import devices
 from perfpar.core.arrays import Array, as_array, as_tensor, is_floating, is_tensor
 from perfpar.core.context import Context
 from perfpar.core.verdict import Status, Verdict
@@ -17,7 +18,7 @@ _BAND_ELEMENTS = 4096  # more than any tile overhangs a row's end by
 _MOST_BAND_ELEMENTS = 1 << 20
 
 
-def _bits(array: Array) -> Array:
+def bits_of(array: Array) -> Array:
     return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")
 
 
@@ -39,13 +40,13 @@ def _laid_out(operand: Operand, band: int, filling: float) -> Array:
         filler = np.array(filling, memory.dtype)
         if is_floating(memory) and memory.itemsize > 1 and np.isnan(filling):
             # A NaN of its own kind, or the one that a kernel computes would pass for it.
-            _bits(filler)[...] |= 1
+            bits_of(filler)[...] |= 1
         whole[:start] = whole[start + memory.size :] = filler
     whole[start : start + memory.size] = memory
     return whole
 
 
-class _Buffer:
+class Buffer:
     def __init__(self, context: Context, name: str, operand: Operand, bands: float | None) -> None:
         self.name, self.operand = name, operand
         self.band, self.filling = (0, np.nan) if bands is None else (_band_length(operand), bands)
@@ -53,11 +54,13 @@ class _Buffer:
             self.filling = operand.memory.max(initial=0)
         whole = _laid_out(operand, self.band, self.filling)
         on_host = operand.over(whole, self.band + operand.offset)
-        self.held = context.place(on_host)  # what the kernel gets
+        place = devices.find(operand.device).place if operand.device else context.place
+        self.held = place(on_host)  # what the kernel gets
         # Its memory with the bands; None where a `to_device` hook moved it out of reach.
         self.whole: Any = whole if self.held is on_host else None
         if operand.is_tensor:
-            self.whole = self.held.as_strided((whole.size,), (1,), 0)
+            self.whole = self.held.detach().as_strided((whole.size,), (1,), 0)
+            self.whole = self.whole.view(as_tensor(whole).dtype)
             self.held.requires_grad_(operand.requires_grad)
 
     def refill(self, context: Context, operand: Operand) -> None:
@@ -84,8 +87,10 @@ class _Buffer:
             now, before = as_array(self.held), operand.values
             if now.dtype != before.dtype:  # the hook converted it
                 before = before.astype(now.dtype)
-            return None if np.array_equal(_bits(now), _bits(before)) else modified
-        changed = _bits(as_array(self.whole)) != _bits(_laid_out(operand, self.band, self.filling))
+            return None if np.array_equal(bits_of(now), bits_of(before)) else modified
+        changed = bits_of(as_array(self.whole)) != bits_of(
+            _laid_out(operand, self.band, self.filling)
+        )
         if not changed.any():
             return None
         start = self.band + operand.offset
@@ -113,11 +118,11 @@ class Arguments:
         self, context: Context, values: Mapping[str, Any], bands: float | None = None
     ) -> None:
         self._context = context
-        self._buffers: list[_Buffer] = []
+        self.buffers: list[Buffer] = []
 
         def place(name: str, operand: Operand) -> Any:
-            self._buffers.append(_Buffer(context, name, operand, bands))
-            return self._buffers[-1].held
+            self.buffers.append(Buffer(context, name, operand, bands))
+            return self.buffers[-1].held
 
         self.given = mapped(as_operands(values), place)
 
@@ -129,7 +134,7 @@ class Arguments:
 
     def refill(self, values: Mapping[str, Any]) -> None:
         """Put new values, of the same layout, into the buffers of these arguments."""
-        buffers = (buffer for buffer in self._buffers if buffer.name in values)
+        buffers = (buffer for buffer in self.buffers if buffer.name in values)
 
         def fill(name: str, operand: Operand) -> Any:
             (buffer := next(buffers)).refill(self._context, operand)
@@ -140,7 +145,7 @@ class Arguments:
 
     def damage(self, written: Collection[str] = ()) -> Verdict | None:
         """FAIL if a call changed anything but the elements of the arguments in `written`."""
-        for buffer in self._buffers:
+        for buffer in self.buffers:
             if what := buffer.damage(buffer.name in written):
                 return Verdict(Status.FAIL, what)
         return None

@@ -10,19 +10,28 @@ from perfpar.core.arrays import Array
 from perfpar.core.case import Case, PreparedCase, Shape
 from perfpar.core.context import Context
 from perfpar.core.naming import WORD
-from perfpar.core.precision import PRECISIONS, canonical_name
+from perfpar.core.precision import INPUT_TYPES, PRECISIONS, canonical_name
 from perfpar.core.profile import Profile
 from perfpar.errors import Skip
-from perfpar.harness.draws import Draw, KernelCall
-from perfpar.harness.kernel import DOMAINS, PROBES, USUAL_PROBES, Domain, Kernel, PassedOver
+from perfpar.harness.calls import keep_compiling
+from perfpar.harness.kernel import (
+    ARITHMETICS,
+    DOMAINS,
+    PROBES,
+    USUAL_PROBES,
+    Domain,
+    Kernel,
+    PassedOver,
+)
+from perfpar.harness.memory import require_memory
 from perfpar.harness.operands import listed
-from perfpar.harness.probes import require_memory
-from perfpar.harness.refusals import skipped_if_refused
 from perfpar.harness.served import ServedKernel
 from perfpar.harness.shapes import at_least
 from perfpar.harness.sweep import Sweep
+from perfpar.harness.timed import TimedCalls
 from perfpar.parity import judge_ids
 from perfpar.parity.outputs import Kind, check_kind
+from perfpar.system.untouched import make_known
 
 _USUAL_SIZE = 64  # of an axis that no shape gives a size
 
@@ -30,14 +39,14 @@ _USUAL_SIZE = 64  # of an axis that no shape gives a size
 def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
     if isinstance(context.target, ServedKernel):
         context.target.start(kernel.name)
+    keep_compiling()
     shape, sweep = kernel.shapes[0], Sweep(kernel, context)
     try:
-        require_memory(kernel, shape)
-        draw = Draw.of(kernel, context, shape, 0)
-        call = KernelCall(draw)
+        require_memory(kernel, context, shape)
+        timed = TimedCalls(sweep.probes.drawer, draw := sweep.probes.drawer.draw(shape))
     except Exception as error:  # the sweep meets it again, and knows what it means
         reason = Skip(str(error), error.cause) if isinstance(error, PassedOver) else error
-        return PreparedCase(partial(_raise, reason), lambda: sweep.judge(None))
+        return PreparedCase(partial(_raise, reason), sweep.judge)
 
     def bytes_moved() -> float:
         if kernel.bytes_moved:
@@ -45,12 +54,13 @@ def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
         read = (each for name, each in listed(draw.operands) if name not in kernel.out)
         # A broadcast array is read once, and the gaps in a slice not at all.
         inputs = sum(min(each.values.nbytes, each.memory.nbytes) for each in read)
-        return inputs + sum(output.nbytes for output in call.outputs().values())
+        return inputs + sum(output.nbytes for output in timed.kernel_call.outputs().values())
 
     return PreparedCase(
-        skipped_if_refused(call.run),
-        lambda: sweep.judge(sweep.probes.timed(draw, call)),
-        before=call.restore if kernel.updates else None,
+        timed.call,
+        lambda: sweep.judge(sweep.probes.timed(timed)),
+        before=timed.before,
+        after=timed.after,
         flops=kernel.flops(**shape) if kernel.flops else None,
         bytes_moved=bytes_moved,
     )
@@ -67,19 +77,27 @@ def kernel_case(name: str, kernel: Kernel, **described: Any) -> Case:
 
 
 def with_kernel(case: Case, kernel: Kernel) -> Case:
-    def of_one(shape: Shape) -> Case:
-        sizes = "_".join(f"{axis}{size}" for axis, size in shape.items())
+    def of_one(shape: Shape, backward: bool) -> Case:
+        parts = [f"{axis}{size}" for axis, size in shape.items()]
         alone = replace(
             kernel, shapes=[shape], axes={}, probes=kernel.probes & {"lean"}, siblings=()
         )
-        own = {"name": f"{case.name}_{sizes}", "shape": shape, "by_shape": (), "kernel": alone}
-        return replace(case, prepare=partial(prepare_kernel, alone), **own)  # type: ignore[arg-type]
+        if backward:  # the work that the case declares is the forward pass's
+            alone, parts = replace(alone, flops=None, bytes_moved=None), ["backward", *parts]
+        alone = replace(alone, backward=backward)
+        name = "_".join([case.name, *(parts or ["forward"])])
+        own = {"name": name, "shape": shape, "by_shape": (), "kernel": alone}
+        return replace(case, has_reference_code=True, prepare=partial(prepare_kernel, alone), **own)  # type: ignore[arg-type]
 
+    make_known(kernel.judges_code)
+    passes = (False, True) if kernel.backward else (False,)
+    timed = [shape for shape in kernel.shapes if shape or kernel.backward]
     return replace(
         case,
         prepare=partial(prepare_kernel, kernel),
         shape=kernel.shapes[0],
-        by_shape=[of_one(shape) for shape in kernel.shapes if shape],
+        by_shape=[of_one(shape, backward) for backward in passes for shape in timed],
+        has_reference_code=True,
         kernel=kernel,
     )
 
@@ -148,10 +166,19 @@ def checked_shapes(shapes: Any, axes: Mapping[str, Sequence[int]]) -> list[Shape
     return list(whole.values())
 
 
-def switched(probes: frozenset[str], switches: Mapping[str, bool]) -> frozenset[str]:
+def switched(kernel: Kernel, switches: Mapping[str, bool]) -> Kernel:
     if not isinstance(switches, Mapping) or not switches.keys() <= set(PROBES):
         raise ValueError(f"probes takes True or False for any of {', '.join(PROBES)}")
-    return frozenset(name for name in PROBES if switches.get(name, name in probes))
+    probes = frozenset(name for name in PROBES if switches.get(name, name in kernel.probes))
+    return replace(
+        kernel, probes=probes, insists_on_huge=switches.get("huge", kernel.insists_on_huge)
+    )
+
+
+def checked_arithmetic(spelling: Any) -> str | None:
+    if (name := spelling and canonical_name(spelling)) not in (None, *ARITHMETICS):
+        raise ValueError(f"arithmetic takes one of {', '.join(ARITHMETICS)}, not {spelling!r}")
+    return name and str(name)
 
 
 def _checked_domains(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
@@ -162,9 +189,9 @@ def _checked_domains(domains: Mapping[str, Domain]) -> Mapping[str, Domain]:
     return domains
 
 
-def precisions(argument: str, spellings: Sequence[Any]) -> list[str]:
+def precisions(argument: str, spellings: Sequence[Any], *others: str) -> list[str]:
     names = [canonical_name(spelling) for spelling in spellings]
-    known = [*PRECISIONS]
+    known = [*PRECISIONS, *others]
     if not names or not all(name in known for name in names):
         raise ValueError(f"{argument} takes any of {', '.join(known)}, not {spellings!r}")
     return names
@@ -194,6 +221,8 @@ def define_case(
     input_dtypes: Mapping[str, str] | None = None,
     out: str | Sequence[str] = (),
     updates: str | Sequence[str] = (),
+    backward: bool = False,
+    arithmetic: str | None = None,
 ) -> Case:
     """A kernel case. `inputs(rng, **shape)` makes the keyword arguments, in NumPy or in torch.
 
@@ -205,12 +234,16 @@ def define_case(
     turns probes off or on by name. `domains` keeps an input "positive" or within (low, high), or
     leaves it alone as an "index", a "probability" or "fixed".
     `out` names the arguments that receive the outputs, and `updates` those changed in place.
+    With `backward`, the reference is in torch, and the inputs' gradients are judged and timed too.
+    `arithmetic` is a narrower precision in which the kernel computes by design.
 
     `flops` and `bytes_moved` take a shape and give the work of one call. With `warm_cache`, a GPU
     times the kernel with its inputs in the cache. Change `version` with the inputs, to start the
     timing history afresh.
     """
     check_kind(kind)
+    if backward and (out or updates):
+        raise ValueError("autograd cannot go through out= or updates=, so backward= takes neither")
     ranges = checked_axes(axes or {})
     usual = USUAL_PROBES if ranges else USUAL_PROBES - {"shapes"}
     own_dtypes = input_dtypes or {}
@@ -223,12 +256,19 @@ def define_case(
         ranges,
         flops,
         bytes_moved,
-        switched(usual, probes or {}),
+        usual,
         _checked_domains(domains or {}),
-        {key: precisions("input_dtypes", [dtype])[0] for key, dtype in own_dtypes.items()},
+        {
+            key: precisions("input_dtypes", [dtype], *INPUT_TYPES)[0]
+            for key, dtype in own_dtypes.items()
+        },
         _listed(out),
         _listed(updates),
+        bool(backward),
+        checked_arithmetic(arithmetic),
+        in_torch=bool(backward),
     )
+    kernel = switched(kernel, probes or {})
     names = precisions("dtypes", _listed(dtypes))
     workload = f"{name} {version}"
     return kernel_case(

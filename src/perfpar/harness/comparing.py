@@ -5,29 +5,27 @@ from dataclasses import replace
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
-from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.harness.draws import Draw
-from perfpar.harness.kernel import PassedOver
+from perfpar.harness.gradients import GRADIENT
+from perfpar.harness.kernel import PassedOver, floats_of
 from perfpar.originals.quantise import saturated
 from perfpar.parity import judge_ids
-from perfpar.parity.exact import wrong_shape, wrong_structure
+from perfpar.parity.exact import describe, mismatch_at, wrong_shape, wrong_structure
 from perfpar.parity.kernels import DiscreteOutput, RealOutput
 from perfpar.parity.outputs import Outputs, judge_outputs, usual_depth, wrong_outputs
 from perfpar.parity.places import located
-from perfpar.parity.tolerance import NETWORK_DEPTH, check_baseline
+from perfpar.parity.tolerance import NETWORK_DEPTH, check_baseline, distance
 
 ASSUMED = (
     "the tolerance is an assumed one, since perfpar cannot follow the reference's"
     " arithmetic; give define_case a baseline="
 )
-_TF32_HINT = (
-    "\nThe error is the size of TF32's, which rounds the factors of a matrix product to 11 bits."
-    " If that is meant, declare tf32 as the precision."
-)
 _CLEAR_PASS = 0.6
 _RUNS_FOR_A_NEAR_PASS = 3
 _FEW_WRONG = 0.02
+_NEAR_TIE_ROUNDINGS = 4
+_FEWEST_TO_SHOW_A_TYPE = 4
 
 
 class _ByKind:
@@ -70,29 +68,43 @@ _Output = RealOutput | DiscreteOutput | _ByKind
 
 
 def _in_float8(values: Array, like: Array) -> Array:
-    return saturated(values.astype(np.float64), Precision.named(like.dtype.name))
+    return saturated(values.astype(np.float64), floats_of(like.dtype.name))
 
 
 def _is_float8(array: Array) -> bool:
     return is_floating(array) and array.itemsize == 1
 
 
-def _output(got: Array, want: Array, draw: Draw) -> _Output | Verdict:
-    kind = draw.kernel.kind
+def _discrete(got: Array, want: Array, draw: Draw) -> DiscreteOutput:
+    output = DiscreteOutput(got, want)
+    for choice in draw.answer.arithmetic.choices if output.ratio() else ():
+        keys, precision = choice.keys, draw.precision
+        is_computed = is_floating(keys) and (precision.round(keys) != keys).any()
+        output.admit_ties(keys, choice.axis, is_computed * _NEAR_TIE_ROUNDINGS * precision.rounding)
+    return output
+
+
+def _output(name: str, got: Array, draw: Draw, cancelled: Outputs) -> _Output | Verdict:
+    want = draw.answer.outputs[name]
+    kind = "tensor" if name.startswith(GRADIENT) else draw.kernel.kind
     if kind == "ids" or want.dtype.kind in "OSUT":
-        return judge_ids(got, want)
+        exactly = judge_ids(got, want)
+        may_tie = not exactly.passed and want.dtype.kind in "iu" and got.shape == want.shape
+        return (
+            Verdict(Status.PASS) if may_tie and not _discrete(got, want, draw).ratio() else exactly
+        )
     if _is_float8(want) or (_is_float8(got) and draw.stored.limits.bits == 8):
         like = want if _is_float8(want) else got
         return wrong_shape(got, want) or DiscreteOutput(got.astype(float), _in_float8(want, like))
     if kind == "tensor" and want.dtype.kind in "biu":
-        return wrong_shape(got, want) or DiscreteOutput(got, want)
+        return wrong_shape(got, want) or _discrete(got, want, draw)
     if verdict := wrong_structure(got, want):
         if verdict.mismatch is None:
             return verdict
         return located(verdict, np.where(np.isfinite(got) != np.isfinite(want), np.inf, 0.0))
     if kind != "tensor":
         return _ByKind(got, want, draw)
-    return RealOutput(got, want, draw.precision, by_mean=draw.stress.changes_values)
+    return RealOutput(got, want, draw.precision, draw.stress.changes_values, cancelled.get(name))
 
 
 def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw) -> None:
@@ -123,8 +135,8 @@ def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw) -> None:
             return
 
 
-def _caveat(got: Outputs, draw: Draw, assumes: bool) -> str:
-    if assumes and draw.stored.name != "float64":
+def _caveat(got: Outputs, draw: Draw) -> str:
+    if _assumes(draw) and not draw.is_float64:
         return ASSUMED
     wider = {each.dtype.name for each in got.values()}
     if draw.kernel.axes and draw.stored.limits.bits == 16 and wider in ({"float32"}, {"float64"}):
@@ -132,11 +144,74 @@ def _caveat(got: Outputs, draw: Draw, assumes: bool) -> str:
     return ""
 
 
-def _looks_like_tf32(verdict: Verdict, draw: Draw) -> bool:
-    rounding = Precision.named("tf32").rounding
-    error = verdict.metrics.get("max_rel_error", 0.0)
-    could_be = draw.stored.name == "float32" and draw.answer.arithmetic.products > 0
-    return could_be and verdict.status is Status.FAIL and rounding / 4 < error < 12 * rounding
+def _went_through_the_narrow_type(got: Outputs, draw: Draw) -> Verdict | None:
+    """A wide output beside a narrow one is wide for a reason, such as a log-sum-exp."""
+    floats = {n: a for n, a in got.items() if is_floating(a) and not n.startswith(GRADIENT)}
+    if draw.stored.limits.bits != 16 or all(each.itemsize > 2 for each in floats.values()):
+        return None
+    for name, values in floats.items():
+        want = draw.answer.outputs[name]
+        if values.itemsize <= 2 or want.dtype != np.float64 or name.startswith("`"):
+            continue
+        rounded = draw.stored.round(want)
+        shows = np.isfinite(rounded) & (
+            distance(rounded, want) > draw.stored.rounding / 8 * abs(want)
+        )
+        shows &= rounded != 0
+        if np.unique(want[shows]).size < _FEWEST_TO_SHOW_A_TYPE:
+            continue
+        if (draw.stored.round(values[shows]) == values[shows]).all():
+            first = mismatch_at(int((distance(values, want) * shows).argmax()), values, want)
+            message = (
+                f"it is of {values.dtype.name}, but has been rounded to {draw.stored.storage} on"
+                f" the way; {describe(first)}"
+            )
+            return Verdict(Status.FAIL, message, mismatch=first).about(name)
+    return None
+
+
+def _judged(
+    got: Outputs, draw: Draw, lazily: bool, cancelled: Outputs
+) -> tuple[dict[str, Verdict], list[_Output]]:
+    want = draw.answer.outputs
+    names = [name for name in want if want[name].size or got[name].shape != want[name].shape]
+    found = {name: _output(name, got[name], draw, cancelled) for name in names}
+    judged = {name: each for name, each in found.items() if not isinstance(each, Verdict)}
+    for name, each in found.items():
+        if isinstance(each, Verdict) and not each.passed:
+            return {name: each}, []
+    # In float64 no finer run can show how much the reference magnifies roundings.
+    depth = NETWORK_DEPTH if draw.is_float64 else usual_depth(draw.kernel.kind)
+    for name, output in judged.items():
+        if _assumes(draw):
+            output.assume(depth, draw.longest_axis)
+        elif lazily and isinstance(output, RealOutput):
+            output.admit(draw.precision.round(want[name]))
+    if not all(output.ratio() <= (_CLEAR_PASS if lazily else 0) for output in judged.values()):
+        _widen(judged, got, draw)
+    verdicts = {
+        n: each if isinstance(each, Verdict) else each.verdict() for n, each in found.items()
+    }
+    return verdicts, list(judged.values())
+
+
+def _assumes(draw: Draw) -> bool:
+    return not draw.kernel.baseline and (draw.is_float64 or not draw.answer.followed)
+
+
+def _failure_first(verdicts: dict[str, Verdict]) -> Verdict:
+    """An output that cannot be judged must not hide one that is wrong."""
+    ordered = sorted(verdicts.items(), key=lambda each: each[1].status is not Status.FAIL)
+    return worst(verdict.about(name) for name, verdict in ordered)
+
+
+def _may_have_cancelled(verdict: Verdict, judged: list[_Output], draw: Draw) -> bool:
+    if not any(isinstance(each, RealOutput) for each in judged) or not draw.answer.followed:
+        return False
+    if verdict.status is Status.FAIL:
+        return verdict.error_ratio is not None
+    is_unsettled = not verdict.passed or any(each.is_unsettled for each in judged)
+    return is_unsettled and not draw.stress.changes_values
 
 
 def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
@@ -148,37 +223,21 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
         return draw.example.judge(got)
     if not any(output.size for output in want.values()):
         return Verdict(Status.ERROR, "nothing to compare: the reference holds no values")
-    names = [name for name in want if want[name].size or got[name].shape != want[name].shape]
-    found = {name: _output(got[name], want[name], draw) for name in names}
-    judged = {name: each for name, each in found.items() if not isinstance(each, Verdict)}
-    for name, each in found.items():
-        if isinstance(each, Verdict) and not each.passed:
-            return each.about(name)
-
-    is_exact = draw.stored.name == "float64"
-    assumes = not draw.kernel.baseline and (is_exact or not draw.answer.followed)
-    # In float64 no finer run can show how much the reference magnifies roundings.
-    depth = NETWORK_DEPTH if is_exact else usual_depth(draw.kernel.kind)
-    for name, output in judged.items():
-        if assumes:
-            output.assume(depth, draw.longest_axis)
-        elif lazily and isinstance(output, RealOutput):
-            output.admit(draw.precision.round(want[name]))
-    settled = all(output.ratio() <= (_CLEAR_PASS if lazily else 0) for output in judged.values())
-    if not settled:
-        _widen(judged, got, draw)
-    verdicts = {
-        n: each if isinstance(each, Verdict) else each.verdict() for n, each in found.items()
-    }
-    verdict = worst(each.about(name) for name, each in verdicts.items())
-    if verdict.status is not Status.FAIL and any(each.is_unsettled for each in judged.values()):
+    verdicts, judged = _judged(got, draw, lazily, {})
+    if _may_have_cancelled(_failure_first(verdicts), judged, draw):
+        cancelled = draw.cancelled_terms()
+        if any(cancelled[name].any() for name in cancelled.keys() & verdicts.keys()):
+            verdicts, judged = _judged(got, draw, lazily, cancelled)
+    verdict = _failure_first(verdicts)
+    is_useless = verdict.status is Status.ERROR and draw.stress.changes_values
+    if is_useless or (verdict.status is not Status.FAIL and any(o.is_unsettled for o in judged)):
         raise PassedOver("rounding alone changes the answer too much to judge by")
-    chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged.values())
+    chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged)
     if chooses and draw.underflows and draw.stress.changes_values:
         raise PassedOver("values underflow, and then tie")
-    if _looks_like_tf32(verdict, draw):
-        return replace(verdict, message=verdict.message + _TF32_HINT)
-    if assumes and not is_exact and verdict.status is Status.FAIL and verdict.error_ratio:
+    if verdict.passed:
+        caveat = _caveat(got, draw)
+        return _went_through_the_narrow_type(got, draw) or replace(verdict, message=caveat)
+    if _assumes(draw) and not draw.is_float64 and verdict.error_ratio:
         return replace(verdict, message=f"{verdict.message}; {ASSUMED}")
-    caveat = _caveat(got, draw, assumes) if verdict.passed else ""
-    return replace(verdict, message=caveat) if caveat else verdict
+    return verdict

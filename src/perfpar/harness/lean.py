@@ -7,6 +7,7 @@ independent: a whole row shares the rounding of its sum.
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,9 +38,8 @@ def _responses(draw: Draw, name: str) -> Outputs:
             return operand
         return replace(operand, memory=operand.memory.astype(np.float64) * (1 + _NUDGE))
 
-    inputs = mapped(draw.inputs_for(draw.reference.function), nudged)
     try:
-        return draw.reference.exact(inputs).outputs
+        return draw.with_operands(mapped(draw.operands, nudged)).answer.outputs
     except Exception:  # the nudge has left its domain, as for a probability of 1: so no response
         return draw.answer.outputs
 
@@ -47,7 +47,8 @@ def _responses(draw: Draw, name: str) -> Outputs:
 class Lean:
     """The fits of one shape's draws so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, scalable: Sequence[str]) -> None:
+        self._inputs: list[str | None] = [None, *scalable[:_MOST_RESPONSES]]
         # For each draw: the kernel's slope, the baseline's, and the direction's size.
         self._fits: dict[Direction, list[tuple[float, float, float]]] = defaultdict(list)
         self._allowed = 0.0
@@ -55,7 +56,7 @@ class Lean:
 
     def add(self, draw: Draw, got: Outputs) -> None:
         wanted = {n: a for n, a in draw.answer.outputs.items() if a.dtype == np.float64 and a.size}
-        inputs: list[str | None] = [None, *draw.kernel.scalable(draw.operands)[:_MOST_RESPONSES]]
+        inputs = self._inputs
         if self.draws >= 2:
             inputs = list(dict.fromkeys(name for _, name in self._open()))
         moved = {name: _responses(draw, name) for name in inputs if name}
@@ -130,9 +131,9 @@ def _as_if(name: str | None, slope: float) -> str:
     return f"as if {f'`{name}`' if name else 'the output'} were × {1 + slope:.{digits}f}"
 
 
-def account(draw: Draw, got: Outputs) -> str | None:
+def account(draw: Draw, got: Outputs, scalable: Sequence[str]) -> str | None:
     """The one lean that makes up most of a failure's error, if there is one."""
-    names: list[str | None] = [None, *draw.kernel.scalable(draw.operands)[:_MOST_RESPONSES]]
+    names: list[str | None] = [None, *scalable[:_MOST_RESPONSES]]
     for name in names:
         moved = _responses(draw, name) if name else {}
         for output, want in draw.answer.outputs.items():

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from perfpar.core.arrays import Array, as_array, as_tensor, is_floating, is_tensor
 
 Operands = dict[str, Any]  # keyword arguments, with an `Operand` for each array, at any depth
+PACKED_FLOAT4 = "float4_e2m1fn_x2"
 Leaf = TypeVar("Leaf")
 
 
@@ -24,9 +26,13 @@ class Operand:
     offset: int = 0  # of that memory in its allocation
     is_tensor: bool = False
     requires_grad: bool = False
+    is_packed: bool = False  # its bytes are torch's pairs of float4
+    device: str | None = None  # where it is to lie, if not on the case's device
 
     @classmethod
     def of(cls, value: Any) -> Self:
+        if is_tensor(value) and str(value.dtype).endswith(PACKED_FLOAT4):
+            return replace(cls.of(value.view(import_module("torch").uint8)), is_packed=True)
         if is_tensor(value):
             shape, strides = tuple(value.shape), tuple(value.stride())
             memory = as_array(value.detach().as_strided((_span(shape, strides),), (1,)))
@@ -63,11 +69,30 @@ class Operand:
         """As its own library's array, sharing `memory`, in which it begins at `start`."""
         if not self.is_tensor:
             return self.array_over(memory, start)
-        return as_tensor(memory).as_strided(self.shape, self.strides, start)
+        tensor = as_tensor(memory).as_strided(self.shape, self.strides, start)
+        return (
+            tensor.view(getattr(import_module("torch"), PACKED_FLOAT4))
+            if self.is_packed
+            else tensor
+        )
+
+    def as_torch_has_it(self) -> Self:
+        """torch holds float4 only in pairs, with the even element in the low four bits."""
+        if not (self.is_tensor and self.memory.dtype.name == "float4_e2m1fn"):
+            return self
+        if not self.shape or self.shape[-1] % 2:
+            raise NotImplementedError("torch holds float4 only in rows of an even length")
+        codes = self.values.view(np.uint8)
+        packed = self.of(codes[..., 0::2] | codes[..., 1::2] << 4)
+        return replace(packed, is_tensor=True, is_packed=True, device=self.device)
 
     def cast(self, dtype: Any) -> Self:
         with np.errstate(over="ignore", invalid="ignore"):
             return replace(self, memory=self.memory.astype(dtype, copy=False))
+
+    def laid_out_as(self, values: Array) -> Self:
+        other = self.of(values)
+        return replace(self, memory=other.memory, strides=other.strides, offset=other.offset)
 
     def holding(self, values: Array) -> Self:
         memory = self.memory.copy()

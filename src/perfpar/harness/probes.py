@@ -1,23 +1,30 @@
 """The ways to try a kernel at one shape. Each gives a verdict, or raises `PassedOver`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
-from perfpar import devices
 from perfpar.core.arrays import is_floating
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
-from perfpar.core.formatting import quantity
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Stopped
+from perfpar.harness import stresses
+from perfpar.harness.calls import KernelCall
 from perfpar.harness.comparing import compare
-from perfpar.harness.draws import Draw, KernelCall
-from perfpar.harness.kernel import NO_STRESS, Kernel, PassedOver, Stress, floats_of
+from perfpar.harness.drawing import Drawer
+from perfpar.harness.draws import Draw, working_precision
+from perfpar.harness.huge import rows_of, verdicts_on_huge
+from perfpar.harness.kernel import Kernel, PassedOver
 from perfpar.harness.lean import FEWEST_DRAWS, Lean, account
+from perfpar.harness.memory import require_memory
+from perfpar.harness.operands import listed
+from perfpar.harness.stresses import NO_STRESS, Stress
+from perfpar.harness.timed import TimedCalls
 from perfpar.parity.outputs import Outputs
 
 _FACTORS = {"2^-9": 2.0**-9, "16": 16.0, "256": 256.0}
@@ -28,6 +35,8 @@ _WORK_OF_ANY_DRAW = 1 << 15  # the time that Python takes, in elements
 # A fault that only some rows show, such as one dropped term, needs many rows in 16 bits.
 _ROWS_IN_16_BITS = 1024
 _MISTAKES = (NameError, TypeError, AttributeError, ImportError, SyntaxError)
+_OBJECTIONS = (AssertionError, RuntimeError, ValueError)
+NOT_FINITE = "the true answer is not finite"
 
 
 @dataclass(frozen=True)
@@ -38,19 +47,12 @@ class KernelProbe:
     is_stressed: bool = False  # whether its inputs differ in kind from the case's own
 
 
-def require_memory(kernel: Kernel, shape: Shape) -> None:
-    if kernel.memory and (needed := kernel.memory(shape)) > (
-        free := devices.find("cpu").free_memory()
-    ):
-        raise PassedOver(
-            f"too little memory: it needs about {quantity(needed, 'bytes')}, and"
-            f" {quantity(free, 'bytes')} are free; make it smaller with --shape NAME=VALUE",
-            None,
-        )
-
-
 def _same_bits(one: Outputs, other: Outputs) -> bool:
     return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
+
+
+def _is_finite(outputs: Outputs) -> bool:
+    return all(np.isfinite(each).all() for each in outputs.values() if is_floating(each))
 
 
 class Probes:
@@ -58,40 +60,46 @@ class Probes:
         self.kernel, self.context = kernel, context
         self.work: dict[tuple[int, ...], float] = {}  # of the reference, by the shape's sizes
         self._not_finite: set[tuple[int, ...]] = set()
-        self._scalable: list[str] = []
-        precision = floats_of(context.dtype)
+        self._fits: set[tuple[int, ...]] = set()  # in memory
+        self.rows: dict[tuple[int, ...], int] = {}
+        self.drawer = Drawer(kernel, context)
+        precision = working_precision(kernel, context.dtype)
         self.is_narrow = precision.rounding > precision.accumulator_rounding
         self.plain = KernelProbe(self._example if kernel.example else self._once)
         self.refill = KernelProbe(
             self._refill, "with new values in the buffers of the call before", cost=2
         )
         self.repeats = KernelProbe(self._repeats, cost=2)
-        self.strides = self._stressed(Stress(padded_rows=True), "with gaps between the rows")
-        self.signs = self._stressed(Stress(centred=True), "with the inputs centred on zero")
+        self.signs = self.stressed(Stress(stresses.centred), "with the inputs centred on zero")
+        self.huge = KernelProbe(self._huge, "with more than 2³¹ elements")
         self.further_draws = KernelProbe(
             lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS
         )
 
-    def _answered(self, shape: Shape, make: Callable[[], Draw], stressed: bool = False) -> Draw:
-        declared = shape in self.kernel.shapes
-        require_memory(self.kernel, shape)
+    def answered(self, shape: Shape, make: Callable[[], Draw], stressed: bool = False) -> Draw:
+        declared, key = shape in self.kernel.shapes, tuple(shape.values())
+        if key not in self._fits:
+            require_memory(self.kernel, self.context, shape)
+            self._fits.add(key)
         try:
             draw = make()
             wanted = [want for want in draw.answer.outputs.values() if is_floating(want)]
         except (PassedOver, Stopped):
             raise
+        except MemoryError as error:
+            raise PassedOver(f"too little memory: {error}", None) from error
         except Exception as error:
             if not stressed and (not shape or (declared and isinstance(error, _MISTAKES))):
                 raise
             why = f"the reference refuses it: {type(error).__name__}: {error}".removesuffix(": ")
             raise PassedOver(why) from error
-        key = tuple(shape.values())
-        self.work[key] = draw.work
+        self.work[key], self.rows[key] = draw.work, rows_of(draw)
         if draw.example:
             return draw
-        self._scalable = self._scalable or self.kernel.scalable(draw.operands)
         sizes = [np.abs(want, dtype=np.float64) for want in wanted]
         finite = all(np.isfinite(size).all() for size in sizes)
+        if draw.stress.is_pattern and (not finite or draw.answer.arithmetic.is_undefined):
+            raise PassedOver(NOT_FINITE)
         if not (finite or stressed):
             self._not_finite.add(key)
         if declared and not stressed and "shapes" not in self.kernel.probes:
@@ -108,60 +116,97 @@ class Probes:
             raise PassedOver("the answer is empty")
         return draw
 
-    def _draw(self, shape: Shape, number: int = 0, stress: Stress = NO_STRESS) -> Draw:
-        make = partial(Draw.of, self.kernel, self.context, shape, number, stress)
-        return self._answered(shape, make, stress.changes_values)
+    def draw(self, shape: Shape, number: int = 0, stress: Stress = NO_STRESS) -> Draw:
+        make = partial(self.drawer.draw, shape, number, stress)
+        return self.answered(shape, make, stress.changes_values)
 
-    def _judged(self, draw: Draw, call: KernelCall | None = None) -> tuple[Verdict, Outputs]:
+    def judged(self, draw: Draw, call: KernelCall | None = None) -> tuple[Verdict, Outputs]:
         call = call or KernelCall(draw, np.nan if "guards" in self.kernel.probes else None)
         got = call.outputs(draw.answer.outputs)
         if damage := call.damage():
             return damage, got
-        lazily = draw.shape not in self.kernel.shapes
+        lazily = draw.shape not in self.kernel.shapes or draw.stress.changes_values
         verdict = compare(got, draw, lazily)
-        if call.is_guarded and verdict.status is Status.FAIL and verdict.error_ratio is None:
-            again = KernelCall(draw, bands=0).outputs()
-            if any(
-                not np.array_equal(got[n], again.get(n, ()), equal_nan=True)
-                for n in got
-                if is_floating(got[n])
-            ):
-                verdict = verdict.about("it reads outside its arguments, where NaN lay")
+        if verdict.status is not Status.FAIL or _is_finite(got):
+            return verdict, got
+        if draw.stress.is_pattern and self._plain_code_is_not_finite(draw):
+            raise PassedOver("the reference itself gives NaN or an infinity at this precision")
+        if call.is_guarded and _is_finite(KernelCall(draw, bands=0).outputs()):
+            verdict = verdict.about("it reads outside its arguments, where NaN lay")
         return verdict, got
+
+    def _plain_code_is_not_finite(self, draw: Draw) -> bool:
+        """As with an epsilon that float16 cannot hold. A baseline has float64's range."""
+        if self.kernel.reference_for:
+            return False
+        with suppress(Exception):
+            return not _is_finite(draw.as_it_stands(self.kernel.baseline or self.kernel.reference))
+        return False
 
     def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
         """Its answer is dear, so refilled buffers and fresh or timed ones share one comparison."""
-        call = KernelCall(decoy := Draw.of(self.kernel, self.context, shape, 1), np.nan)
+        call = KernelCall(decoy := self.drawer.draw(shape, 1), np.nan)
         earlier = call.outputs()
         if damage := call.damage():
             return damage
-        call.refill(draw := self._draw(shape))
-        verdict, got = self._judged(draw, call)
+        call.refill(draw := self.draw(shape))
+        verdict, got = self.judged(draw, call)
         if verdict.passed and _same_bits(earlier, got):  # the timed calls may have left it behind
             verdict = worst([verdict, compare(earlier, decoy).about("on other inputs")])
         return worst(chain([verdict], self._repeated(draw, got, [timed or KernelCall(draw)])))
 
     def _once(self, shape: Shape, stress: Stress = NO_STRESS) -> Verdict:
-        draw = self._draw(shape, 0, stress)
+        draw = self.draw(shape, 0, stress)
+        with self.allowing_objections(draw):
+            return self.judged(draw)[0]
+
+    @contextmanager
+    def allowing_objections(self, draw: Draw) -> Iterator[None]:
+        """A kernel may check its inputs, where it has reason to expect others."""
         try:
-            return self._judged(draw)[0]
-        except (AssertionError, RuntimeError, ValueError) as error:
-            if draw.stress.leaves_unit_range(draw.operands):
+            yield
+        except _OBJECTIONS as error:
+            names, plain = draw.stress.names, self.drawer.draw(draw.shape).operands
+            before, now = (
+                [
+                    each.values
+                    for name, each in listed(operands)
+                    if name in names and each.is_floating
+                ]
+                for operands in (plain, draw.operands)
+            )
+            if not all(np.isfinite(values).all() for values in now) and draw.stress.is_pattern:
+                raise PassedOver("the kernel takes only finite values") from error
+            within = [[((v >= 0) & (v <= 1)).all() for v in side] for side in (before, now)]
+            if any(was and not stays for was, stays in zip(*within, strict=True)):
                 raise PassedOver("the kernel takes only values within 0 to 1") from error
             raise
 
-    def _stressed(self, stress: Stress, label: str) -> KernelProbe:
+    def stressed(self, stress: Stress, label: str) -> KernelProbe:
         return KernelProbe(partial(self._once, stress=stress), label, is_stressed=True)
 
     def lean_at(self, shape: Shape) -> str | None:
-        draw = self._draw(shape)
-        return account(draw, KernelCall(draw).outputs())
+        draw = self.draw(shape)
+        return account(draw, KernelCall(draw).outputs(), self.drawer.scalable)
 
-    def timed(self, draw: Draw, call: KernelCall) -> KernelProbe:
-        """The very buffers that were timed, with whatever the timed calls left behind."""
-        if self.kernel.example:
-            return KernelProbe(partial(self._example, timed=call))
-        return KernelProbe(lambda shape: self._judged(self._answered(shape, lambda: draw), call)[0])
+    def timed(self, calls: TimedCalls) -> KernelProbe:
+        """One of the timed calls; and then their buffers, with whatever they left behind."""
+
+        def verdicts(shape: Shape) -> Iterator[Verdict]:
+            calls.settle()
+            if self.kernel.example:
+                verdict = self._example(shape, calls.kernel_call)
+            else:
+                draw = self.answered(shape, partial(replace, calls.draw))
+                verdict = self.judged(draw, calls.kernel_call)[0]
+            yield verdict
+            if calls.kept:
+                draw = self.answered(shape, partial(calls.draw.with_operands, calls.kept[0]))
+                # A PASS keeps the figures of the seeded inputs, which are the same in each run.
+                timed = compare(calls.kept[1], draw, lazily=True)
+                yield verdict if timed.passed else timed.about("in one of the timed calls")
+
+        return KernelProbe(lambda shape: worst(verdicts(shape)))
 
     @property
     def loud_ends(self) -> list[KernelProbe]:
@@ -169,25 +214,58 @@ class Probes:
         if not (self.is_narrow and "magnitudes" in self.kernel.probes):
             return []
         label = "with the last row and column of each input made larger"
-        return [self._stressed(Stress(loud_ends=True), label)]
+        return [self.stressed(Stress(stresses.with_loud_ends), label)]
 
     def magnitudes(self, few: bool) -> Iterator[KernelProbe]:
-        groups = {f"`{name}`": [name] for name in self._scalable}
+        groups = {f"`{name}`": [name] for name in self.drawer.scalable}
         if len(groups) > 1:
-            groups = {**({} if few else groups), "all inputs": self._scalable}
+            groups = {**({} if few else groups), "all inputs": self.drawer.scalable}
         for subject, names in groups.items():
             for spelt, factor in _FACTORS.items():
-                yield self._stressed(Stress(factor, names), f"with {subject} × {spelt}")
+                stress = Stress(stresses.scaled_by(factor), names)
+                yield self.stressed(stress, f"with {subject} × {spelt}")
+
+    def layouts(self, shape: Shape) -> Iterator[KernelProbe]:
+        yield self.stressed(
+            Stress(layout=stresses.with_gaps_between_rows), "with gaps between the rows"
+        )
+        arrays = listed(self.drawer.draw(shape).operands)
+        sliced = {place: name for place, (name, each) in enumerate(arrays) if len(each.shape) > 1}
+        for place, name in sliced.items() if len(sliced) > 1 else ():
+            label = f"with gaps between the rows of `{name}` alone"
+            yield self.stressed(Stress(layout=stresses.with_gaps_in(place)), label)
+        if any(len(each.shape) > 2 for _, each in arrays):
+            yield KernelProbe(
+                self._with_outer_gaps, "with gaps on the outer axes", is_stressed=True
+            )
+        label = "with each input at an odd offset in its memory"
+        yield self.stressed(Stress(layout=stresses.at_an_odd_offset), label)
+
+    def _with_outer_gaps(self, shape: Shape) -> Verdict:
+        try:
+            return self._once(shape, Stress(layout=stresses.with_gaps_on_outer_axes))
+        except _OBJECTIONS as error:  # as `view` does, and so nothing is wrong in silence
+            raise PassedOver(f"the kernel refuses it: {error}") from error
+
+    def _huge(self, shape: Shape) -> Verdict:
+        if not (self.kernel.insists_on_huge or self.context.device.startswith("cuda")):
+            raise PassedOver("only a GPU gets so many, unless the probe huge is turned on")
+        try:
+            return worst(verdicts_on_huge(self.draw(shape)))
+        except (*_OBJECTIONS, MemoryError) as error:
+            if "illegal" in str(error):  # a memory access, as the driver calls it
+                raise
+            raise PassedOver(f"the kernel refuses it: {error}") from error
 
     def _refill(self, shape: Shape) -> Verdict:
-        first, second = self._draw(shape), self._draw(shape, 1)
+        first, second = self.draw(shape), self.draw(shape, 1)
         if kept := {name: first.operands[name] for name in self.kernel.constants}:
             second = replace(second, operands=second.operands | kept)
         (call := KernelCall(first)).outputs()
         if not call.can_hold(second):
             raise PassedOver("two draws of the inputs differ in shape")
         call.refill(second)
-        return self._judged(second, call)[0]
+        return self.judged(second, call)[0]
 
     def _repeated(self, draw: Draw, first: Outputs, later: list[KernelCall]) -> Iterator[Verdict]:
         """Later outputs are judged only where their bits differ from the first."""
@@ -197,20 +275,20 @@ class Probes:
         yield from filter(None, [later[-1].damage()])
 
     def _repeats(self, shape: Shape) -> Verdict:
-        call = KernelCall(draw := self._draw(shape))
-        verdict, first = self._judged(draw, call)
+        call = KernelCall(draw := self.draw(shape))
+        verdict, first = self.judged(draw, call)
         return worst(chain([verdict], self._repeated(draw, first, [call] * (_REPEATS - 1))))
 
     def _further_draws(self, shape: Shape) -> Iterator[Verdict]:
         """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
-        lean, rows = Lean(), 0
+        lean, rows = Lean(self.drawer.scalable), 0
         for number in range(1, _MOST_DRAWS + 1):
-            draw = self._draw(shape, number)
-            verdict, got = self._judged(draw)
+            draw = self.draw(shape, number)
+            verdict, got = self.judged(draw)
             which = "a second draw" if number == 1 else f"draw {number + 1}"
             yield verdict.about(f"on {which} of the inputs")
             fits = "lean" in self.kernel.probes and self.kernel.kind != "ids"
-            if not fits or draw.stored.name == "float64":
+            if not fits or draw.is_float64:
                 return
             lean.add(draw, got)
             yield lean.failure() or verdict

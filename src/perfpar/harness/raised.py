@@ -6,11 +6,12 @@ from pathlib import Path
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import BrokenContract, Cause, Skip, Stopped, missing_extra
+from perfpar.system.untouched import frames_of
 
 _LONGEST_MESSAGE = 4000
 _PACKAGE = Path(__file__).parents[1]
 # These only pass a call on, and their kernel.py would be taken for the user's.
-_OURS = tuple(str(_PACKAGE / name) for name in ("harness", "runner"))
+_OURS = tuple(str(_PACKAGE / name) for name in ("harness", "runner", "core", "system"))
 _IMPORT_MACHINERY = ("<frozen ", importlib.__file__)
 
 
@@ -26,9 +27,21 @@ def described(error: BaseException) -> str:
     return message
 
 
+def _telling_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The last line of the user's code says more than the library line that raised."""
+    frames = frames_of(error)
+    while type(error).__module__.startswith("triton.") and error.__cause__:  # it wraps the kernel's
+        frames += frames_of(error := error.__cause__)
+    frames = [f for f in frames if not f.filename.startswith(_OURS)]
+    own = [f for f in frames if "site-packages" not in f.filename and f.filename[:1] != "<"]
+    return next(
+        reversed(own or [f for f in frames if "/triton/" not in f.filename] or frames), None
+    )
+
+
 def _is_raised_by_judge(error: BaseException) -> bool:
     """The engine lies in perfpar's package too, but it is code under test."""
-    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    files = [frame.filename for frame in frames_of(error)]
     last = Path(next((f for f in reversed(files) if not f.startswith(_IMPORT_MACHINERY)), ""))
     return last.is_relative_to(_PACKAGE) and not last.is_relative_to(_PACKAGE / "engine")
 
@@ -44,11 +57,6 @@ def verdict_for(error: BaseException) -> Verdict:
     if extra and _is_raised_by_judge(error):
         return Verdict(Status.SKIP, extra, cause=Cause.REFERENCE)
     message = described(error)
-    if not isinstance(error, SyntaxError):  # which names its own place
-        frames = [
-            f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OURS)
-        ]
-        # The last line of the user's code says more than the library line that raised.
-        own = [f for f in frames if "site-packages" not in f.filename and f.filename[:1] != "<"]
-        message += "".join(f" ({Path(f.filename).name}:{f.lineno})" for f in (own or frames)[-1:])
+    if not isinstance(error, SyntaxError) and (frame := _telling_frame(error)):  # names its own
+        message += f" ({Path(frame.filename).name}:{frame.lineno})"
     return Verdict(Status.ERROR, message, cause=Cause.RAISED)

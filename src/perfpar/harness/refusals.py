@@ -16,6 +16,10 @@ def _reason(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:200] or "no reason given"
 
 
+def refusal_of_timed_call(refusal: NotImplementedError) -> Refused:
+    return Refused(f"the timed call is refused: {_reason(refusal)}")
+
+
 def skipped_if_refused(call: Callable[[], Any]) -> Callable[[], Any]:
     """For a timed call whose input may be refused. Elsewhere a refusal is an error."""
 
@@ -23,7 +27,7 @@ def skipped_if_refused(call: Callable[[], Any]) -> Callable[[], Any]:
         try:
             return call()
         except NotImplementedError as refusal:
-            raise Refused(f"the timed call is refused: {_reason(refusal)}") from refusal
+            raise refusal_of_timed_call(refusal) from refusal
 
     return timed
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.core.precision import ARRAY_TYPES
+from perfpar.core.precision import ARRAY_TYPES, INPUT_TYPES
 from perfpar.core.protocol import Adapter, Connect, Operation, Served, pack, unpack
 from perfpar.errors import Cause, Stopped
 
+_TYPES = (*ARRAY_TYPES, *INPUT_TYPES)
 _PARTS_OF_A_VALUE = 4
 _MOST_REPLY_BYTES = 1 << 31
 
@@ -18,7 +19,7 @@ def encoded(name: str, value: Any) -> list[bytes]:
     array = np.asarray(value)
     if isinstance(value, str):
         array, kind = np.frombuffer(value.encode(), np.uint8), "text"
-    elif (kind := array.dtype.name) not in ARRAY_TYPES:
+    elif (kind := array.dtype.name) not in _TYPES:
         raise Stopped(f"`{name}` is no array, number or text, so no program gets it", Cause.RAISED)
     return [name.encode(), kind.encode(), pack(array.shape, "<i8"), array.tobytes()]
 
@@ -29,7 +30,7 @@ def decoded(parts: Sequence[bytes]) -> Iterator[tuple[str, Array]]:
         raise Stopped(message, Cause.RAISED)
     for start in range(0, len(parts), _PARTS_OF_A_VALUE):
         name, kind = (part.decode(errors="replace") for part in parts[start : start + 2])
-        if kind not in ARRAY_TYPES:
+        if kind not in _TYPES:
             raise Stopped(f"the child sent an output of the unknown type {kind!r}", Cause.RAISED)
         shape = unpack(parts[start + 2], "<i8", (-1,), "an output's shape")
         yield name, unpack(parts[start + 3], kind, tuple(shape.tolist()), "an output")

@@ -6,13 +6,20 @@ from dataclasses import replace
 from perfpar.core.case import Case
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import UsageError
-from perfpar.harness.cases import as_siblings, checked_shapes, switched, with_kernel
-from perfpar.harness.kernel import PROBES, Kernel
+from perfpar.harness.cases import (
+    as_siblings,
+    checked_arithmetic,
+    checked_shapes,
+    switched,
+    with_kernel,
+)
+from perfpar.harness.kernel import ARITHMETICS, PROBES, Kernel
 from perfpar.harness.served import ADAPTER
 
 OPTIONS = {
     **{probe: f"on or off: the probe of {probe}" for probe in PROBES},
     "seed": "a whole number, for other inputs and other mixtures of sizes",
+    "arithmetic": f"{', '.join(ARITHMETICS)}: a narrower precision that the kernel computes in",
     "arrays": "numpy or torch: the kind of array that the kernel gets",
 }
 
@@ -23,11 +30,15 @@ def _as_asked(kernel: Kernel, request: Request) -> Kernel:
     if (arrays := request.options.get("arrays", kernel.arrays)) not in (None, "numpy", "torch"):
         raise UsageError(f"the option arrays takes numpy or torch; got {arrays!r}")
     axes = {axis: sizes for axis, sizes in kernel.axes.items() if axis not in held}
+    try:
+        arithmetic = checked_arithmetic(request.options.get("arithmetic", kernel.arithmetic))
+    except ValueError as error:
+        raise UsageError(f"the option {error}") from error
     return replace(
-        kernel,
+        switched(kernel, switches),
         shapes=checked_shapes([{**shape, **held} for shape in kernel.shapes], axes),
         axes=axes,
-        probes=switched(kernel.probes, switches),
+        arithmetic=arithmetic,
         seed=request.number("seed", 0, 2**64 - 1) or 0,
         arrays=arrays,
     )

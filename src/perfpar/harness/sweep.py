@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,14 +11,18 @@ import numpy as np
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
 from perfpar.core.evidence import ShapesTried
-from perfpar.core.formatting import count
+from perfpar.core.formatting import count, some_of
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Stopped
 from perfpar.harness import shapes as sizes_of
-from perfpar.harness.draws import Draw, KernelCall
-from perfpar.harness.explaining import Failure, explained
-from perfpar.harness.kernel import Kernel, PassedOver
-from perfpar.harness.probes import KernelProbe, Probes, require_memory
+from perfpar.harness.calls import KernelCall, keep_compiling
+from perfpar.harness.drawing import Drawer
+from perfpar.harness.draws import working_precision
+from perfpar.harness.explaining import Explainer, Failure
+from perfpar.harness.kernel import ARITHMETICS, INT8, Kernel, PassedOver
+from perfpar.harness.memory import require_memory
+from perfpar.harness.pattern_probes import PatternProbes
+from perfpar.harness.probes import KernelProbe, Probes
 from perfpar.harness.raised import verdict_for
 
 # Work is counted in the elements that the reference's operations produce.
@@ -26,6 +30,7 @@ _SMALL_WORK = 1 << 16
 _USUAL_WORK = 1 << 21  # of a mixture, and of the shape that gets the other probes
 _MOST_WORK = 1 << 25  # of one shape, unless a declared one has more
 _MIXTURES = 24
+_MOST_LABELS = 6
 _ODD_SIZES = (37, 3)
 _GRAVEST_FIRST = (Cause.REFUSED, Cause.MODEL_FILES, Cause.REFERENCE, None)
 
@@ -38,21 +43,26 @@ class Sweep:
     def __init__(self, kernel: Kernel, context: Context) -> None:
         self._kernel, self._context = kernel, context
         self.probes = Probes(kernel, context)
+        self._patterns = PatternProbes(self.probes)
         self._axes = kernel.axes if "shapes" in kernel.probes else {}
         self._statuses: dict[tuple[int, ...], Status] = {}
         self._passes: list[Verdict] = []
         self._reasons: Counter[str] = Counter()  # for the shapes that were passed over
-        self._probes_passed_over = 0
+        # Why each probe was passed over, by its label; None once it has been judged at any shape.
+        self._excuses: dict[str, str | None] = {}
         self._growth: dict[str, dict[int, float]] = {}  # the work of each size, on the small shape
         self._trials = 0
         # Only a short row has all its values far below zero, or all of them tiny.
         self._thin: list[Shape] = []
+        self._longest: dict[str, Shape] = {}  # that passed along each axis
         self._undone: list[tuple[Shape, Verdict]] = []  # the declared shapes that were not judged
         edges = sum(len(sizes_of.edges(sizes)) for sizes in self._axes.values())
         self._expected_trials = 2 * len(kernel.shapes) + 2 * edges + _MIXTURES * bool(edges)
 
     def _verdict(self, shape: Shape, probe: KernelProbe) -> Verdict:
         self._trials += 1
+        if self._axes:
+            keep_compiling()
         self._context.progress(self._trials, max(self._trials + 1, self._expected_trials))
         try:
             return probe.run(shape)
@@ -70,15 +80,17 @@ class Sweep:
                 raise Stopped(f"{error}{again}", error.cause) from error
             return verdict
 
-    def _note(self, shape: Shape, verdict: Verdict) -> None:
-        if (key := _key(shape)) in self._statuses and verdict.status is Status.SKIP:
-            self._probes_passed_over += 1
+    def _note(self, shape: Shape, verdict: Verdict, label: str = "") -> None:
+        reason = verdict.message.partition("\n")[0][:200] if verdict.status is Status.SKIP else None
+        if label and (reason is None or label not in self._excuses):
+            self._excuses[label] = reason
+        if reason is not None and (label or _key(shape) in self._statuses):
             return
-        self._statuses[key] = verdict.status
+        self._statuses[_key(shape)] = verdict.status
         if verdict.passed:
             self._passes.append(verdict)
-        elif verdict.status is Status.SKIP:
-            self._reasons[verdict.message.partition("\n")[0][:200]] += 1
+        elif reason is not None:
+            self._reasons[reason] += 1
 
     def _try(self, shape: Shape, probe: KernelProbe) -> bool:
         """Whether it passed, as opposed to being passed over."""
@@ -89,7 +101,7 @@ class Sweep:
             is_first = _key(shape) not in self._statuses
             if is_first or (verdict.cause is Cause.REFUSED and not probe.is_stressed):
                 self._undone.append((shape, verdict))
-        self._note(shape, verdict)
+        self._note(shape, verdict, probe.label)
         if verdict.status in (Status.FAIL, Status.ERROR):
             raise Failure(shape, probe, verdict)
         return verdict.passed
@@ -207,6 +219,7 @@ class Sweep:
             few = sizes_of.past_edges(sizes)
             for shape in self._along(small, axis, sizes_of.edges(sizes), most):
                 self._growth[axis][shape[axis]] = self._work(shape)
+                self._longest[axis] = shape
                 self._try_loud_ends(shape)
             for _ in self._along(odd, axis, few, _USUAL_WORK) if odd != small else ():
                 pass
@@ -230,34 +243,89 @@ class Sweep:
         if shape not in declared:
             self._try(shape, self.probes.further_draws)
         self._try_loud_ends(shape)
-        for name in ("refill", "repeats", "strides", "signs"):
+        for name in ("refill", "repeats", "signs"):
             if name in self._kernel.probes:
                 self._try(shape, getattr(self.probes, name))
+        if "strides" in self._kernel.probes:
+            self._try_each(shape, self.probes.layouts(shape))
         if "magnitudes" in self._kernel.probes:
-            for probe in self.probes.magnitudes(few=self._work(shape) > _MOST_WORK):
-                self._try(shape, probe)
+            self._try_each(shape, self.probes.magnitudes(few=self._work(shape) > _MOST_WORK))
             for thin in filter(self._accepts, self._thin):
-                for probe in self.probes.magnitudes(few=True):
-                    self._try(thin, probe)
+                self._try_each(thin, self.probes.magnitudes(few=True))
+        if "patterns" in self._kernel.probes:
+            self._try_patterns(shape)
+        if "huge" in self._kernel.probes:  # last, since it may leave a GPU of no more use
+            with_rows = [key for key in usual if self.probes.rows[key] >= 3 and work[key]]
+            is_own = _key(shape) in with_rows or not with_rows
+            self._try(
+                shape if is_own else dict(zip(names, with_rows[-1], strict=True)), self.probes.huge
+            )
 
-    def judge(self, timed: KernelProbe | None) -> Verdict:
+    def _try_each(self, shape: Shape, probes: Iterable[KernelProbe]) -> None:
+        for probe in probes:
+            self._try(shape, probe)
+
+    def _try_patterns(self, usual: Shape) -> None:
+        patterns, thin = self._patterns, list(filter(self._accepts, self._thin))
+        # What shows on any shape is looked for on a small one.
+        small = thin[0] if thin and self._work(thin[0]) < self._work(usual) else usual
+        self._try_each(small, patterns.of_values())
+        self._try_each(usual, patterns.of_changes())
+        for shape in (small, *thin[1:]):
+            self._try_each(shape, patterns.of_masks(shape))
+        if small != usual:
+            self._try_each(usual, patterns.of_values(only_long=True))
+        for axis, longest in self._longest.items():
+            narrowest = {each: sizes_of.at_least(sizes, 2) for each, sizes in self._axes.items()}
+            cheaper = {**longest, **narrowest, axis: longest[axis]}
+            is_dear = self._work(longest) > _SMALL_WORK
+            shape = cheaper if is_dear and self._accepts(cheaper) else longest
+            self._try_each(shape, patterns.of_values(only_long=True))
+
+    def _swept(self, timed: KernelProbe | None) -> Verdict:
+        """Raises the first `Failure`."""
+        shapes, plain = self._kernel.shapes, self.probes.plain
+        firsts = [timed or plain, *[plain] * (len(shapes) - 1)]
+        declared = [s for s, probe in zip(shapes, firsts, strict=True) if self._try(s, probe)]
+        if self._axes:
+            start = min(declared, key=self._work, default=shapes[0])
+            self._sweep_axes(start, accepted=bool(declared))
+        for shape in () if self._kernel.example else declared:
+            self._try(shape, self.probes.further_draws)
+        if self._passes:
+            self._other_probes(declared)
+        return self._without_declared_shape(bool(declared)) or self._summed_up()
+
+    def _arithmetic_that_passes(self, failure: Failure) -> str | None:
+        """Only a whole sweep shows that, so it is made only where the failing shape passes."""
+        kernel, context = self._kernel, self._context
+        if kernel.example or failure.verdict.error_ratio is None or failure.probe.is_stressed:
+            return None
+        own = working_precision(kernel, context.dtype).rounding
+        for name in ARITHMETICS[
+            ARITHMETICS.index(kernel.arithmetic) + 1 if kernel.arithmetic else 0 :
+        ]:
+            narrower = replace(kernel, arithmetic=name)
+            sweep = Sweep(narrower, context)
+            with suppress(Failure, PassedOver, Stopped):
+                arithmetic = self.probes.draw(failure.shape).answer.arithmetic
+                # These two differ from float16 and bfloat16 only in their matrix products.
+                if name in ("tf32", INT8) and not arithmetic.products:
+                    continue
+                if name != INT8 and working_precision(narrower, context.dtype).rounding <= own:
+                    continue
+                if sweep._try(failure.shape, sweep.probes.plain) and sweep._swept(None).passed:
+                    return name
+        return None
+
+    def judge(self, timed: KernelProbe | None = None) -> Verdict:
         """`timed` takes the place of the plain probe at the first declared shape."""
         try:
-            shapes, plain = self._kernel.shapes, self.probes.plain
-            firsts = [timed or plain, *[plain] * (len(shapes) - 1)]
-            declared = [s for s, probe in zip(shapes, firsts, strict=True) if self._try(s, probe)]
-            if self._axes:
-                start = min(declared, key=self._work, default=shapes[0])
-                self._sweep_axes(start, accepted=bool(declared))
-            for shape in () if self._kernel.example else declared:
-                self._try(shape, self.probes.further_draws)
-            if self._passes:
-                self._other_probes(declared)
+            verdict = self._swept(timed)
         except Failure as failure:
-            again = replace(failure, probe=plain) if failure.probe is timed else failure
-            verdict = explained(again, self.probes, self._axes, self._recorded)
-        else:
-            verdict = self._without_declared_shape(bool(declared)) or self._summed_up()
+            first = replace(failure, probe=self.probes.plain) if failure.probe is timed else failure
+            explainer = Explainer(self.probes, self._patterns, self._axes, self._recorded)
+            verdict = explainer.explained(first, self._arithmetic_that_passes(first))
         if not self._kernel.has_sizes:
             return verdict
         return replace(verdict, evidence={**verdict.evidence, "shapes_tried": self._shapes_tried()})
@@ -295,8 +363,8 @@ class Sweep:
         ]
         for kernel, shape in [*toys, *((each, each.shapes[0]) for each in own.siblings)]:
             with suppress(Exception):
-                require_memory(kernel, shape)
-                KernelCall(Draw.of(kernel, self._context, shape, 0)).run()
+                require_memory(kernel, self._context, shape)
+                KernelCall(Drawer(kernel, self._context).draw(shape)).run()
                 return True
         return False
 
@@ -307,11 +375,16 @@ class Sweep:
         parts = [f"{judged} judged"] if self._kernel.has_sizes or self._reasons else []
         if self._reasons:
             parts.append(f"{self._reasons.total():,} passed over ({reasons})")
-        if self._probes_passed_over:
-            parts.append(f"{count(self._probes_passed_over, 'probe')} passed over")
-        return replace(
-            verdict, message="; ".join(filter(None, [", ".join(parts), verdict.message]))
-        )
+        lines = ["; ".join(filter(None, [", ".join(parts), verdict.message]))]
+        by_reason: dict[str, list[str]] = {}
+        for label, reason in self._excuses.items():
+            if reason is not None:
+                by_reason.setdefault(reason, []).append(label.removeprefix("with "))
+        lines += [
+            f"Not tried with {some_of(labels, _MOST_LABELS)}: {reason}."
+            for reason, labels in by_reason.items()
+        ]
+        return replace(verdict, message="\n".join(filter(None, lines)))
 
     def _recorded(self, shape: Shape, probe: KernelProbe) -> Verdict:
         try:

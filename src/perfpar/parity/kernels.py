@@ -68,9 +68,14 @@ class _Spread:
 class RealOutput:
     """An output of real numbers, with the shape and the infinities that it should have."""
 
-    def __init__(self, got: Array, want: Array, precision: Precision, by_mean: bool) -> None:
+    def __init__(
+        self, got: Array, want: Array, precision: Precision, by_mean: bool, cancelled: Array | None
+    ) -> None:
+        """`cancelled` is the size of the terms that cancelled to leave each element."""
         self.got, self.want, self.precision = got, want, precision
         self._scales = scales_of(want, precision, by_mean)
+        if cancelled is not None:
+            np.maximum(self._scales, as_rows(cancelled), out=self._scales)
         self._errors = relative_errors(got, want, self._scales)
         self._wanted = relative_errors(want, np.zeros(want.shape, np.int8), self._scales)
         self._compared = max(1, int(np.count_nonzero(np.isfinite(want))))
@@ -224,6 +229,26 @@ class DiscreteOutput:
         if self._repeats.any() and _has_repeats(run).any():
             self._repeats[:] = False
         self._wrong &= ~((self._lowest <= got) & (got <= self._highest)) | self._repeats
+
+    def admit_ties(self, keys: Array, axis: int, near: float) -> None:
+        """If these are ids along an axis of `keys`, any other id of an equal key will do."""
+        got, want = self.got, self.want
+        if want.ndim == keys.ndim - 1:
+            got, want = np.expand_dims(got, axis), np.expand_dims(want, axis)
+        if want.ndim != keys.ndim or not {got.dtype.kind, want.dtype.kind} <= set("iu"):
+            return
+        keys, got, want = (np.moveaxis(each, axis, -1) for each in (keys, got, want))
+        size = keys.shape[-1]
+        if keys.shape[:-1] != want.shape[:-1] or want.min() < 0 or want.max() >= size:
+            return
+        ids = got.astype(np.int64)
+        chosen, due = (np.take_along_axis(keys, each, -1) for each in (ids % size, want))
+        ties = chosen == due
+        if near:
+            with np.errstate(invalid="ignore"):
+                ties |= np.isfinite(due) & (np.abs(chosen - due) <= near * np.abs(due))
+        ties &= (ids == ids % size) & ~_has_repeats(as_rows(ids)).reshape(*ids.shape[:-1], 1)
+        self._wrong &= ~np.moveaxis(ties, -1, axis).reshape(self._wrong.shape)
 
     def share_in_doubt(self) -> float:
         return float(self._wrong.mean()) if (self._lowest < self._highest).any() else 1.0

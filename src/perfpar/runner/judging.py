@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Self, TypeVar, cast
 
 from perfpar import devices, suites
 from perfpar.core.case import not_timed
-from perfpar.core.context import Context, Progress, no_progress
+from perfpar.core.context import Context, Progress, call_here, no_progress
 from perfpar.core.formatting import quantity
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.record import Record
@@ -28,6 +29,7 @@ from perfpar.harness.raised import verdict_for
 from perfpar.runner.command import Command
 from perfpar.runner.peaks import known_peaks
 from perfpar.system.targets import checkout, resolve
+from perfpar.system.untouched import untouched
 
 Result = TypeVar("Result")
 
@@ -82,10 +84,19 @@ def _is_kept_by_suite(clock: Callable[[], float]) -> bool:
     return str(getattr(clock, "__module__", "")).startswith(f"{suites.__name__}.")
 
 
+def _out_of_reach(variant: Variant) -> Callable[..., Any]:
+    """Code that is yet to be imported may patch NumPy or torch, and so its own reference."""
+    target, case = variant.implementation.target, variant.case
+    if not case.has_reference_code or not isinstance(target, str) or target.startswith("perfpar."):
+        return call_here
+    return untouched(case.kernel.judges_code if case.kernel else ())
+
+
 class LoadedVariant:
     """A variant that is loaded and ready to be timed and judged."""
 
     def __init__(self, variant: Variant, progress: Progress, children: ExitStack) -> None:
+        out_of_reach = _out_of_reach(variant)  # before a GPU's driver starts, which no fork can use
         _skip_unless_runnable(variant)
         target = resolve(variant.implementation.target)
         take_wait = None
@@ -94,7 +105,8 @@ class LoadedVariant:
             target = target(variant.dtype, variant.device, checkout(), children)
         device = devices.find(variant.device)
         device.prepare(_runtime(variant))
-        context = Context(target, variant.dtype, device.name, progress, place_tensor=device.place)
+        context = Context(target, variant.dtype, device.name, progress, out_of_reach=out_of_reach)
+        context.place_tensor = partial(devices.place, device.name)
         prepared = variant.case.prepare(context)
         timer = device.timer(prepared, context, variant.case.warm_cache)
         if timer.name == OWN_CLOCK and not _is_kept_by_suite(timer.clock):

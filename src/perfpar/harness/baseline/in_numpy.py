@@ -19,6 +19,7 @@ from perfpar.harness.operands import leaves, rebuilt
 _running: ContextVar[Arithmetic] = ContextVar("arithmetic")
 _PRODUCTS = {np.matmul, np.vecdot, np.dot, np.vdot, np.inner, np.tensordot, np.einsum}
 _PRODUCTS |= {np.convolve, np.correlate}
+_POWERS = {np.power, np.float_power, np.exp, np.exp2}
 _CONVERTERS = ("array", "asarray", "ascontiguousarray")
 _FACTORIES = ("zeros", "ones", "empty", "full", "arange", "linspace")
 _asarray = np.asarray
@@ -48,7 +49,7 @@ def _settled(result: Any, tag: Tag) -> Any:
     if _is_wide(result):
         return tagged(_running.get().rounded(_asarray(result), tag.bits), tag)
     if isinstance(result, np.ndarray):
-        _running.get().work += result.size
+        _running.get().count(result.size)
         return tagged(result, Tag())
     return result
 
@@ -60,6 +61,18 @@ def _widened(options: dict[str, Any], tag: Tag) -> Tag:
         options["dtype"] = np.float64
         return cast
     return tag
+
+
+def _computable(array: Array) -> Array:
+    """Nothing computes in 8 bits or fewer: a kernel widens such values first."""
+    if array.itemsize > 1 or not is_floating(array):
+        return array
+    return tagged(_asarray(array).astype(np.float64), _running.get().working)
+
+
+def _factors(inputs: Any) -> Any:
+    arithmetic = _running.get()
+    return rebuilt(inputs, lambda a: arithmetic.as_a_factor(a) if _is_wide(a) else a, np.ndarray)
 
 
 def _product(function: Any, inputs: Any, options: dict[str, Any], total: Array) -> Any:
@@ -100,12 +113,19 @@ class Tagged(np.ndarray[Any, Any]):
         self.tag = getattr(source, "tag", Tag())
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "at":
+            inputs = rebuilt(inputs, _computable, np.ndarray)
         tags, arithmetic = _tags(inputs), _running.get()
         tag = _widened(options, promoted(tags))
         outs, inputs, options = options.get("out"), plain(inputs), plain(options)
         if outs and "where" not in options and method != "at":
             del options["out"]  # so that the inputs are still there for the sum of squares
+        if ufunc in _PRODUCTS:
+            inputs = _factors(inputs)
         result = getattr(ufunc, method)(*inputs, **options)
+        if ufunc in (np.add, np.subtract) and len(tags) == 2 and method == "__call__":
+            sign = 1 if ufunc is np.add else -1
+            result = arithmetic.apart(result, inputs[1], sign) if _is_wide(result) else result
         if _is_wide(result) and ufunc is np.add and method == "__call__":
             result = tagged(*arithmetic.added(_asarray(result), tags))
         elif _is_wide(result) and ufunc in (np.multiply, np.divide):
@@ -116,6 +136,8 @@ class Tagged(np.ndarray[Any, Any]):
                     result = _product(ufunc, inputs, options, _asarray(result))
                 elif ufunc.__name__ == "erf":
                     result = arithmetic.approximated(_asarray(result))
+                elif ufunc in _POWERS:
+                    result = arithmetic.as_a_series(_asarray(result), tag)
                 elif ufunc is np.add and method in ("reduce", "accumulate"):
                     result = _sum(method, _asarray(inputs[0]), options, _asarray(result))
             result = _settled(result, tag)
@@ -126,10 +148,12 @@ class Tagged(np.ndarray[Any, Any]):
         return outs if len(outs) > 1 else outs[0]
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in _PRODUCTS:
+            args = rebuilt(args, _computable, np.ndarray)
         given = leaves((args, kwargs), np.ndarray)
         tag = _widened(kwargs, promoted(_tags(given)))
         if function in _PRODUCTS and kwargs.get("out") is None:
-            args, kwargs = plain(args), plain(kwargs)
+            args, kwargs = _factors(plain(args)), plain(kwargs)
             result = function(*args, **kwargs)
             if _is_wide(result):
                 result = _product(function, args, kwargs, _asarray(result))
@@ -155,6 +179,8 @@ class Tagged(np.ndarray[Any, Any]):
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         if tag := _running.get().tag_for(np.dtype(dtype).name, self.tag):
             return _settled(_asarray(self).astype(np.float64), tag)
+        if _is_wide(self) and np.dtype(dtype).kind in "iu":
+            _running.get().is_undefined |= not np.isfinite(_asarray(self)).all()
         return tagged(_asarray(self).astype(dtype, *args, **options), Tag())
 
     def view(self, *args: Any, **options: Any) -> Any:
@@ -170,6 +196,23 @@ class Tagged(np.ndarray[Any, Any]):
 
     def dot(self, other: Any, out: Any = None) -> Any:
         return np.dot(self, other, out)
+
+    def argsort(self, axis: Any = -1, kind: Any = None, *args: Any, **options: Any) -> Any:
+        if kind not in ("stable", "mergesort") and not options.get("stable"):
+            _running.get().chose_by(_asarray(self), axis)
+        return super().argsort(axis, kind, *args, **options)
+
+    def argpartition(self, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
+        _running.get().chose_by(_asarray(self), axis)
+        return super().argpartition(kth, axis, *args, **options)
+
+    def argmax(self, axis: Any = None, *args: Any, **options: Any) -> Any:
+        _running.get().chose_by(_asarray(self), axis)
+        return super().argmax(axis, *args, **options)
+
+    def argmin(self, axis: Any = None, *args: Any, **options: Any) -> Any:
+        _running.get().chose_by(_asarray(self), axis)
+        return super().argmin(axis, *args, **options)
 
     @property
     def ctypes(self) -> Any:

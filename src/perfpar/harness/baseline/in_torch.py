@@ -1,35 +1,37 @@
 """A mode that puts each torch operation through an `Arithmetic`, however it is spelt."""
 
-import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from perfpar.core.arrays import as_array
 from perfpar.core.precision import canonical_name
-from perfpar.harness.baseline.arithmetic import Arithmetic, Tag, promoted, sum_in_a_loop
+from perfpar.harness.baseline.arithmetic import Arithmetic, Tag, promoted
+from perfpar.harness.baseline.torch_backward import BackwardMode
+from perfpar.harness.baseline.torch_steps import IN_STEPS
+from perfpar.harness.baseline.torch_sums import PRODUCTS, summed
 from perfpar.harness.operands import leaves, rebuilt
 
 _CASTS = {"float": "float32", "half": "float16", "bfloat16": "bfloat16", "double": "float64"}
+_FACTS = (Tensor.shape, Tensor.ndim, Tensor.requires_grad)
+_INTEGER_CASTS = ("to", "type", "char", "byte", "short", "int", "long")
+_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _ADDITIONS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
-_SCALINGS = re.compile(r"(?:__[ir]?)?(mul|div|truediv|true_divide)_*")
-# How many terms each result sums, from the first two arrays. None: found by a run on ones.
-_PRODUCTS: dict[str, Callable[..., float] | None] = {
-    **dict.fromkeys(
-        ("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "inner", "linear", "linalg_matmul"),
-        lambda a, b: a.shape[-1],
-    ),
-    **dict.fromkeys(("addmm", "baddbmm", "addmv"), lambda bias, a: a.shape[-1]),
-    **{f"conv{n}d": lambda x, w: w.numel() / w.shape[0] for n in (1, 2, 3)},
-    **{f"conv_transpose{n}d": lambda x, w: w.numel() / w.shape[1] for n in (1, 2, 3)},
-    **dict.fromkeys(("einsum", "tensordot", "linalg_vecdot")),
+_SUBTRACTIONS = {"sub", "sub_", "subtract", "__sub__", "__isub__"}
+_POWERS = {"pow", "__pow__", "__rpow__", "exp", "exp2", "logspace"}
+# Where each has its `dim` among the arguments, and what that is if it is left out.
+_CHOICES = {
+    **dict.fromkeys(("sort", "argsort"), (1, -1)),
+    **dict.fromkeys(("topk", "kthvalue"), (2, -1)),
+    **dict.fromkeys(("argmax", "argmin", "max", "min"), (1, None)),
 }
-_SCANS = {"softmax", "log_softmax", "cumsum", "cumprod", "logcumsumexp", "normalize"}
+_SCALINGS = re.compile(r"(?:__[ir]?)?(mul|div|truediv|true_divide)_*")
 
 
 def tagged(tensor: Tensor, tag: Tag) -> Tensor:
@@ -46,74 +48,8 @@ def _wide(value: Any) -> list[Tensor]:
     return [tensor for tensor in found if tensor.dtype == torch.float64]
 
 
-def _dimensions(args: Any, kwargs: Any) -> list[int]:
-    given = kwargs.get("dim", kwargs.get("axis", args[1] if len(args) > 1 else None))
-    if isinstance(given, int):
-        return [given] if args[0].ndim else []
-    return list(given if isinstance(given, list | tuple) and given else range(args[0].ndim))
-
-
-def _terms(name: str, args: Any, kwargs: Any, given: list[Tensor], result: Tensor) -> float:
-    """For an operation that may sum out of our sight."""
-    if name in ("layer_norm", "rms_norm") and len(args) > 1:
-        return float(math.prod(args[1]))
-    if name in ("group_norm", "instance_norm", "batch_norm"):
-        return result.numel() / result.shape[name == "batch_norm"]
-    if name in _SCANS and args:
-        return float(math.prod(args[0].shape[each] for each in _dimensions(args, kwargs)))
-    return max((tensor.numel() for tensor in given), default=1) / result.numel()
-
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    """Step by step, since the scores' rounding is most of its error."""
-    if enable_gqa:
-        key, value = (a.repeat_interleave(query.shape[-3] // a.shape[-3], -3) for a in (key, value))
-    scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
-    if attn_mask is not None:
-        hides = attn_mask.dtype == torch.bool
-        scores = scores.masked_fill(~attn_mask, -math.inf) if hides else scores + attn_mask
-    return scores.softmax(-1).nan_to_num() @ value
-
-
-def _gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """Step by step in float32, since for negative values its last sum cancels."""
-    x = input.float()
-    inner = (2 / math.pi) ** 0.5 * (x + 0.044715 * x**3)
-    curve = inner.tanh() if approximate == "tanh" else (x * 0.5**0.5).erf()
-    return torch.mul(x / 2, 1 + curve).type_as(input)
-
-
-def _layer_norm(
-    input: Tensor,
-    normalized_shape: list[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    cudnn_enable: bool = True,
-) -> Tensor:
-    """Step by step in float32, since taking the mean away cancels."""
-    axes = tuple(range(-len(normalized_shape), 0))
-    x = input.float() - input.float().mean(axes, keepdim=True)
-    x = x * ((x * x).mean(axes, keepdim=True) + eps).rsqrt()
-    return (x * (1 if weight is None else weight) + (0 if bias is None else bias)).type_as(input)
-
-
-_IN_STEPS: dict[str, Callable[..., Tensor]] = {
-    "scaled_dot_product_attention": _attention,
-    "gelu": _gelu,
-    "layer_norm": _layer_norm,
-}
+def _is_float8(tensor: Tensor) -> bool:
+    return tensor.dtype.itemsize == 1 and str(tensor.dtype).startswith("torch.float8")
 
 
 class _Mode(TorchFunctionMode):
@@ -133,11 +69,54 @@ class _Mode(TorchFunctionMode):
         return tagged(wide, self._tag(tensor))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, arithmetic = getattr(func, "__name__", ""), self.arithmetic
+        name = getattr(func, "__name__", "")
+        if name == "__get__" and func.__self__ in _FACTS:
+            return func(*args)
         args, kwargs = rebuilt((tuple(args), kwargs or {}), self._widened, Tensor)
-        if name in _IN_STEPS and arithmetic.random is not None:
+        if name in ("grad", "backward"):
+            return self._backward(func, args, kwargs)
+        if not any(map(_is_float8, leaves((args, kwargs), Tensor))):
+            return self._followed(name, func, args, kwargs)
+        # Float8 is moved and cast as it is, but nothing computes in it.
+        if name not in (*PRODUCTS, *_ADDITIONS, *_SUBTRACTIONS) and not _SCALINGS.fullmatch(name):
+            with suppress(RuntimeError):
+                return self._followed(name, func, args, kwargs)
+        args, kwargs = rebuilt((args, kwargs), lambda t: t.double() if _is_float8(t) else t, Tensor)
+        return self._followed(name, func, args, kwargs)
+
+    def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self.arithmetic.random is None:
+            self.arithmetic.work *= 3  # as a backward pass has about twice the forward's steps
+            result = func(*args, **kwargs)
+        else:
+            with BackwardMode(self.arithmetic):
+                result = func(*args, **kwargs)
+        for gradient in _wide(result):
+            tagged(gradient, self.arithmetic.working)
+        return result
+
+    def _note_choice(self, name: str, args: Any, kwargs: Any) -> None:
+        position, usual = _CHOICES[name]
+        axis = kwargs.get("dim", args[position] if len(args) > position else usual)
+        has_ids = isinstance(axis, int) or (axis is None and name.startswith("arg"))
+        if has_ids and args and self.arithmetic.random is None and not kwargs.get("stable"):
+            self.arithmetic.chose_by(as_array(args[0]), axis)
+
+    def _as_a_factor(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype != torch.float64:
+            return tensor
+        change = self.arithmetic.as_a_factor(tensor.data) - tensor.data
+        return tagged(tensor + change, self._tag(tensor))
+
+    def _followed(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        arithmetic = self.arithmetic
+        if name in IN_STEPS and arithmetic.random is not None:
             with self:
-                return _IN_STEPS[name](*args, **kwargs)
+                return IN_STEPS[name](*args, **kwargs)
+        if name in _CHOICES:
+            self._note_choice(name, args, kwargs)
+        if name in PRODUCTS and arithmetic.int8_factors:
+            args = rebuilt(args, self._as_a_factor, Tensor)
         given = _wide((args, kwargs))
         tags = [self._tag(tensor) for tensor in given]
         tag = promoted(tags)
@@ -153,10 +132,12 @@ class _Mode(TorchFunctionMode):
             tag = tags[1]
 
         in_place = "out" in kwargs or name.startswith("__i") or name.rstrip("_") + "_" == name
-        before = [tensor.clone() for tensor in given] if in_place and name in _PRODUCTS else given
+        before = [tensor.clone() for tensor in given] if in_place and name in PRODUCTS else given
         result = func(*args, **kwargs)
         if name in (*_CASTS, "to", "type", "type_as") and given and result is given[0]:
             result = result.clone()
+        if name in _INTEGER_CASTS and given and getattr(result, "dtype", None) in _INTEGERS:
+            arithmetic.is_undefined |= not given[0].isfinite().all()
         if name == "__setitem__" and len(given) == 2 and tags[0].weak:
             tagged(given[0], tags[1])
         storages = {tensor.untyped_storage().data_ptr() for tensor in given}
@@ -165,12 +146,16 @@ class _Mode(TorchFunctionMode):
             if tensor.untyped_storage().data_ptr() in storages and not in_place:
                 tagged(tensor, tags[0])  # a view
                 continue
+            if name in (*_ADDITIONS, *_SUBTRACTIONS) and len(given) == 2 and not kwargs:
+                values = arithmetic.apart(values, given[1].data, 1 if name in _ADDITIONS else -1)
+            elif name in _POWERS:
+                values = arithmetic.as_a_series(values, tag)
             if name in _ADDITIONS:
                 values, tag = arithmetic.added(values, tags)
             elif operator := _SCALINGS.fullmatch(name):
                 values = arithmetic.scaled(values, tag, divides="div" in operator[1])
             elif values.numel():
-                values = self._summed(name, func, args, kwargs, before, values)
+                values = summed(arithmetic, name, func, args, kwargs, before, values)
                 values = arithmetic.rounded(values, tag.bits)
             if arithmetic.random is not None and 0 not in tensor.stride():
                 tensor.data.copy_(values)  # beneath autograd, which a reference may use
@@ -184,37 +169,6 @@ class _Mode(TorchFunctionMode):
         if tensor.dtype == torch.float64 and dtype.itemsize < 8:
             tensor = tensor.to(getattr(torch, self._tag(tensor).name))
         return self._widened(tensor.view(dtype))
-
-    def _summed(
-        self, name: str, func: Any, args: Any, kwargs: Any, given: list[Tensor], total: Tensor
-    ) -> Any:
-        def again(change: Callable[[Tensor], Tensor]) -> Any:
-            options = {key: value for key, value in kwargs.items() if key != "out"}
-            changed, options = rebuilt((args, options), lambda t: change(t.data.double()), Tensor)
-            return func(*changed, **options)
-
-        arithmetic = self.arithmetic
-        if name in ("erf", "special_erf"):
-            return arithmetic.approximated(total)
-        if name in _PRODUCTS and len(given) > 1:
-            arithmetic.products += 1
-            count = _PRODUCTS[name]
-            terms = count(*given[:2]) if count else float(again(torch.ones_like).max())
-            return arithmetic.summed(total, terms, lambda: again(torch.square))
-        if name not in ("sum", "mean") or not (args and given):
-            # A loss may subtract two sums, which only a run in float32 shows.
-            narrow = (lambda: again(Tensor.float)) if name.endswith("_loss") else None
-            return arithmetic.summed(total, _terms(name, args, kwargs, given, total), None, narrow)
-        source = given[0].data
-        terms = source.numel() / total.numel()
-        share = 1 / max(terms, 1) if name == "mean" else 1
-
-        def in_a_loop() -> Tensor:
-            looped = sum_in_a_loop(source.numpy(), _dimensions(args, kwargs), total.shape)
-            return torch.from_numpy(looped) * share
-
-        loop = in_a_loop if source.is_cpu else None
-        return arithmetic.summed(total, terms, lambda: again(torch.square) * share, loop)
 
 
 @contextmanager

@@ -112,7 +112,8 @@ def paged_attention(
     """q [batch, heads, head_size], k_cache and v_cache [pages, page_size, kv_heads, head_size],
     page_table int32 [batch, most_pages], lengths int32 [batch]
     -> as q: attention of each query over its sequence's first lengths[b] tokens; token t lies at
-    [page_table[b, t // page_size], t % page_size], and head h reads h // (heads / kv_heads)
+    [page_table[b, t // page_size], t % page_size], and head h reads h // (heads / kv_heads);
+    a length of 0 gives zeros
     """
     rows = []
     for query, pages, length in zip(q, page_table, lengths, strict=True):
@@ -120,7 +121,7 @@ def paged_attention(
             cache[pages].reshape(1, -1, *cache.shape[2:])[:, :length].swapaxes(1, 2)
             for cache in (k_cache, v_cache)
         )
-        rows.append(attention(query[None, :, None], k, v, scale)[0, :, 0])
+        rows.append(attention(query[None, :, None], k, v, scale)[0, :, 0] if length else 0 * query)
     return np.stack(rows)
 
 
@@ -129,6 +130,5 @@ def top_k_routing(logits: Array, k: int) -> Any:
     -> (weights, ids), both [tokens, k]: the softmax over the k largest logits, and their experts
     as integers, the largest first
     """
-    # A baseline shakes each quotient, and so shows that a tie may go either way.
-    ids = np.argsort((logits.astype(np.float32) + 1000) / -3, axis=-1)[:, :k]
+    ids = np.argsort(-logits, axis=-1)[:, :k]
     return _softmax(np.take_along_axis(logits, ids, axis=-1)), ids.astype(np.int32)

@@ -60,6 +60,7 @@ def paged_attention(
 ) -> Tensor:
     k, v = (cache[page_table].flatten(1, 2).transpose(1, 2) for cache in (k_cache, v_cache))
     seen = torch.arange(k.shape[2], device=q.device) < lengths[:, None, None, None]
+    k, v = (each.masked_fill_(~seen.mT, 0) for each in (k, v))  # a mask does not stop NaN
     return functional.scaled_dot_product_attention(
         q[:, :, None], k, v, seen, scale=scale, enable_gqa=True
     )[:, :, 0]

@@ -96,7 +96,8 @@ def _case(name: str, recipes: Sequence[Recipe], epsilon: Mapping[str, float]) ->
         return replace(prepare_kernel(kernel, context), work=work, bytes_moved=None)
 
     profile: Profile = "smoke" if name == "main" else "default"
-    return Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s", contract="softmax")
+    case = Case(name, prepare, str(timed), DTYPES, profile, rate_unit="B/s", contract="softmax")
+    return replace(case, has_reference_code=True)
 
 
 def cases(epsilon: Mapping[str, float] | None = None) -> list[Case]:

@@ -1,33 +1,37 @@
 """Recipes as a kernel of the harness, which places, guards, repeats and shrinks their inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
 from perfpar.core.verdict import Verdict, worst
 from perfpar.harness.kernel import Example, Kernel, PassedOver
 from perfpar.parity.outputs import Outputs, outputs
-from perfpar.suites.softmax.inputs import Recipe
+from perfpar.suites.softmax.inputs import Recipe, SoftmaxInputs
 from perfpar.suites.softmax.judge import verdicts
 from perfpar.suites.softmax.reference import SoftmaxOutputs, baseline, reference
 
 _SMALL_SIZES = {"batch": (1, 2, 4), "beams": (1, 2), "vocab": (5, 67, 1031), "padding": (3,)}
 # On a handful of values the baseline may be exact by luck, so only a clear failure counts there.
 _CLEAR_RATIO = 20
+_Answers = tuple[SoftmaxOutputs, SoftmaxOutputs]  # the reference's and the baseline's
 
 # Back ends meet each input one after another. What is remembered here is never written to.
 _inputs = lru_cache(maxsize=4)(Recipe.make)
 
 
-@lru_cache(maxsize=2)
-def _answers(
-    recipe: Recipe, dtype: str, number: int, epsilon: float
-) -> tuple[SoftmaxOutputs, SoftmaxOutputs]:
-    inputs = _inputs(recipe, dtype, number)
+def _answers_to(inputs: SoftmaxInputs, epsilon: float) -> _Answers:
     return reference(inputs, epsilon), baseline(inputs, epsilon)
+
+
+@lru_cache(maxsize=2)
+def _answers(recipe: Recipe, dtype: str, number: int, epsilon: float) -> _Answers:
+    return _answers_to(_inputs(recipe, dtype, number), epsilon)
 
 
 def _bind(context: Context, shape: Shape, given: dict[str, Any]) -> Callable[[], Any]:
@@ -59,7 +63,14 @@ def kernel_of(
         # Later draws have no pattern, so that they leave values behind where the first is masked.
         recipe = replace(recipe_at(shape), pattern=None) if number else recipe_at(shape)
         inputs = _inputs(recipe, context.dtype, number)
-        answers = partial(_answers, recipe, context.dtype, number, epsilon)
+        answers = lru_cache(1)(
+            partial(context.out_of_reach, _answers, recipe, context.dtype, number, epsilon)
+        )
+        return example(context, recipe, inputs, answers)
+
+    def example(
+        context: Context, recipe: Recipe, inputs: SoftmaxInputs, answers: Callable[[], _Answers]
+    ) -> Example:
         arguments = dict(vars(inputs))
         if recipe.row_buffers and context.hook("accepts_row_buffers"):
             arguments["logits"] = list(inputs.logits)
@@ -74,7 +85,12 @@ def kernel_of(
                 raise PassedOver("at this small size, the error is too near the tolerance to tell")
             return verdict
 
-        return Example(arguments, answer, judge)
+        def given(others: Mapping[str, Any]) -> Example:
+            changed = replace(inputs, logits=np.asarray(others["logits"]))
+            anew = lru_cache(1)(partial(context.out_of_reach, _answers_to, changed, epsilon))
+            return example(context, recipe, changed, anew)
+
+        return Example(arguments, answer, judge, given)
 
     return Kernel(
         example=make,

@@ -1,0 +1,130 @@
+"""The probe `patterns`: which input gets which pattern, and the two that need more than a draw."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from perfpar.core.arrays import Array
+from perfpar.core.case import Shape
+from perfpar.core.precision import Precision
+from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.harness.calls import KernelCall
+from perfpar.harness.gradients import UPSTREAM
+from perfpar.harness.kernel import PassedOver
+from perfpar.harness.operands import Operand, listed
+from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, Pattern, can_be_emptied
+from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes
+from perfpar.harness.stresses import Stress
+from perfpar.harness.unused import unused_elements
+
+_SPIKE = 16.0  # × the largest value
+_MOST_WORK_FOR_A_SEARCH = 1 << 21
+NOTHING_TO_TRY = Verdict(Status.PASS)
+
+
+def _with_a_spike(factor: float, is_moved: bool, values: Array, _: Precision) -> Array:
+    """One element is made large, at a place that a glance would miss; and then changes places."""
+    flat = values.flatten()
+    places = np.flatnonzero(np.isfinite(flat) & (flat != 0))
+    if places.size:
+        here, there = (
+            places[int(share * places.size) | (places.size > 2)] for share in (0.13, 0.58)
+        )
+        flat[here] = factor * flat[places[np.abs(flat[places]).argmax()]]
+        if is_moved:
+            flat[[here, there]] = flat[[there, here]]
+    return flat.reshape(values.shape)
+
+
+class PatternProbes:
+    def __init__(self, probes: Probes) -> None:
+        self._probes, self._may_enlarge = probes, "magnitudes" in probes.kernel.probes
+        self._unmaskable: set[str] = set()  # inputs in which -inf leaves no finite answer
+
+    @property
+    def _inputs(self) -> list[str]:
+        kernel, scalable = self._probes.kernel, self._probes.drawer.scalable
+        if "patterns" not in kernel.probes:
+            return []
+        return [name for name in scalable if name not in (UPSTREAM, *kernel.constants)]
+
+    def _probe(self, pattern: Pattern, subject: str, names: list[str]) -> KernelProbe:
+        label = f"with {pattern.words.format(subject)}"
+        probe = self._probes.stressed(pattern.on(*names), label)
+
+        def run(shape: Shape) -> Verdict:
+            try:
+                return probe.run(shape)
+            except PassedOver as reason:
+                if pattern.masks and str(reason) == NOT_FINITE:
+                    self._unmaskable.update(names)
+                raise
+
+        return replace(probe, run=run)
+
+    def of_values(self, only_long: bool = False) -> Iterator[KernelProbe]:
+        for pattern in (each for each in PATTERNS if each.needs_length or not only_long):
+            if pattern.enlarges and not self._may_enlarge:
+                continue
+            if pattern.all_at_once and self._inputs:
+                names = self._probes.drawer.scalable
+                yield self._probe(pattern, "all inputs" if names[1:] else f"`{names[0]}`", names)
+            for name in () if pattern.all_at_once else self._inputs:
+                if not (pattern.masks and name in self._unmaskable):
+                    yield self._probe(pattern, f"`{name}`", [name])
+
+    def of_changes(self) -> Iterator[KernelProbe]:
+        for name in self._inputs:
+            label = f"with one element of `{name}` changed since the call before"
+            yield KernelProbe(lambda s, name=name: worst(self._changes(name, s)), label, cost=2)  # type: ignore[misc]
+
+    def of_masks(self, shape: Shape) -> Iterator[KernelProbe]:
+        """Empty rows, and NaN where nothing should look."""
+        kernel = self._probes.kernel
+        if "patterns" not in kernel.probes:
+            return
+        for name, operand in listed(self._probes.drawer.draw(shape).operands):
+            if can_be_emptied(name, operand) and name not in (*kernel.domains, *kernel.out):
+                label = f"with {EMPTY_ROW.words.format(f'`{name}`')}"
+                yield KernelProbe(partial(self._empty_row, name), label, is_stressed=True)
+        for name in self._inputs:
+            label = f"with NaN in elements of `{name}` that the answer does not depend on"
+            yield KernelProbe(partial(self._nan_where_unused, name), label, is_stressed=True)
+
+    def _changes(self, name: str, shape: Shape) -> Iterator[Verdict]:
+        probes = self._probes
+        (call := KernelCall(probes.drawer.draw(shape))).outputs()
+        for is_moved in (False, True):
+            spike = partial(_with_a_spike, _SPIKE if self._may_enlarge else 1.0, is_moved)
+            stress = Stress(spike, [name], is_pattern=True)
+            call.refill(draw := probes.draw(shape, 0, stress))
+            with probes.allowing_objections(draw):
+                verdict = probes.judged(draw, call)[0]
+            yield verdict
+
+    def _empty_row(self, name: str, shape: Shape) -> Verdict:
+        """It counts where the reference gives zeros for it. Any other answer is an accident."""
+        draws = [self._probes.draw(shape), self._probes.draw(shape, 0, EMPTY_ROW.on(name))]
+        full, emptied = (sum(map(np.count_nonzero, each.answer.outputs.values())) for each in draws)
+        if emptied >= full:
+            raise PassedOver("the reference gives no zeros for it")
+        return self._probes.judged(draws[1])[0]
+
+    def _nan_where_unused(self, name: str, shape: Shape) -> Verdict:
+        probes = self._probes
+        draw = probes.draw(shape)
+        operand = draw.operands[name]
+        if not isinstance(operand, Operand) or name not in draw.reference_inputs:
+            return NOTHING_TO_TRY
+        if draw.work > _MOST_WORK_FOR_A_SEARCH:
+            raise PassedOver("the shape is too large to search")
+        search = unused_elements, draw.runner, draw.reference_inputs, name
+        if not (unused := probes.context.out_of_reach(*search)).any():
+            return NOTHING_TO_TRY
+        filled = operand.holding(np.where(unused, np.nan, operand.values.astype(np.float64)))
+        stress = Stress(names=[name], is_pattern=True)
+        make = partial(draw.with_operands, draw.operands | {name: filled}, stress=stress)
+        with probes.allowing_objections(draw := probes.answered(shape, make, stressed=True)):
+            return probes.judged(draw, KernelCall(draw))[0]
