@@ -17,6 +17,7 @@ import runpy
 import statistics
 import sys
 import threading
+import timeit
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -170,6 +171,8 @@ def serve(channel: Channel, benchmark: Any) -> None:
             request = channel.receive()
             if request["do"] == "sample" and sample:
                 channel.send(value=sample(request["size"]))
+            elif request["do"] == "read_clock":
+                channel.send(reading=run.read_clock() if run else timeit.default_timer())
             elif request["do"] == "judge" and run:
                 channel.send(record=run.record().to_json())
             elif request["do"] == "costs" and run:

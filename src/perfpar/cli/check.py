@@ -20,12 +20,14 @@ from perfpar.cli.options import (
     checked_shape,
     refuse_what_is_absent,
 )
-from perfpar.cli.output import finish, out, print_json, progress, show
+from perfpar.cli.output import err, finish, out, print_json, progress, show
 from perfpar.compare.gates import exit_of_check
+from perfpar.core.naming import VariantName
 from perfpar.core.precision import canonical_name
+from perfpar.core.record import Record
 from perfpar.core.suite import Outcomes, Request, Summary
 from perfpar.errors import Cause, UsageError
-from perfpar.report.terminal.verdicts import check_parts
+from perfpar.report.terminal.verdicts import check_parts, verdict_line
 from perfpar.suites import NAMES
 
 Value = TypeVar("Value")
@@ -47,6 +49,10 @@ def _known_failures(declared: list[str] | None) -> dict[str, str]:
         known[pattern] = reason
     checked_patterns([*known])
     return known
+
+
+def _tell_verdict(name: VariantName, record: Record) -> None:
+    show(verdict_line(name, record), console=err)
 
 
 def print_outcomes(outcomes: Outcomes, summary: Summary, as_json: bool) -> None:
@@ -148,7 +154,8 @@ def command(
     bundled_on_cpu = suite in NAMES and not (impl or cmd) and device == "cpu"
     jobs = jobs or (find_suite(suite).jobs if bundled_on_cpu else 1)
     with progress(f"setting up {suite}") as update:
-        outcomes = judge_in_workers(selection, update, timeout, jobs)
+        judged = judge_in_workers(selection, update, _tell_verdict, timeout, jobs)
+    outcomes = [(name, selection.with_whole_command(name, record)) for name, record in judged]
 
     if impl and (first := outcomes[0][1].verdict).cause is Cause.NOT_FOUND:
         raise UsageError(f"--impl: {first.message}")

@@ -83,6 +83,10 @@ class Timer:
         """The name of the clock that gave the latest times."""
         return WALL_CLOCK if self.audit and not self.audit.is_believed else self.name
 
+    def read_host_clock(self) -> float:
+        """The one that its times come from, or that checks them."""
+        return self.clock() if self.name == WALL_CLOCK else time.perf_counter()
+
     def on_host(self) -> "Timer | None":
         """If this timer leaves out the launch, one that counts it."""
         return None

@@ -18,7 +18,7 @@ from perfpar.harness import shapes as sizes_of
 from perfpar.harness.calls import KernelCall, keep_compiling
 from perfpar.harness.drawing import Drawer
 from perfpar.harness.draws import working_precision
-from perfpar.harness.explaining import Explainer, Failure
+from perfpar.harness.explaining import REPEAT, Explainer, Failure
 from perfpar.harness.kernel import ARITHMETICS, INT8, Kernel, PassedOver
 from perfpar.harness.memory import require_memory
 from perfpar.harness.pattern_probes import PatternProbes
@@ -76,7 +76,7 @@ class Sweep:
                 raise
             if isinstance(error, Stopped):  # a program that has died answers no smaller shape
                 flags = sizes_of.as_flags(shape)
-                again = f"\nRepeat it with {flags}" if self._kernel.has_sizes else ""
+                again = f"\n{REPEAT}{flags}" if self._kernel.has_sizes else ""
                 raise Stopped(f"{error}{again}", error.cause) from error
             return verdict
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from perfpar.core.implementation import Implementation
-from perfpar.core.naming import as_word
+from perfpar.core.naming import VariantName, as_word
+from perfpar.core.record import Record
 from perfpar.core.suite import Request, Suite
 from perfpar.core.variant import Variant, variants
 from perfpar.errors import UsageError
+from perfpar.harness.explaining import REPEAT
 from perfpar.runner.command import Command
 from perfpar.runner.registry import find_suite
+from perfpar.system.command_line import join_command
 
 Patterns = str | Sequence[str]  # regular expressions, each of which must find something
 
@@ -70,6 +73,22 @@ class CheckSelection:
                 f"say with --case what {wanted} computes; there is: {', '.join(names)}"
             )
         return typed
+
+    def with_whole_command(self, name: VariantName, record: Record) -> Record:
+        """A kernel's failure ends in the flags that repeat it, and here gets the rest."""
+        request, verdict = self.request, record.verdict
+        words = ["perfpar", "check", request.suite]
+        if self.cmd or self.impl:
+            words += ["--cmd", self.cmd] if self.cmd else ["--impl", str(self.impl)]
+        else:
+            words += ["--backend", f"^{name.backend}$"]
+        words += ["--case", f"^{name.case}$", "--dtype", name.dtype]
+        words += ["--device", name.device] if name.device != "cpu" else []
+        words += ["--model", request.model] if request.model else []
+        options = (f"{key}={value}" for key, value in request.options.items() if key != "seed")
+        words += [word for each in options for word in ("--option", each)]
+        message = verdict.message.replace(f"\n{REPEAT}--", f"\n{REPEAT}{join_command(words)} --")
+        return replace(record, verdict=replace(verdict, message=message))
 
     def __call__(self) -> list[Variant]:
         request = self.request

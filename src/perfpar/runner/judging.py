@@ -201,6 +201,9 @@ class VariantRun:
         seconds = self.step(lambda loaded: loaded.timer.time_calls(number))
         return math.nan if seconds is None else float(seconds)
 
+    def read_clock(self) -> float | None:
+        return self.step(lambda loaded: loaded.timer.read_host_clock())
+
     def costs(self) -> dict[str, Any]:
         """What a paired run needs besides times. Empty after a failure."""
 

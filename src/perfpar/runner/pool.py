@@ -1,7 +1,7 @@
 """Judging a selection of variants in one or several workers."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.worker import Selection, VariantWorker
 
+OnVerdict = Callable[[VariantName, Record], None]
+
 
 @dataclass
 class _Pool:
@@ -26,6 +28,7 @@ class _Pool:
     variables: dict[str, str]
     workers: list[VariantWorker]
     listed: list[tuple[VariantName, float]]
+    on_verdict: OnVerdict
     records: dict[int, Record] = field(default_factory=dict)
     hangs: Hangs = field(default_factory=Hangs)
     given_up: bool = False
@@ -67,6 +70,8 @@ class _Pool:
         record = worker.judge(number, self.timeout or limit, report)
         with self._lock:
             self.records[number], self._shares[number] = record, 1.0
+            if len(self.listed) > 1:
+                self.on_verdict(name, record)
             self.hangs.note(record.verdict.cause if worker.lost else None)
             if self.hangs.are_too_many and len(self.records) == self.hangs.most:
                 self.given_up |= len({name.backend for name, _ in self.listed}) == 1
@@ -79,14 +84,22 @@ class _Pool:
 
 
 def judge_in_workers(
-    selection: Selection, listener: StatusLine, timeout: float | None = None, jobs: int = 1
+    selection: Selection,
+    listener: StatusLine,
+    on_verdict: OnVerdict,
+    timeout: float | None = None,
+    jobs: int = 1,
 ) -> list[tuple[VariantName, Record]]:
-    """`timeout` replaces each case's own limit on the seconds that may pass with no progress."""
-    # Idle threads that spin would take the other workers' cores.
-    variables = {"OMP_WAIT_POLICY": "passive"} if jobs > 1 else {}
+    """`timeout` replaces each case's own limit on the seconds that may pass with no progress.
+
+    Where there are several verdicts, `on_verdict` gets each as soon as it is known.
+    """
+    # Nothing is timed here, and threads that spin wait long for a core that something else holds.
+    variables = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
     with VariantWorker(variables) as first, ThreadPoolExecutor(jobs) as threads:
         # The first selects alone, since that may download or write files.
-        pool = _Pool(selection, listener, timeout, variables, [first], first.select(selection))
+        listed = first.select(selection)
+        pool = _Pool(selection, listener, timeout, variables, [first], listed, on_verdict)
         workers = [first, *[None] * (min(jobs, len(pool.cases)) - 1)]
         try:
             for thread in as_completed([threads.submit(pool.work, each) for each in workers]):

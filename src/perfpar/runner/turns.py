@@ -2,16 +2,19 @@
 
 import random
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import psutil
 
+from perfpar.core.formatting import quantity
 from perfpar.system.descendants import is_watchman
 from perfpar.system.process import Process
 
 Order = Sequence[int]  # the contenders of one round, by their places in the list
+_SLOWEST_CLOCK = 0.99
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,23 @@ class Contender:
     @property
     def can_be_pinned(self) -> bool:
         return sys.platform == "linux" and not self.threaded
+
+
+class ClockCheck:
+    """Code under test could slow the clock of its own process, but not that of this one."""
+
+    def __init__(self, read: Callable[[], float | None]) -> None:
+        """`read` asks for the other clock's reading, and gives None if that process has failed."""
+        self._read, self._first = read, read()
+        self._began = time.perf_counter()
+
+    def objection(self) -> str | None:
+        """Its two readings enclose ours, so no noise can make its span the shorter."""
+        waited, last = time.perf_counter() - self._began, self._read()
+        if self._first is None or last is None or last - self._first >= _SLOWEST_CLOCK * waited:
+            return None
+        counted, passed = (quantity(each, "seconds") for each in (last - self._first, waited))
+        return f"the clock of its process counted {counted} while {passed} passed, so no time holds"
 
 
 def _family(pid: int) -> list[psutil.Process]:

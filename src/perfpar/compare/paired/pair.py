@@ -13,7 +13,14 @@ from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
 from perfpar.errors import Skip
-from perfpar.runner.turns import Contender, balanced_orders, take_turns, threads_of_children
+from perfpar.runner.turns import (
+    ClockCheck,
+    Contender,
+    awake,
+    balanced_orders,
+    take_turns,
+    threads_of_children,
+)
 from perfpar.system.process import ProcessError
 
 _LEAST_SECONDS = 0.04  # of timing in one pair of processes
@@ -68,6 +75,13 @@ class ProcessRun:
 
     def ask(self, **request: Any) -> dict[str, Any]:
         return self.built.ask(self.benchmark.timeout, **request)
+
+    def read_clock(self) -> float | None:
+        if self.alive:
+            with self.guarded(), awake(self.built.interpreter()):
+                reading: float | None = self.ask(do="read_clock")["reading"]
+                return reading
+        return None
 
     def contender(self, size: int) -> Contender:
         def sample() -> float | None:
@@ -156,8 +170,12 @@ def _time(runs: list[ProcessRun], seconds_to_start: float) -> float | None:
     )
     orders = balanced_orders(len(runs), min(round(budget / turn), _MOST_TURNS))
     contenders = [run.contender(size) for run, size in zip(runs, sizes, strict=True)]
-    for run, samples in zip(runs, take_turns(contenders, orders), strict=True):
+    clocks = [ClockCheck(run.read_clock) for run in runs]
+    for run, samples, clock in zip(runs, take_turns(contenders, orders), clocks, strict=True):
         run.samples = samples
+        if objection := clock.objection():
+            run.error = objection
+            run.built.retire()
     if len(runs) < 2 or any(a.value is None or min(a.samples) <= 0 for a in runs):
         return None
     return balanced_log_ratio(runs[0].samples, runs[1].samples, [bool(o[0]) for o in orders])

@@ -33,6 +33,13 @@ def status_label(record: Record) -> Text:
     return Text(status, _STYLES.get(status, "yellow"))
 
 
+def verdict_line(name: VariantName, record: Record) -> Text:
+    reason = record.verdict.message.partition("\n")[0] if record.fails_gate else ""
+    return Text.assemble(
+        status_label(record), " ", text(": ".join(filter(None, [str(name), reason])))
+    )
+
+
 def totals(records: Iterable[Record]) -> str:
     counts = Counter(status_label(record).plain for record in records)
     known = f", {counts['FAIL (known)']} known to fail" if counts["FAIL (known)"] else ""

@@ -1,7 +1,7 @@
 """Judging each implementation, and timing the right ones in random turns."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,13 +12,14 @@ from perfpar.core.case import Shape
 from perfpar.core.context import StatusLine
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
-from perfpar.core.verdict import Status
+from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Stopped, UsageError
 from perfpar.harness.raised import verdict_for
 from perfpar.runner.bench import side
 from perfpar.runner.bench.selection import BenchSelection
+from perfpar.runner.checking import CheckSelection
 from perfpar.runner.registry import find_suite
-from perfpar.runner.turns import Contender, Order, awake, balanced_orders, take_turns
+from perfpar.runner.turns import ClockCheck, Contender, Order, awake, balanced_orders, take_turns
 from perfpar.runner.worker import VariantJob, VariantWorker
 
 Result = TypeVar("Result")
@@ -92,6 +93,9 @@ class _BenchVariant:
         turn = partial(self._run, worker, side.turn)
         return Contender(worker.process, worker.process.pid, threaded, turn)
 
+    def read_clock(self) -> float | None:
+        return None if self.failure else self.ask(side.read_clock)
+
     def keep_failure(self, record: Record | None) -> None:
         if record and record.verdict.cause is Cause.NOT_FOUND:
             raise UsageError(f"--impl: {record.verdict.message}")
@@ -111,7 +115,11 @@ def _time_shape(
     variants: list[_BenchVariant], index: int
 ) -> dict[int, tuple[side.SideReport, list[float]]]:
     loaded = {each.number: contender for each in variants if (contender := each.load(index))}
+    clocks = [(each, ClockCheck(each.read_clock)) for each in variants if each.number in loaded]
     turns = take_turns(list(loaded.values()), _orders(len(loaded)))
+    for variant, clock in clocks:
+        if objection := clock.objection():
+            variant.failure = Record(Verdict(Status.ERROR, objection, cause=Cause.RAISED))
     samples = dict(zip(loaded, turns, strict=True))
     found = {}
     for variant in variants:
@@ -124,9 +132,9 @@ def _time_shape(
 
 
 def _time_case(
-    variants: list[_BenchVariant], given: set[str], report: StatusLine
+    variants: list[_BenchVariant], given: Mapping[str, CheckSelection], report: StatusLine
 ) -> Iterator[Timing]:
-    shapes = variants[0].ask(partial(side.shapes, variants[0].number)) or [{}]
+    shapes = variants[0].ask(partial(side.shapes, variants[0].number)) or [("", {})]
     steps = len(variants) + len(shapes)
     for done, variant in enumerate(variants):
         report(f"judging {variant.name}", done / steps)
@@ -135,13 +143,18 @@ def _time_case(
     for index in range(len(shapes)):
         report(f"timing {variants[0].name.case}", (len(variants) + index) / steps)
         by_shape.append(_time_shape(variants, index))
-    for shape, found in zip(shapes, by_shape, strict=True):
+    for (suffix, shape), found in zip(shapes, by_shape, strict=True):
         for each in variants:
             outcome, samples = (
                 (side.SideReport(each.failure), []) if each.failure else found[each.number]
             )
             samples = samples if outcome.record.verdict.passed else []
-            yield Timing(each.name, each.name.backend in given, shape, outcome, samples)
+            name = each.name._replace(case=each.name.case + suffix)
+            if side_of := given.get(name.backend):
+                outcome = replace(
+                    outcome, record=side_of.with_whole_command(each.name, outcome.record)
+                )
+            yield Timing(name, each.name.backend in given, shape, outcome, samples)
 
 
 def _without_times_of_wrong_code(timings: list[Timing]) -> list[Timing]:
@@ -157,7 +170,7 @@ def bench(selection: BenchSelection, listener: StatusLine, timeout: float | None
     with ExitStack() as stack:
         workers = _Workers(selection, stack)
         backends = list(dict.fromkeys(name.backend for name, _ in workers.listed))
-        given = set(backends[: len(selection.given())])
+        given = dict(zip(backends, selection.given(), strict=False))
         cases: dict[tuple[str, str], list[_BenchVariant]] = {}
         for number, (name, limit) in enumerate(workers.listed):
             variant = _BenchVariant(workers, number, name, timeout or limit)

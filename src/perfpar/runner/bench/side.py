@@ -69,8 +69,10 @@ class _Side:
 _loaded: list[_Side] = []
 
 
-def shapes(number: int, variants: list[Variant], _: Progress) -> list[Shape]:
-    return [dict(each.case.shape) for each in variants[number].by_shape()]
+def shapes(number: int, variants: list[Variant], _: Progress) -> list[tuple[str, Shape]]:
+    """What is timed: each shape, with what its pass adds to the case's name."""
+    cases = [each.case for each in variants[number].by_shape()]
+    return [("_backward" * bool(c.kernel and c.kernel.backward), dict(c.shape)) for c in cases]
 
 
 def judge_whole(number: int, variants: list[Variant], progress: Progress) -> Record | None:
@@ -91,6 +93,10 @@ def load(number: int, shape: int, variants: list[Variant], progress: Progress) -
 def turn(*_: object) -> float | None:
     """Seconds a call, in one sample. None after a failure, of which `unload` tells."""
     return _loaded[0].turn()
+
+
+def read_clock(*_: object) -> float | None:
+    return _loaded[0].run.read_clock()
 
 
 def unload(*_: object) -> SideReport:
