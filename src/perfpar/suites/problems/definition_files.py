@@ -27,13 +27,17 @@ def _size(name: str, value: Any) -> int:
 class TensorSpec:
     shape: Sequence[str | int] | None  # None: a Python number
     dtype: str
+    description: str = ""
 
     def lengths(self, sizes: Shape) -> list[int]:
         return [sizes[axis] if axis in sizes else int(axis) for axis in map(str, self.shape or ())]
 
 
 def _specs(entries: Mapping[str, Any]) -> dict[str, TensorSpec]:
-    return {name: TensorSpec(spec["shape"], spec["dtype"]) for name, spec in entries.items()}
+    return {
+        name: TensorSpec(spec["shape"], spec["dtype"], str(spec.get("description") or ""))
+        for name, spec in entries.items()
+    }
 
 
 class Definition:
@@ -50,6 +54,7 @@ class Definition:
                 if axis not in data["axes"] and not str(axis).isdecimal():
                     raise ValueError(f"the shape of {name} names {axis!r}, which is no axis")
         self.name: str = data.get("name") or path.resolve().parent.name
+        self.op_type: str | None = data.get("op_type")
         self.variables = list(axes["var"])
         self.constants = {name: _size(name, axis["value"]) for name, axis in axes["const"].items()}
         self.expressions = {name: axis["expression"] for name, axis in axes["expr"].items()}

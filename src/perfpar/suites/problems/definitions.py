@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from safetensors import safe_open
@@ -18,7 +17,7 @@ from perfpar.core.precision import FLOATS
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import Cause, UsageError
 from perfpar.harness.cases import checked_shapes, kernel_case
-from perfpar.harness.kernel import USUAL_PROBES, Kernel, PassedOver
+from perfpar.harness.kernel import USUAL_PROBES, Domain, Kernel, PassedOver
 from perfpar.harness.suite import kernel_suite
 from perfpar.suites.problems import memory
 from perfpar.suites.problems.definition_files import (
@@ -29,32 +28,11 @@ from perfpar.suites.problems.definition_files import (
     read_workloads,
 )
 from perfpar.suites.problems.kernelbench import TIMEOUT
+from perfpar.suites.problems.random_inputs import distribution_of, random_input, torch_type
 from perfpar.suites.problems.solutions import read_solution
 from perfpar.system.files import reading
 
 _WORKLOAD = "workload"  # a size that holds its line, where workloads differ in more than sizes
-_LARGEST_INTEGER = 1024
-
-
-def _type(spec: TensorSpec) -> torch.dtype:
-    found = getattr(torch, spec.dtype, None)
-    if not isinstance(found, torch.dtype) or (found.is_floating_point and spec.dtype not in FLOATS):
-        raise ValueError(f"perfpar has no type {spec.dtype!r}")
-    return found
-
-
-def _random(rng: Generator, spec: TensorSpec, sizes: Shape) -> Any:
-    lengths, dtype = spec.lengths(sizes), _type(spec)
-    if dtype.is_floating_point:
-        drawn: Any = rng.standard_normal(lengths, np.float32)
-    elif dtype == torch.bool:
-        drawn = rng.integers(0, 2, lengths)
-    else:
-        limits = torch.iinfo(dtype)
-        low, high = max(limits.min, -_LARGEST_INTEGER), min(limits.max, _LARGEST_INTEGER)
-        drawn = rng.integers(low, high + 1, lengths)
-    tensor = torch.as_tensor(drawn).to(dtype)
-    return tensor.item() if spec.shape is None else tensor
 
 
 def _stored(source: InputSource) -> Any:
@@ -73,8 +51,12 @@ class _Problem:
             exec(compile(definition.reference, file.name, "exec"), self._code)
             self.run: Callable[..., Any] = self._code["run"]
             self._make = definition.custom_inputs and self._code[definition.custom_inputs]
-            for spec in [*definition.inputs.values(), *definition.outputs.values()]:
-                _type(spec)
+        with reading(file):
+            for spec in definition.outputs.values():
+                torch_type(spec)
+            self._distributions = {
+                name: distribution_of(definition, name, workloads) for name in definition.inputs
+            }
 
     def inputs(self, rng: Generator, /, **shape: int) -> dict[str, Any]:
         definition = self.definition
@@ -89,7 +71,9 @@ class _Problem:
             known |= {name: made[name] for name in sources if sources[name].type == "custom"}
         known |= {name: _stored(each) for name, each in sources.items() if each.file}
         drawn = {
-            name: known[name] if name in known else _random(rng, spec, sizes)
+            name: known[name]
+            if name in known
+            else random_input(rng, self._distributions[name], spec, sizes)
             for name, spec in definition.inputs.items()
         }
         definition.check_constraints({**sizes, **drawn})
@@ -104,7 +88,7 @@ class _Problem:
     @staticmethod
     def _empty(specs: Mapping[str, TensorSpec], sizes: Shape, device: str) -> dict[str, Any]:
         return {
-            name: torch.zeros(spec.lengths(sizes), dtype=_type(spec), device=device)
+            name: torch.zeros(spec.lengths(sizes), dtype=torch_type(spec), device=device)
             for name, spec in specs.items()
         }
 
@@ -116,6 +100,11 @@ class _Problem:
     def memory(self, shape: Shape) -> float:
         inputs = self._empty(self.definition.inputs, self.definition.sizes(shape), "meta")
         return memory.needed(inputs.values(), lambda: self.reference(**inputs))
+
+    def domain(self, name: str) -> Domain | None:
+        """Only its maker knows what an input that is not random may hold."""
+        is_random = all(each.sources[name].type == "random" for each in self.workloads)
+        return self._distributions[name].domain if is_random else "fixed"
 
     def kernel(self) -> Kernel:
         definition, workloads = self.definition, self.workloads
@@ -138,8 +127,7 @@ class _Problem:
             shapes=checked_shapes(shapes, axes),
             axes=axes,
             probes=USUAL_PROBES,
-            # The definition's own maker knows what its inputs may hold.
-            domains={n: "fixed" for n, s in workloads[0].sources.items() if s.type != "random"},
+            domains={name: domain for name in definition.inputs if (domain := self.domain(name))},
             input_dtypes={n: s.dtype for n, s in specs.items() if s.dtype in FLOATS},
             out=list(self.buffers),
             memory=self.memory,
