@@ -12,7 +12,7 @@ from perfpar.harness.suite import kernel_suite
 from perfpar.suites.problems import suite_at
 from perfpar.system.targets import checkout, resolve
 
-_PROBLEM_FILES = (".py", ".json")
+_PROBLEM_FILES = (".py", ".json", ".jsonl")
 
 
 def find_suite(name: str) -> Suite:

@@ -6,7 +6,7 @@ from perfpar.core.suite import Suite
 
 
 def suite_at(path: Path) -> Suite:
-    """`path` is a KernelBench file, a `definition.json`, or the folder that holds one."""
+    """`path` is a KernelBench file, a definition, its workloads, or a folder that holds one."""
     if path.suffix == ".py":
         from perfpar.suites.problems.kernelbench import suite_of
     else:

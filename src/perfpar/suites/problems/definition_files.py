@@ -1,4 +1,4 @@
-"""Reading `definition.json` and `workload.jsonl`, of FlashInfer-Bench and SOL-ExecBench."""
+"""Reading a definition and its workloads, of FlashInfer-Bench and SOL-ExecBench."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 
 from perfpar.core.case import Shape
 from perfpar.errors import UsageError
+from perfpar.suites.problems.layouts import ProblemFiles
 from perfpar.system.files import reading
 
 _SOURCES = ("random", "scalar", "custom", "safetensors")
@@ -41,8 +42,10 @@ def _specs(entries: Mapping[str, Any]) -> dict[str, TensorSpec]:
 
 
 class Definition:
-    def __init__(self, path: Path) -> None:
-        data = read_json(path)
+    def __init__(self, files: ProblemFiles) -> None:
+        data = read_json(files.definition)
+        if "axes" not in data and "sources" in data:
+            raise ValueError("it is a solution; give it to --impl, after its definition's path")
         axes: dict[str, dict[str, Any]] = {"var": {}, "const": {}, "expr": {}}
         for name, axis in data["axes"].items():
             if axis["type"] not in axes:
@@ -53,7 +56,8 @@ class Definition:
             for axis in spec.shape or ():
                 if axis not in data["axes"] and not str(axis).isdecimal():
                     raise ValueError(f"the shape of {name} names {axis!r}, which is no axis")
-        self.name: str = data.get("name") or path.resolve().parent.name
+        self.name: str = data.get("name") or files.name
+        self.draws_by_name = not files.is_flashinfer
         self.op_type: str | None = data.get("op_type")
         self.variables = list(axes["var"])
         self.constants = {name: _size(name, axis["value"]) for name, axis in axes["const"].items()}
@@ -104,7 +108,7 @@ class Workload:
 
 def _located(name: str, folder: Path) -> Path:
     """Such a path starts at the top of its data set, which is some folder above the workloads."""
-    roots = [folder, *folder.resolve().parents, Path()]
+    roots = [folder, *folder.parents, *folder.resolve().parents, Path()]
     return next((root / name for root in roots if (root / name).is_file()), Path(name))
 
 

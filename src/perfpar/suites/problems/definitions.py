@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from numpy.random import Generator
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from perfpar.core.case import Shape
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import as_word
 from perfpar.core.precision import FLOATS
 from perfpar.core.suite import Request, Suite
-from perfpar.errors import Cause, UsageError
+from perfpar.errors import Cause
 from perfpar.harness.cases import checked_shapes, kernel_case
 from perfpar.harness.kernel import USUAL_PROBES, Domain, Kernel, PassedOver
 from perfpar.harness.suite import kernel_suite
@@ -28,19 +28,28 @@ from perfpar.suites.problems.definition_files import (
     read_workloads,
 )
 from perfpar.suites.problems.kernelbench import TIMEOUT
+from perfpar.suites.problems.layouts import problem_files
 from perfpar.suites.problems.random_inputs import distribution_of, random_input, torch_type
 from perfpar.suites.problems.solutions import read_solution
 from perfpar.system.files import reading
 
 _WORKLOAD = "workload"  # a size that holds its line, where workloads differ in more than sizes
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def _stored(source: InputSource) -> Any:
     assert source.file
     if not source.file.is_file():
         raise PassedOver(f"its data is missing from {source.file.parent}", Cause.MODEL_FILES)
-    with safe_open(source.file, "pt") as file:
-        return file.get_tensor(source.key)
+    with source.file.open("rb") as start:
+        if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            why = f"its data in {source.file.parent} is not downloaded: run `git lfs pull`"
+            raise PassedOver(why, Cause.MODEL_FILES)
+    try:
+        with safe_open(source.file, "pt") as file:
+            return file.get_tensor(source.key)
+    except SafetensorError as error:
+        raise PassedOver(f"{source.file} cannot be read: {error}", Cause.MODEL_FILES) from error
 
 
 class _Problem:
@@ -148,14 +157,10 @@ def _in_file(file: str, device: str) -> Implementation:
 
 
 def suite_of(path: Path) -> Suite:
-    file = path / "definition.json" if path.is_dir() else path
-    if not file.is_file():
-        raise UsageError(f"{path} holds no definition.json")
-    with reading(file):
-        definition = Definition(file)
-    problem = _Problem(
-        definition, read_workloads(file.with_name("workload.jsonl"), definition), file
-    )
+    files = problem_files(path)
+    with reading(files.definition):
+        definition = Definition(files)
+    problem = _Problem(definition, read_workloads(files.workloads, definition), files.definition)
     case = kernel_case(
         as_word(definition.name),
         problem.kernel(),

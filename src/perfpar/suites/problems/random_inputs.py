@@ -43,6 +43,8 @@ def distribution_of(
         return NORMAL
     if name == "probs" and definition.op_type == "sampling":
         return PROBABILITIES
+    if not definition.draws_by_name:
+        return NORMAL
     declared = [spec.lengths(definition.sizes(each.shape)) for each in workloads]
     return by_name(definition, name, declared)
 
