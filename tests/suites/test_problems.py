@@ -1,4 +1,5 @@
 import json
+import sys
 import tarfile
 
 import pytest
@@ -7,7 +8,7 @@ from safetensors.torch import save_file
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
-from perfpar.errors import UsageError
+from perfpar.errors import Cause, UsageError
 from perfpar.runner.checking import CheckSelection
 from perfpar.runner.judging import judge
 from scripts.check_problems import outcomes
@@ -122,6 +123,54 @@ def test_a_solution_file_is_unpacked(folder):
     solution["sources"][1]["path"] = "../other.py"
     with pytest.raises(UsageError, match="outside the solution's folder"):
         verdict_on(folder, written(file, json.dumps(solution)))
+
+
+def solution_of(folder, source, entry="run", **spec):
+    solution = {
+        "spec": {"entry_point": f"main.py::{entry}", **spec},
+        "sources": [{"path": "main.py", "content": source}],
+    }
+    return written(folder / "solution.json", json.dumps(solution))
+
+
+RETURN, WRITE = "return a * b, a.float().sum(1)", "out[0][:], out[1][:] = a * b, a.float().sum(1)"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body", "styles"),
+    [
+        ("a, b, **kwargs", f"assert not kwargs; {RETURN}", [False, None]),
+        ("*args, **kwargs", f"a, b = args; {RETURN}", [False, None]),
+        ("by, x", f"a, b = x, by; {RETURN}", [False, None]),
+        ("a, b, block=64", RETURN, [False, None]),
+        ("a, b, y=None, total=None", f"assert y is None; {RETURN}", [False]),
+        ("a, b, c, d, **kwargs", f"out = c, d; {WRITE}", [True, None]),
+        ("a, b, *out", WRITE, [True, None]),
+        ("*args", f"a, b, *out = args; {WRITE}", [True]),
+        ("a, b, c=None, d=None", f"out = c, d; {WRITE}", [True]),
+    ],
+)
+def test_a_solution_is_called_in_its_style(folder, parameters, body, styles):
+    for style in styles:
+        spec = {} if style is None else {"destination_passing_style": style}
+        verdict = verdict_on(folder, solution_of(folder, f"def run({parameters}): {body}", **spec))
+        assert verdict.passed, verdict.message
+
+
+def test_a_solution_that_belies_its_file_is_told_so(folder):
+    source = f"def run(a, b): {RETURN}"
+    verdict = verdict_on(folder, solution_of(folder, source, destination_passing_style=True))
+    assert verdict.status is Status.ERROR
+    assert "run must take (x, by, y, total), as destination_passing_style is" in verdict.message
+    assert verdict_on(folder, solution_of(folder, source, "other")).cause is Cause.NOT_FOUND
+    with pytest.raises(UsageError, match="not true or false"):
+        verdict_on(folder, solution_of(folder, source, destination_passing_style="no"))
+
+
+def test_a_solution_is_not_imported_until_it_runs(folder):
+    file = solution_of(folder, "raise SystemExit")
+    [variant] = CheckSelection(Request(str(folder)), str(file))()
+    assert variant.implementation.target.partition(".")[0] not in sys.modules
 
 
 def test_each_workload_keeps_its_own_scalars_and_data(folder):

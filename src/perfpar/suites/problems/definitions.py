@@ -150,12 +150,6 @@ class _Problem:
         return max(wide, key=lambda each: each.rounding).name if wide else "float32"
 
 
-def _in_file(file: str, device: str) -> Implementation:
-    if file.endswith(".py"):
-        return Implementation("run", f"{file}:run", devices=[device], requires=["torch"])
-    return read_solution(Path(file).expanduser(), device)
-
-
 def suite_of(path: Path) -> Suite:
     files = problem_files(path)
     with reading(files.definition):
@@ -174,4 +168,10 @@ def suite_of(path: Path) -> Suite:
         devices = [request.device]
         return [Implementation("reference", problem.run, devices=devices, requires=["torch"])]
 
-    return replace(kernel_suite("definition", [case]), implementations=itself, in_file=_in_file)
+    def in_file(file: str, device: str) -> Implementation:
+        if file.endswith(".py"):
+            return Implementation("run", f"{file}:run", devices=[device], requires=["torch"])
+        inputs, outputs = list(definition.inputs), list(problem.buffers)
+        return read_solution(Path(file).expanduser(), device, inputs, outputs)
+
+    return replace(kernel_suite("definition", [case]), implementations=itself, in_file=in_file)
