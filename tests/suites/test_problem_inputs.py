@@ -8,7 +8,9 @@ import torch
 
 from perfpar.core.suite import Request
 from perfpar.core.verdict import Status
+from perfpar.errors import UsageError
 from perfpar.runner.registry import find_suite
+from scripts.check_problems import outcomes
 from tests.suites.test_problems import verdict_on, written
 
 OBLONG, SQUARE = {"m": 24, "n": 64}, {"m": 16, "n": 16}
@@ -147,3 +149,52 @@ def test_a_kernel_may_rely_on_a_name_but_not_ignore_the_input(
     file = written(tmp_path / "mine.py", f"import torch\ndef run(x, {name}):\n    return {mine}")
     verdict = verdict_on(tmp_path, file)
     assert verdict.status is status, verdict.message
+
+
+FLOAT4 = "torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])"
+UNPACKS = f"{FLOAT4}[torch.stack([(b := w.view(torch.uint8).long()) & 15, b >> 4], -1).flatten(-2)]"
+
+
+@pytest.mark.parametrize("dtype", ["float4_e2m1", "float4_e2m1fn_x2"])
+def test_float4_is_packed_with_the_first_number_in_the_low_bits(tmp_path, dtype):
+    write_problem(tmp_path, {"w": {"dtype": dtype}}, UNPACKS)
+    packed = drawn(tmp_path, "w")
+    assert (packed.dtype, packed.shape) == (torch.float4_e2m1fn_x2, (24, 32))
+    unrounded = np.random.default_rng(0).standard_normal((24, 64), np.float32)
+    unpacked = kernel_at(tmp_path).reference(w=packed).numpy()
+    assert (np.abs(unpacked - unrounded) <= np.where(np.abs(unrounded) < 2, 0.25, 0.5)).all()
+    assert "w" not in kernel_at(tmp_path).input_dtypes
+    with pytest.raises(ValueError, match="must be even"):
+        drawn(tmp_path, "w", {"m": 1, "n": 3})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "holds"),
+    [
+        ("float8_e4m3fnuz", within(-2, 2)),
+        ("float8_e8m0fnu", lambda x: x.unique().tolist() == [0.125, 0.25, 0.5, 1, 2]),
+    ],
+)
+def test_float8_keeps_its_type_and_sets_no_precision(tmp_path, dtype, holds):
+    write_problem(tmp_path, {"w": {"dtype": dtype}}, "w.float()")
+    [case] = find_suite(str(tmp_path)).cases_for(Request(str(tmp_path)))
+    tensor = drawn(tmp_path, "w")
+    assert tensor.dtype == getattr(torch, dtype) and holds(tensor.float())
+    assert (case.kernel.input_dtypes["w"], list(case.dtypes)) == (dtype, ["float32"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "widened"),
+    [("float4_e2m1", UNPACKS), ("float8_e4m3fnuz", "w.float()"), ("float8_e8m0fnu", "w.float()")],
+    ids=["e2m1", "e4m3fnuz", "e8m0"],
+)
+def test_a_problem_with_a_narrow_input_is_judged(tmp_path, dtype, widened):
+    write_problem(tmp_path, {"x": {}, "w": {"dtype": dtype}}, f"x * {widened}")
+    assert [verdict.status for verdict in outcomes(tmp_path)] == [Status.PASS, Status.FAIL]
+
+
+@pytest.mark.parametrize("dtype", ["float6", "complex64", "float8_e5m2fnuz"])
+def test_an_unknown_type_is_named(tmp_path, dtype):
+    write_problem(tmp_path, {"w": {"dtype": dtype}}, "w")
+    with pytest.raises(UsageError, match=f"has no type '{dtype}'"):
+        kernel_at(tmp_path)

@@ -29,7 +29,12 @@ from perfpar.suites.problems.definition_files import (
 )
 from perfpar.suites.problems.kernelbench import TIMEOUT
 from perfpar.suites.problems.layouts import problem_files
-from perfpar.suites.problems.random_inputs import distribution_of, random_input, torch_type
+from perfpar.suites.problems.random_inputs import (
+    ROUNDED_TYPES,
+    distribution_of,
+    random_input,
+    torch_type,
+)
 from perfpar.suites.problems.solutions import read_solution
 from perfpar.system.files import reading
 
@@ -137,7 +142,7 @@ class _Problem:
             axes=axes,
             probes=USUAL_PROBES,
             domains={name: domain for name in definition.inputs if (domain := self.domain(name))},
-            input_dtypes={n: s.dtype for n, s in specs.items() if s.dtype in FLOATS},
+            input_dtypes={n: s.dtype for n, s in specs.items() if s.dtype in ROUNDED_TYPES},
             out=list(self.buffers),
             memory=self.memory,
         )

@@ -3,23 +3,43 @@
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import torch
 from numpy.random import Generator
 
+from perfpar.core.arrays import Array
 from perfpar.core.case import Shape
 from perfpar.core.precision import FLOATS
 from perfpar.suites.problems.definition_files import Definition, TensorSpec, Workload
 from perfpar.suites.problems.named_inputs import NORMAL, PROBABILITIES, InputDistribution, by_name
 
+# The floating types that hold one number an element, which the harness rounds to.
+ROUNDED_TYPES = (*FLOATS, "float8_e4m3fnuz", "float8_e8m0fnu")
+_PACKED = torch.float4_e2m1fn_x2
 _LARGEST_INTEGER = 1024
 _FLOAT8 = InputDistribution(lambda rng, lengths: NORMAL.draw(rng, lengths).clip(-2, 2))
+# A block's scale has no sign, no zero and no mantissa.
+_POWERS_OF_TWO = InputDistribution(lambda rng, n: 2.0 ** rng.integers(-3, 2, n), "fixed")
 
 
 def torch_type(spec: TensorSpec) -> torch.dtype:
+    if spec.dtype in ("float4_e2m1", "float4_e2m1fn_x2"):
+        return _PACKED
     found = getattr(torch, spec.dtype, None)
-    if not isinstance(found, torch.dtype) or (found.is_floating_point and spec.dtype not in FLOATS):
-        raise ValueError(f"perfpar has no type {spec.dtype!r}")
-    return found
+    if isinstance(found, torch.dtype) and (
+        spec.dtype in ROUNDED_TYPES or not (found.is_floating_point or found.is_complex)
+    ):
+        return found
+    raise ValueError(f"perfpar has no type {spec.dtype!r}")
+
+
+def _float4_pairs(rng: Generator, lengths: Sequence[int]) -> Array:
+    """As in SOL-ExecBench, the last length counts numbers, and the first has the low bits."""
+    if lengths[-1] % 2:
+        raise ValueError("float4 is packed two a byte, so its last axis must be even")
+    codes = NORMAL.draw(rng, lengths).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+    return codes[..., ::2] | codes[..., 1::2] << 4
 
 
 def _whole_numbers(dtype: torch.dtype) -> InputDistribution:
@@ -37,6 +57,12 @@ def distribution_of(
     dtype = torch_type(spec)
     if not dtype.is_floating_point:
         return _whole_numbers(dtype)
+    if dtype == _PACKED:
+        if not spec.shape:
+            raise ValueError(f"{name} is packed float4, so it needs a shape")
+        return InputDistribution(_float4_pairs, "fixed")
+    if dtype == torch.float8_e8m0fnu:
+        return _POWERS_OF_TWO
     if dtype.itemsize == 1:
         return _FLOAT8
     if not spec.shape:
@@ -52,5 +78,6 @@ def distribution_of(
 def random_input(
     rng: Generator, distribution: InputDistribution, spec: TensorSpec, sizes: Shape
 ) -> Any:
-    tensor = torch.as_tensor(distribution.draw(rng, spec.lengths(sizes))).to(torch_type(spec))
+    drawn, dtype = torch.as_tensor(distribution.draw(rng, spec.lengths(sizes))), torch_type(spec)
+    tensor = drawn.view(dtype) if dtype == _PACKED else drawn.to(dtype)
     return tensor.item() if spec.shape is None else tensor
