@@ -114,6 +114,65 @@ def test_init_copes_with_a_program_named_benchmarks_and_says_what_it_left(tmp_pa
         init(tmp_path, suite="softmix")
 
 
+RMS_NORM = """
+import numpy as np
+
+def rms_norm(x, weight, eps):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * weight
+"""
+
+
+@pytest.mark.slow
+def test_a_function_with_a_cases_name_is_judged_as_that_case(tmp_path):
+    commit(tmp_path, "Right", {"kernel.py": RMS_NORM})
+    commit(tmp_path, "Wrong", {"kernel.py": RMS_NORM.replace(" * weight", "")})
+    done = perfpar(tmp_path, "init", "--impl", "kernel.py:rms_norm", "--dtype", "fp32")
+    assert "the catalogue's rms_norm" in done.stdout
+    _, document = perfpar_json(tmp_path, "run", "--last", 2)
+    statuses = [{row["status"] for row in each["results"]} for each in document["commits"]]
+    assert statuses == [{"PASS"}, {"FAIL"}]
+
+
+@pytest.mark.parametrize(
+    ("given", "file", "suite", "cases"),
+    [
+        ({"impl": "k.py:softmax"}, "softmax", "softmax", None),
+        ({"cmd": "./engine"}, "softmax", "softmax", None),
+        ({"impl": "k.py:fast", "suite": "softmax"}, "softmax", "softmax", None),
+        ({"impl": "k.py:gelu"}, "gelu", "kernels", "^gelu$"),
+        ({"impl": "k:ops.matmul", "suite": "kernels"}, "matmul", "kernels", "^matmul$"),
+        ({"impl": "k.py:gelu", "case": "gelu_tanh"}, "gelu_tanh", "kernels", "^gelu_tanh$"),
+        ({"cmd": "./engine", "case": "attention"}, "attention", "kernels", "^attention$"),
+        ({"cmd": "./engine", "suite": "kernels"}, "kernels", "kernels", None),
+    ],
+)
+def test_the_contract_follows_the_flags_or_else_the_name(tmp_path, given, file, suite, cases):
+    commit(tmp_path, "Start")
+    init(tmp_path, **given)
+    binding = (tmp_path / f"benchmarks/{file}.py").read_text()
+    assert f"globals(), {suite!r}" in binding
+    assert f"cases={cases!r}" in binding if cases else "cases=" not in binding
+
+
+@pytest.mark.parametrize(
+    ("given", "says"),
+    [
+        ({"impl": "k.py:log_softmax"}, r"cannot tell.*\n  --case rms_norm.*\n  --suite softmax"),
+        ({"impl": "k.py:fast", "suite": "kernels"}, "cannot tell"),
+        ({"impl": "k.py:f", "case": "rms"}, "unknown case 'rms'; there is: rms_norm"),
+        ({"impl": "k.py:f", "case": "gelu", "suite": "softmax"}, "--case goes with --suite"),
+        ({"case": "gelu"}, "--case goes with --impl"),
+        ({"impl": "k.py:gelu", "dtype": "int4"}, "--dtype is one of float32"),
+        ({"impl": "k.py:gelu", "model": "gpt2"}, "takes no model"),
+    ],
+)
+def test_init_writes_no_benchmark_that_is_a_guess_or_cannot_run(tmp_path, given, says):
+    commit(tmp_path, "Start")
+    with pytest.raises(UsageError, match=says):
+        init(tmp_path, **given)
+    assert not contents(tmp_path)
+
+
 def test_a_plugin_that_cannot_be_imported_is_named_with_ours(tmp_path):
     config = {**asv_config("old"), "plugins": [".perfpar.measure.asv_plugin"]}
     (tmp_path / "asv.conf.json").write_text(json.dumps(config))

@@ -8,6 +8,7 @@ import typer
 import perfpar
 from perfpar.cli.options import Impl, checked_implementation
 from perfpar.cli.output import show
+from perfpar.core.precision import canonical_name
 from perfpar.errors import UsageError
 from perfpar.suites import NAMES
 from perfpar.system import git
@@ -17,8 +18,15 @@ from perfpar.system.files import write_atomically
 def command(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)] = Path(),
     suite: Annotated[
-        str, typer.Option(help=f"The contract that --impl or --cmd meets: {', '.join(NAMES)}.")
-    ] = "softmax",
+        str | None,
+        typer.Option(
+            help=f"The contract that --impl or --cmd meets: {', '.join(NAMES)}. "
+            "Without it, a function's name decides, and a program serves softmax."
+        ),
+    ] = None,
+    case: Annotated[
+        str | None, typer.Option(help="The operation in the `kernels` catalogue that it computes.")
+    ] = None,
     impl: Impl = None,
     cmd: Annotated[str | None, typer.Option(help="Your program, run in the built commit.")] = None,
     model: Annotated[str | None, typer.Option(help="For a suite that takes one.")] = None,
@@ -36,6 +44,7 @@ def command(
 ) -> None:
     """Set perfpar up in your repo. Files that exist are left as they are."""
     from perfpar.core.suite import Request
+    from perfpar.project.contract import chosen_contract
     from perfpar.project.scaffold import InitOptions, planned_files
     from perfpar.runner.registry import find_suite
 
@@ -44,9 +53,11 @@ def command(
         folder.glob("asv.conf.json*")
     ):
         raise UsageError(f"{folder} is not in a git repo; go to one, or run `git init`")
-    if suite not in NAMES:
-        raise UsageError(f"unknown suite {suite!r}; there is: {', '.join(NAMES)}")
     checked_implementation(impl, cmd)
+    if case and not (impl or cmd):
+        raise UsageError("--case goes with --impl or --cmd")
+    is_assumed = bool(cmd) and not (suite or case)
+    suite, case = chosen_contract(suite, case, impl)
     if cmd is not None:
         perfpar.Command(suite, cmd)  # refuses a line or a suite that no program can serve
     # asv runs benchmarks in a folder of its own.
@@ -58,8 +69,19 @@ def command(
     if weights or ((impl or cmd) and find_suite(suite).declares_dtype):  # refuses a lack now
         given = {"weights": weights} if weights else {}
         find_suite(suite).cases_for(Request(suite, model, dtype, options=given))
-    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype, weights)
+    elif (impl or cmd) and not find_suite(suite).takes_model:
+        cases = find_suite(suite).cases_for(Request(suite, model))
+        offered = list(dict.fromkeys(each for one in cases for each in one.dtypes))
+        if dtype and canonical_name(dtype) not in offered:
+            raise UsageError(f"--dtype is one of {', '.join(offered)}, not {dtype!r}")
+    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype, weights, case)
     files, notes = planned_files(folder, options)
+    if is_assumed:
+        notes.append(
+            "The program is judged as a softmax; --suite or --case names another contract."
+        )
+    elif case:
+        notes.append(f"It is judged as the catalogue's {case}, with that case's arguments.")
     for path, content in files.items():
         exists = path.exists() or path.is_symlink()
         if not exists:

@@ -69,6 +69,7 @@ class InitOptions:
     github: bool = False
     dtype: str | None = None
     weights: str | None = None
+    case: str | None = None  # of a catalogue
 
 
 def _template(name: str) -> str:
@@ -121,9 +122,10 @@ def _binding(folder: Path, options: InitOptions) -> tuple[str, str]:
     else:
         return "example", _template("example.py.txt")
     target += f", dtypes=[{options.dtype!r}]" if options.dtype else ""
+    target += f", cases='^{options.case}$'" if options.case else ""
     model = f", model={options.model!r}" if options.model else ""
     model += f", weights={options.weights!r}" if options.weights else ""
-    return options.suite, (
+    return options.case or options.suite, (
         "import perfpar\n\n"
         f"mine = perfpar.Implementation('mine', {target})\n"
         f"perfpar.bind(globals(), {options.suite!r}, mine{model})\n"
