@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,20 @@ from perfpar.core import profile
 from perfpar.core.naming import TARGET
 from perfpar.errors import UsageError
 from perfpar.system.command_line import split_command
+
+_LIBRARY = re.compile(r"(?i)((?:[a-z]:)?[^:]+\.(?:so(?:\.\d+)*|dylib|dll))(?::([^/\\]*))?")
+_WRAPPING = """\
+--impl takes a Python function, and {file} is a compiled library.
+For `void {name}(const float *x, float *out, int rows, int size)`, put this in wrapper.py:
+
+import ctypes, numpy, perfpar
+library = ctypes.CDLL(str(perfpar.checkout() / {file!r}))
+def {name}(x):
+    library.{name}(x.ctypes, (out := numpy.empty_like(x)).ctypes, *x.shape)
+    return out
+
+Then give --impl wrapper.py:{name} --dtype float32. Pass a float as ctypes.c_float(value).
+If the library is a Python extension module, give --impl MODULE:NAME."""
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bench = Annotated[
@@ -90,6 +105,9 @@ def checked_implementation(impl: str | None, cmd: str | None, files: bool = Fals
     """With `files`, the suite decides whether a file alone will do."""
     if impl is not None and cmd is not None:
         raise UsageError("give --impl or --cmd, not both")
+    if library := _LIBRARY.fullmatch(impl or ""):
+        file = os.path.expanduser(library[1])  # noqa: PTH111 (Path raises on an unknown user)
+        raise UsageError(_WRAPPING.format(file=file, name=library[2] or "kernel"))
     if files and impl and impl.endswith((".py", ".json")):
         return
     if impl is not None and not TARGET.fullmatch(impl):
