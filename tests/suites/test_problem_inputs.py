@@ -94,6 +94,14 @@ def test_a_sampler_gets_probabilities(tmp_path):
     assert kernel_at(tmp_path).domains == {"probs": "probability"}
 
 
+def test_random_samples_are_not_judged_one_by_one(tmp_path):
+    write_problem(tmp_path, {"probs": {}}, "torch.multinomial(probs, 1)", op_type="sampling")
+    verdict = verdict_on(tmp_path)
+    assert verdict.is_unjudged and "draws random samples" in verdict.message
+    write_problem(tmp_path, {"probs": {}}, "probs / probs.sum(-1, True)", op_type="sampling")
+    assert verdict_on(tmp_path).passed
+
+
 def test_the_a_of_a_gemm_is_no_decay(tmp_path):
     write_problem(tmp_path, {"A": {}}, "A.expand(1, -1, -1) @ A.T")
     assert normal()(drawn(tmp_path, "A")) and not kernel_at(tmp_path).domains

@@ -106,10 +106,22 @@ class _Problem:
             for name, spec in specs.items()
         }
 
-    def reference(self, /, **inputs: Any) -> Any:
+    def _call(self, inputs: Mapping[str, Any]) -> Any:
         if inspect.signature(self.run).parameters.keys() == inputs.keys():
             return self.run(**inputs)  # since a tool may have sorted the file's keys
         return self.run(*inputs.values())
+
+    def reference(self, /, **inputs: Any) -> Any:
+        if self.definition.op_type != "sampling":
+            return self._call(inputs)
+        before = torch.get_rng_state()
+        answer = self._call(inputs)
+        if not torch.equal(before, torch.get_rng_state()):
+            raise PassedOver(
+                "the reference draws random samples, so no one answer is right; "
+                "`perfpar check sampler` judges a sampler by its distribution"
+            )
+        return answer
 
     def memory(self, shape: Shape) -> float:
         inputs = self._empty(self.definition.inputs, self.definition.sizes(shape), "meta")
