@@ -64,7 +64,7 @@ def sums_to_1(x):
         ("norm_weight q_norm_weight layernorm2_weight", {}, normal(1, 0.25), None),
         ("norm_bias post_layernorm_bias norm1_bias", {}, normal(0, 0.25), None),
         ("x_mask text_mask aspect_ratio_mask drop_mask attention_mask", {}, is_binary, "fixed"),
-        ("pad_mask", {"description": "1.0 for VALID tokens"}, is_binary, "fixed"),
+        ("pad_mask", {"description": "1.0 for\xa0VALID tokens"}, is_binary, "fixed"),
         ("cos cos_cached rope_cos", {}, lambda x: within(-1, 1)(x) and x.mean() > 0.5, "fixed"),
         ("sin sin_cached rope_sin", {}, within(-1, 1), "fixed"),
         ("rstd std var1 running_variance", {}, lambda x: 0.1 <= x.min() < 0.2, "positive"),
@@ -89,7 +89,7 @@ def test_a_name_sets_the_values_and_the_domain(tmp_path, names, spec, holds, dom
 
 
 def test_a_sampler_gets_probabilities(tmp_path):
-    write_problem(tmp_path, {"probs": {}}, "probs", op_type="sampling")
+    write_problem(tmp_path, {"probs": {}}, "probs", op_type="Sampling")
     assert sums_to_1(drawn(tmp_path, "probs"))
     assert kernel_at(tmp_path).domains == {"probs": "probability"}
 

@@ -195,9 +195,10 @@ def test_each_workload_keeps_its_own_scalars_and_data(folder):
         ("definition.json", json.dumps({**DEFINITION, "reference": ""}), "lacks 'run'"),
         ("workload.jsonl", '{"axes": {}}', "line 1 of .* lacks 'rows'"),
         ("workload.jsonl", '{"axes": {"rows": -1}}', "no size"),
+        ("workload.jsonl", json.dumps(WORKLOAD).replace("0.3", '"0.3"'), "'0.3' is no number"),
         ("workload.jsonl", "", "holds no workload"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(folder, name, text, says):
     written(folder / name, text)

@@ -58,7 +58,7 @@ class Definition:
                     raise ValueError(f"the shape of {name} names {axis!r}, which is no axis")
         self.name: str = data.get("name") or files.name
         self.draws_by_name = not files.is_flashinfer
-        self.op_type: str | None = data.get("op_type")
+        self.op_type = str(data.get("op_type") or "").strip().lower()
         self.variables = list(axes["var"])
         self.constants = {name: _size(name, axis["value"]) for name, axis in axes["const"].items()}
         self.expressions = {name: axis["expression"] for name, axis in axes["expr"].items()}
@@ -117,6 +117,8 @@ def _source(entry: Mapping[str, Any], folder: Path) -> InputSource:
         raise ValueError(f"the input type {kind!r} is not one of {', '.join(_SOURCES)}")
     if kind == "safetensors":
         return InputSource(kind, file=_located(entry["path"], folder), key=entry["tensor_key"])
+    if kind == "scalar" and not isinstance(entry["value"], int | float):
+        raise ValueError(f"the scalar {entry['value']!r} is no number")
     return InputSource(kind, entry["value"] if kind == "scalar" else None)
 
 

@@ -80,7 +80,7 @@ def _mask(
 def by_name(definition: Definition, name: str, declared: Sequence[Lengths]) -> InputDistribution:
     """For a floating tensor of 16 bits or more, whose lengths in the workloads are `declared`."""
     spec = definition.inputs[name]
-    description = spec.description.lower()
+    description = " ".join(spec.description.lower().split())
     if norm := re.fullmatch(r".*norm\d*_(weight|bias)", name):
         mean = 1 if norm[1] == "weight" else 0
         return InputDistribution(lambda rng, n: mean + _SPREAD_OF_A_NORM * _normal(rng, n))
