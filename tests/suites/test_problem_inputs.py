@@ -127,6 +127,11 @@ def test_the_description_decides_on_a_mask_that_is_square_at_times(tmp_path, des
     assert is_binary(drawn(tmp_path, "attention_mask"))
 
 
+def test_a_causal_mask_outweighs_any_score(tmp_path):
+    write_problem(tmp_path, {"x": {}, "causal_mask": {}, "v": {"shape": ["n", 8]}}, "0", [SQUARE])
+    assert kernel_at(tmp_path).domains == {"x": (-1e4, 1e4), "causal_mask": "fixed"}
+
+
 def test_no_row_is_all_masked_unless_rows_have_one_element(tmp_path):
     write_problem(tmp_path, {"x_mask": {}, "drop_mask": {"shape": ["m", 1]}}, "0")
     assert drawn(tmp_path, "x_mask", {"m": 64, "n": 2}).sum(-1).min() == 1

@@ -39,6 +39,8 @@ from perfpar.suites.problems.solutions import read_solution
 from perfpar.system.files import reading
 
 _WORKLOAD = "workload"  # a size that holds its line, where workloads differ in more than sizes
+# A causal mask is finite, so a score of -inf would have the reference attend to the future.
+_SCORES = (-1e4, 1e4)
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -127,10 +129,16 @@ class _Problem:
         inputs = self._empty(self.definition.inputs, self.definition.sizes(shape), "meta")
         return memory.needed(inputs.values(), lambda: self.reference(**inputs))
 
+    def _may_be_scores(self, name: str) -> bool:
+        inputs = self.definition.inputs
+        masks = [inputs[key] for key, each in self._distributions.items() if each.is_causal_mask]
+        rows_and_columns = [(spec.shape or ())[-2:] for spec in (inputs[name], *masks)]
+        return rows_and_columns[0] in rows_and_columns[1:]
+
     def domain(self, name: str) -> Domain | None:
-        """Only its maker knows what an input that is not random may hold."""
-        is_random = all(each.sources[name].type == "random" for each in self.workloads)
-        return self._distributions[name].domain if is_random else "fixed"
+        if any(each.sources[name].type != "random" for each in self.workloads):
+            return "fixed"  # only its maker knows what it may hold
+        return self._distributions[name].domain or (_SCORES if self._may_be_scores(name) else None)
 
     def kernel(self) -> Kernel:
         definition, workloads = self.definition, self.workloads

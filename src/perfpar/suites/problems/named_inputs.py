@@ -30,6 +30,7 @@ _WEIGHT_MATRIX = re.compile(r"(weight|.*_(weights?|projs?|weight_matrix))\d*")
 class InputDistribution:
     draw: Callable[[Generator, Lengths], Array]
     domain: Domain | None = None  # None: the probes may put any value there
+    is_causal_mask: bool = False
 
 
 def _normal(rng: Generator, lengths: Lengths) -> Array:
@@ -73,7 +74,8 @@ def _mask(
     # A padding mask of [batch, keys] stays one where those two sizes happen to be equal.
     if (says_causal and any(square)) or (name == "attention_mask" and all(square)):
         otherwise = None if all(square) else binary or NORMAL
-        return InputDistribution(partial(_causal_mask, dtype=dtype, otherwise=otherwise), "fixed")
+        draw = partial(_causal_mask, dtype=dtype, otherwise=otherwise)
+        return InputDistribution(draw, "fixed", is_causal_mask=True)
     return binary
 
 
