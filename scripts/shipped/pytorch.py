@@ -65,6 +65,16 @@ def bias_gradient_of_258_rows(kernel):
     return bias.grad[0], 258
 
 
+def gradient_of_two_large_scores(kernel):
+    x = torch.full((1, 2), 2048, dtype=torch.float16, requires_grad=True)
+    kernel(x).sum().backward()
+    return x.grad[0, 0], 0.5
+
+
+NARROW_LSE = Fault(
+    "The gradient is exp(x - lse) with lse in float16. Take either of [2048, 2048].",
+    gradient_of_two_large_scores,
+)
 NARROW_SUM = Fault(
     "The bias's gradient is summed in bfloat16. Over 258 rows of ones, it stops at 256.",
     bias_gradient_of_258_rows,
@@ -86,7 +96,7 @@ both = partial(entry, backward=True)
 ENTRIES = [
     both("torch softmax", ops.SOFTMAX, lambda x: x.softmax(-1), BF16),
     both("torch log_softmax", ops.LOG_SOFTMAX, lambda x: x.log_softmax(-1)),
-    both("torch logsumexp", by_rows(ops.logsumexp), lambda x: x.logsumexp(-1), F16),
+    both("torch logsumexp", by_rows(ops.logsumexp), lambda x: x.logsumexp(-1), F16, NARROW_LSE),
     both("torch cross_entropy", ops.CROSS_ENTROPY, cross_entropy),
     both("torch layer_norm", LAYER_NORM, layer_norm),
     both("torch layer_norm", LAYER_NORM, layer_norm, BF16, NARROW_SUM),

@@ -12,6 +12,7 @@ from perfpar.core.suite import Request
 from perfpar.harness.catalogue import inputs, references
 from perfpar.harness.suite import requested
 from perfpar.suites.kernels import peers
+from tests.harness import backward_passes as passes
 from tests.judging import judge_all
 
 F32, BF16 = np.float32, ml_dtypes.bfloat16
@@ -19,8 +20,10 @@ DTYPES = ["float32", "float16", "bfloat16"]
 ROWS = {"rows": range(1, 41), "size": range(1, 4224)}
 
 
-def case(name, draw, reference, shape, axes):
-    return perfpar.define_case(name, draw, reference, dtypes=DTYPES, shapes=[shape], axes=axes)
+def case(name, draw, reference, shape, axes, **options):
+    return perfpar.define_case(
+        name, draw, reference, dtypes=DTYPES, shapes=[shape], axes=axes, **options
+    )
 
 
 def as_tensors(draw):
@@ -65,6 +68,13 @@ TORCH_LAYER = case("layer", as_tensors(inputs.layer_norm), peers.layer_norm, WID
 TORCH_GELU = case("gelu", as_tensors(inputs.gelu), peers.gelu, WIDE, ROWS)
 TORCH_MATMUL = case("matmul", as_tensors(inputs.matmul), peers.matmul, *PRODUCT)
 TORCH_ATTENTION = case("attention", as_tensors(qkv), peers.attention, *HEADS)
+BATCHES = {"rows": 16, "size": 128}, {"rows": range(1, 521), "size": range(1, 521)}
+FEW_KEYS = {"queries": 16, "keys": 48, "size": 32}, {"queries": range(1, 70), "keys": range(1, 131)}
+RMS_BACK = case("rms", inputs.rms_norm, passes.plain_rms_norm, *BATCHES, backward=True)
+LAYER_BACK = case("layer", inputs.layer_norm, passes.plain_layer_norm, *BATCHES, backward=True)
+SOFTMAX_BACK = case("softmax", logits, lambda x: x.softmax(-1), *BATCHES, backward=True)
+SILU_BACK = case("silu", inputs.silu_mul, peers.silu_mul, *BATCHES, backward=True)
+ATTENTION_BACK = case("attention", passes.qkv, passes.plain_attention, *FEW_KEYS, backward=True)
 
 
 def in_float32(kernel):
@@ -157,6 +167,10 @@ def layer_norm(variance):
         return (x - x.mean(-1, keepdims=True)) / np.sqrt(variance(x) + eps) * weight + bias
 
     return in_float32(kernel)
+
+
+def one_pass_variance(x):
+    return np.maximum((x * x).mean(-1, keepdims=True) - x.mean(-1, keepdims=True) ** 2, 0)
 
 
 def online_softmax(x, start=-3e38, rescales=True):
@@ -280,6 +294,14 @@ WRONG = {
         SILU, in_float32(lambda gate, up: gate * (np.exp(gate) / (1 + np.exp(gate))) * up)
     ),
     "attention has a finite mask": Specimen(ATTENTION, flash(mask=-1e4), "float32"),
+    # Patterns
+    "layer norm in one pass": Specimen(
+        LAYER, layer_norm(one_pass_variance), "float16", says="a small spread about 1,024 in `x`"
+    ),
+    "bfloat16 layer norm in one pass": Specimen(LAYER, layer_norm(one_pass_variance)),
+    "softmax meets a masked first tile": Specimen(
+        SOFTMAX, softmax(start=-np.inf), says="size 513 fails, 512 passes.* -inf over the start"
+    ),
     # Guards, refills and repeats
     "rms masks by a product": Specimen(
         RMS, only_between_bands(rms_masking_by_product, rms()), says="reads outside"
@@ -306,6 +328,40 @@ WRONG = {
     ),
     "torch gelu is the tanh one": Specimen(TORCH_GELU, peers.gelu_tanh, "float32"),
     "torch gelu is the sigmoid one": Specimen(TORCH_GELU, lambda x: x * torch.sigmoid(1.702 * x)),
+    # Backward passes
+    "backward: rms takes its scale for a constant": Specimen(
+        RMS_BACK, passes.norm(centres=False, through_scale=False), says="gradient of `x`"
+    ),
+    "backward: rms sums 256 rows of the weight's gradient": Specimen(
+        RMS_BACK,
+        passes.norm(centres=False, total=lambda rows: rows[:256].sum(0)),
+        says="rows 257 fails, 256 passes.*gradient of `weight`",
+    ),
+    "backward: rms forgets epsilon": Specimen(
+        RMS_BACK, passes.norm(centres=False, keeps_eps=False)
+    ),
+    "backward: layer norm sums its rows in bfloat16": Specimen(
+        LAYER_BACK, passes.norm(total=passes.running_sum), says="with ones in all inputs"
+    ),
+    "backward: layer norm takes its mean for a constant": Specimen(
+        LAYER_BACK, passes.norm(through_mean=False), says="gradient of `x`"
+    ),
+    "backward: softmax sums one block": Specimen(
+        SOFTMAX_BACK, passes.softmax(block=256), "float32", says="size 257 fails, 256 passes"
+    ),
+    "backward: silu lacks a term": Specimen(SILU_BACK, passes.silu_mul(slope=lambda x, s: s)),
+    "backward: silu detaches up": Specimen(
+        SILU_BACK, lambda gate, up: peers.silu_mul(gate, up.detach()), says="gradient of `up`"
+    ),
+    "backward: attention's dk is 3% off": Specimen(
+        ATTENTION_BACK, passes.flash(dk_by=1.03), says="gradient of `k`"
+    ),
+    "backward: attention drops the last queries from dv": Specimen(
+        ATTENTION_BACK, passes.flash(tile=32), says="queries 33 fails, 32 passes"
+    ),
+    "backward: attention keeps its lse in bfloat16": Specimen(
+        ATTENTION_BACK, passes.flash(lse_type=torch.bfloat16)
+    ),
 }
 
 RIGHT = {
@@ -352,4 +408,14 @@ RIGHT = {
     ),
     "torch's attention": Specimen(TORCH_ATTENTION, peers.attention),
     "eager attention": Specimen(TORCH_ATTENTION, eager_attention),
+    "backward: fused rms": Specimen(RMS_BACK, passes.norm(centres=False)),
+    "backward: fused layer norm": Specimen(LAYER_BACK, passes.norm(), "float32"),
+    "backward: softmax from its stored output": Specimen(SOFTMAX_BACK, passes.softmax(), "float16"),
+    "backward: silu made anew": Specimen(SILU_BACK, passes.silu_mul()),
+    "backward: FlashAttention-2's formula": Specimen(ATTENTION_BACK, passes.flash()),
+    "backward: torch's attention": Specimen(
+        ATTENTION_BACK,
+        lambda q, k, v: torch.nn.functional.scaled_dot_product_attention(q, k, v),
+        "float32",
+    ),
 }

@@ -39,7 +39,10 @@ def _has_other_names(target: Callable[..., Any], names: list[str]) -> bool:
     """Whether it can take the arguments only in order. A name in another place is a mistake."""
     parameters = list(parameters_of(target).values())
     by_name = {each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY}
-    if not parameters or by_name >= set(names) or parameters[-1].kind.name == "VAR_KEYWORD":
+    if not parameters or by_name >= set(names):
+        return False
+    needed = {each.name for each in parameters if is_required(each)}
+    if parameters[-1].kind.name == "VAR_KEYWORD" and needed <= by_name & set(names):
         return False
     for own, name in zip(parameters, names, strict=False):
         if own.name != name and own.name in names:

@@ -23,6 +23,7 @@ ASSUMED = (
 )
 _CLEAR_PASS = 0.6
 _RUNS_FOR_A_NEAR_PASS = 3
+_CLEAR_FAILURE, _RUNS_FOR_A_CLEAR_FAILURE = 3.0, 5
 _FEW_WRONG = 0.02
 _NEAR_TIE_ROUNDINGS = 4
 _FEWEST_TO_SHOW_A_TYPE = 4
@@ -107,7 +108,7 @@ def _output(name: str, got: Array, draw: Draw, cancelled: Outputs) -> _Output | 
     return RealOutput(got, want, draw.precision, draw.stress.changes_values, cancelled.get(name))
 
 
-def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw) -> None:
+def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw, hastily: bool) -> None:
     discrete = any(
         isinstance(output, DiscreteOutput) and output.ratio() for output in judged.values()
     )
@@ -128,6 +129,8 @@ def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw) -> None:
                 output.admit(values, baseline.gain, not baseline.is_given)
         ratio = max(output.ratio() for output in judged.values())
         if ratio <= _CLEAR_PASS or (ratio <= 1 and runs >= _RUNS_FOR_A_NEAR_PASS):
+            return
+        if hastily and runs >= _RUNS_FOR_A_CLEAR_FAILURE and _CLEAR_FAILURE < ratio < np.inf:
             return
         if baseline.is_extra and any(
             each.ratio() > 1 and each.share_in_doubt() > _FEW_WRONG for each in judged.values()
@@ -171,15 +174,15 @@ def _went_through_the_narrow_type(got: Outputs, draw: Draw) -> Verdict | None:
 
 
 def _judged(
-    got: Outputs, draw: Draw, lazily: bool, cancelled: Outputs
-) -> tuple[dict[str, Verdict], list[_Output]]:
+    got: Outputs, draw: Draw, lazily: bool, hastily: bool, cancelled: Outputs
+) -> tuple[dict[str, Verdict], dict[str, _Output]]:
     want = draw.answer.outputs
     names = [name for name in want if want[name].size or got[name].shape != want[name].shape]
     found = {name: _output(name, got[name], draw, cancelled) for name in names}
     judged = {name: each for name, each in found.items() if not isinstance(each, Verdict)}
     for name, each in found.items():
         if isinstance(each, Verdict) and not each.passed:
-            return {name: each}, []
+            return {name: each}, {}
     # In float64 no finer run can show how much the reference magnifies roundings.
     depth = NETWORK_DEPTH if draw.is_float64 else usual_depth(draw.kernel.kind)
     for name, output in judged.items():
@@ -188,11 +191,11 @@ def _judged(
         elif lazily and isinstance(output, RealOutput):
             output.admit(draw.precision.round(want[name]))
     if not all(output.ratio() <= (_CLEAR_PASS if lazily else 0) for output in judged.values()):
-        _widen(judged, got, draw)
+        _widen(judged, got, draw, hastily)
     verdicts = {
         n: each if isinstance(each, Verdict) else each.verdict() for n, each in found.items()
     }
-    return verdicts, list(judged.values())
+    return verdicts, judged
 
 
 def _assumes(draw: Draw) -> bool:
@@ -205,6 +208,12 @@ def _failure_first(verdicts: dict[str, Verdict]) -> Verdict:
     return worst(verdict.about(name) for name, verdict in ordered)
 
 
+def _has_cancelled(output: _Output, terms: Array | None) -> bool:
+    if not isinstance(output, RealOutput) or terms is None:
+        return False
+    return (output.is_unsettled or not output.verdict().passed) and output.is_helped_by(terms)
+
+
 def _may_have_cancelled(verdict: Verdict, judged: list[_Output], draw: Draw) -> bool:
     if not any(isinstance(each, RealOutput) for each in judged) or not draw.answer.followed:
         return False
@@ -214,8 +223,11 @@ def _may_have_cancelled(verdict: Verdict, judged: list[_Output], draw: Draw) -> 
     return is_unsettled and not draw.stress.changes_values
 
 
-def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
-    """`lazily` runs no baseline for outputs that are hardly worse than the answer, rounded."""
+def compare(got: Outputs, draw: Draw, lazily: bool = False, hastily: bool = False) -> Verdict:
+    """`lazily` runs no baseline for outputs that are hardly worse than the answer, rounded.
+
+    `hastily` runs few for those that are far off, and is for a kernel that has already failed.
+    """
     want = draw.answer.outputs
     if verdict := wrong_outputs(got, want):
         return verdict
@@ -223,16 +235,18 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False) -> Verdict:
         return draw.example.judge(got)
     if not any(output.size for output in want.values()):
         return Verdict(Status.ERROR, "nothing to compare: the reference holds no values")
-    verdicts, judged = _judged(got, draw, lazily, {})
-    if _may_have_cancelled(_failure_first(verdicts), judged, draw):
-        cancelled = draw.cancelled_terms()
-        if any(cancelled[name].any() for name in cancelled.keys() & verdicts.keys()):
-            verdicts, judged = _judged(got, draw, lazily, cancelled)
+    verdicts, judged = _judged(got, draw, lazily, hastily, {})
+    if _may_have_cancelled(_failure_first(verdicts), [*judged.values()], draw):
+        cancelled = draw.cancelled_terms(hastily)
+        if any(_has_cancelled(each, cancelled.get(name)) for name, each in judged.items()):
+            verdicts, judged = _judged(got, draw, lazily, hastily, cancelled)
     verdict = _failure_first(verdicts)
     is_useless = verdict.status is Status.ERROR and draw.stress.changes_values
-    if is_useless or (verdict.status is not Status.FAIL and any(o.is_unsettled for o in judged)):
+    if is_useless or (
+        verdict.status is not Status.FAIL and any(o.is_unsettled for o in judged.values())
+    ):
         raise PassedOver("rounding alone changes the answer too much to judge by")
-    chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged)
+    chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged.values())
     if chooses and draw.underflows and draw.stress.changes_values:
         raise PassedOver("values underflow, and then tie")
     if verdict.passed:

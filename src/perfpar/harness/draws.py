@@ -85,6 +85,7 @@ class Draw:
             {
                 "has_like_terms": stress.has_like_terms,
                 "keeps_exact": self._keeps_exact,
+                "has_subnormals": kernel.backward,  # which gradients are often made of
                 "int8_factors": kernel.arithmetic == INT8,
             },
             stress.names,
@@ -128,11 +129,13 @@ class Draw:
         run: Run = self.context.out_of_reach(runner.rounded, *arguments)
         return run
 
-    def cancelled_terms(self) -> Outputs:
+    def cancelled_terms(self, hastily: bool) -> Outputs:
         """Their size does not depend on the precision, so float32 finds it for float64."""
         runner = replace(self.runner, working=_FLOAT32) if self.is_float64 else self.runner
         found: Outputs = self.context.out_of_reach(
-            runner.cancelled, self.reference_inputs, _RUNS_FOR_CANCELLED
+            runner.cancelled,
+            self.reference_inputs,
+            _FEWEST_RUNS if hastily else _RUNS_FOR_CANCELLED,
         )
         return found
 
@@ -216,7 +219,7 @@ class Draw:
             if self.kernel.baseline and few:
                 yield Baseline(self._jittered_baseline(seed), is_given=True, has_exact_inputs=False)
             if self._keeps_exact:  # but a kernel's steps in float32 may each be a rounding off
-                traits = {**self.runner.traits, "keeps_exact": False}
+                traits = {**self.runner.traits, "keeps_exact": False, "has_like_terms": False}
                 wide = replace(self.runner, stored=_FLOAT32, working=_FLOAT32, traits=traits)
                 yield Baseline(self._rounded(wide, seed, True).outputs, SHAKE_GAIN, False, False)
             shakes = (True, False) if exact_inputs else (True,)

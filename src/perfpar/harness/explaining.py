@@ -11,10 +11,11 @@ from perfpar.core.formatting import some_of
 from perfpar.core.verdict import Status, Verdict
 from perfpar.harness import shapes
 from perfpar.harness.pattern_probes import PatternProbes
+from perfpar.harness.patterns import CONSTANT
 from perfpar.harness.probes import KernelProbe, Probes
 
 REPEAT = "Repeat it with "
-_WORK_FOR_SHRINKING, _WORK_FOR_GROWING = 1 << 26, 1 << 24
+_WORK_FOR_SHRINKING, _WORK_FOR_GROWING = 1 << 26, 1 << 22
 _WORK_OF_ANY_TRIAL = 1 << 15
 _SIZES_PAST_A_FAILURE, _SIZES_SHOWN = 12, 6
 _MUCH_WORSE = 2.0
@@ -65,6 +66,7 @@ class Explainer:
     ) -> None:
         self._probes, self._patterns, self._axes, self._judge = probes, patterns, axes, judge
         self._failures: list[Failure] = []
+        probes.has_failed = True
 
     def _work(self, shape: Shape) -> float:
         return self._probes.work.get(tuple(shape.values()), 0)
@@ -98,7 +100,7 @@ class Explainer:
         return verdict.status
 
     def _past(self, small: Failure, axis: str, most: int) -> Iterator[tuple[int, Status]]:
-        """Larger sizes of one axis. The largest also gets the patterns that need length."""
+        """Larger sizes of one axis. The largest also gets constants, on which errors add up."""
         last, power = small.shape, 1.0
         larger = [size for size in shapes.edges(self._axes[axis]) if size > last[axis]]
         probe = small.probe if small.probe.cost <= 2 else self._probes.plain
@@ -111,7 +113,7 @@ class Explainer:
                     power = max(1.0, math.log(self._work(shape) / self._work(last), step))
                 last = shape
                 yield size, status
-        for pattern in self._patterns.of_values(only_long=True):
+        for pattern in self._patterns.of_values([CONSTANT]):
             self._status(last, pattern)
 
     def _further(self, small: Failure, neighbour: _Neighbour) -> str | None:
@@ -127,7 +129,7 @@ class Explainer:
                     if (sizes := [str(size) for size, status in tried if status is due])
                 ]
                 line = f"Further along {axis}, it {'; it '.join(parts)}."
-        for pattern in () if self._axes else self._patterns.of_values(only_long=True):
+        for pattern in () if self._axes else self._patterns.of_values([CONSTANT]):
             self._status(small.shape, pattern)
         return line
 

@@ -1,7 +1,6 @@
 """The probe `patterns`: which input gets which pattern, and the two that need more than a draw."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,15 +10,17 @@ from perfpar.core.case import Shape
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.harness.calls import KernelCall
+from perfpar.harness.draws import Draw
 from perfpar.harness.gradients import UPSTREAM
 from perfpar.harness.kernel import PassedOver
-from perfpar.harness.operands import Operand, listed
+from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, Pattern, can_be_emptied
 from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes
 from perfpar.harness.stresses import Stress
 from perfpar.harness.unused import unused_elements
 
 _SPIKE = 16.0  # × the largest value
+_ABOVE_ANY_MASK = -4096.0
 _MOST_WORK_FOR_A_SEARCH = 1 << 21
 NOTHING_TO_TRY = Verdict(Status.PASS)
 
@@ -38,6 +39,36 @@ def _with_a_spike(factor: float, is_moved: bool, values: Array, _: Precision) ->
     return flat.reshape(values.shape)
 
 
+def _labels_off_the_mask(operands: Operands, name: str) -> Operands:
+    """A loss is finite only if each row's label, an index into that row, is not masked."""
+    if not isinstance(scores := operands[name], Operand) or not scores.memory.size:
+        return {}
+    spared = np.isfinite(scores.values)
+    last_spared = spared.shape[-1] - 1 - spared[..., ::-1].argmax(axis=-1)
+    return {
+        other: each.holding(np.where(each.values < 0, each.values, last_spared))
+        for other, each in operands.items()
+        if isinstance(each, Operand) and each.memory.dtype.kind in "iu"
+        if each.shape == scores.shape[:-1] and each.values.max() < scores.shape[-1]
+    }
+
+
+def _bares_a_finite_mask(draw: Draw, name: str) -> bool:
+    """Beside -inf, what the reference hides under a mask of -1e9 comes out on top."""
+
+    def less_masked(each: str, operand: Operand) -> Operand:
+        if each != name or not operand.is_floating:
+            return operand
+        return operand.holding(np.where(operand.values == -np.inf, _ABOVE_ANY_MASK, operand.values))
+
+    other = draw.with_operands(mapped(draw.operands, less_masked)).answer.outputs
+    return not all(
+        np.allclose(want, other[key], rtol=1e-3, atol=1e-3)
+        for key, want in draw.answer.outputs.items()
+        if want.dtype == np.float64
+    )
+
+
 class PatternProbes:
     def __init__(self, probes: Probes) -> None:
         self._probes, self._may_enlarge = probes, "magnitudes" in probes.kernel.probes
@@ -51,21 +82,34 @@ class PatternProbes:
         return [name for name in scalable if name not in (UPSTREAM, *kernel.constants)]
 
     def _probe(self, pattern: Pattern, subject: str, names: list[str]) -> KernelProbe:
-        label = f"with {pattern.words.format(subject)}"
-        probe = self._probes.stressed(pattern.on(*names), label)
+        label, stress = f"with {pattern.words.format(subject)}", pattern.on(*names)
+        if pattern.masks:
+            return KernelProbe(partial(self._masked, stress), label, is_stressed=True)
+        return self._probes.stressed(stress, label)
 
-        def run(shape: Shape) -> Verdict:
-            try:
-                return probe.run(shape)
-            except PassedOver as reason:
-                if pattern.masks and str(reason) == NOT_FINITE:
-                    self._unmaskable.update(names)
+    def _masked(self, stress: Stress, shape: Shape) -> Verdict:
+        probes, [name] = self._probes, stress.names
+        masked = probes.drawer.draw(shape, 0, stress)
+        try:
+            draw = probes.answered(shape, lambda: masked, stressed=True)
+        except PassedOver as reason:
+            if str(reason) != NOT_FINITE:
                 raise
+            self._unmaskable.add(name)
+            if not (labels := _labels_off_the_mask(masked.operands, name)):
+                raise
+            draw = probes.answered(
+                shape, lambda: masked.with_operands(masked.operands | labels), True
+            )
+            self._unmaskable.remove(name)
+        with probes.allowing_objections(draw):
+            verdict = probes.judged(draw)[0]
+        if not verdict.passed and _bares_a_finite_mask(draw, name):
+            raise PassedOver("it lays bare what a finite mask hides")
+        return verdict
 
-        return replace(probe, run=run)
-
-    def of_values(self, only_long: bool = False) -> Iterator[KernelProbe]:
-        for pattern in (each for each in PATTERNS if each.needs_length or not only_long):
+    def of_values(self, patterns: Sequence[Pattern] = PATTERNS) -> Iterator[KernelProbe]:
+        for pattern in patterns:
             if pattern.enlarges and not self._may_enlarge:
                 continue
             if pattern.all_at_once and self._inputs:

@@ -60,11 +60,10 @@ def offset(values: Array, precision: Precision) -> Array:
     step = max(1.0, 2 * _OFFSET * precision.rounding)
     spread, random = np.full((), step), np.random.default_rng(0)
     for axis, size in enumerate(values.shape, 1):
-        # Coarse steps are few, so that the spread stays about a thousandth of the offset.
-        pairs = max(1, size // 2 // (round(step) ** 2 if axis == values.ndim else 1))
-        line = np.zeros(size) if size > 1 else np.ones(size)
-        if size > 1:
-            line[:pairs] = random.integers(1, 3, pairs) if axis == values.ndim else 1
+        # Coarse steps are few, so that the spread is at most a thousandth of the offset.
+        is_last, line = axis == values.ndim, np.zeros(size) if size > 1 else np.ones(size)
+        if pairs := min(size // 2, 1 if is_last and step > 1 else size):
+            line[:pairs] = random.integers(1, 3, pairs) if is_last and step == 1 else 1
             line[pairs : 2 * pairs] = -line[:pairs]
         spread = np.multiply.outer(spread, random.permutation(line))
     return _sparing_masks(values, _OFFSET + spread)
@@ -119,8 +118,9 @@ class Pattern:
 
 
 EMPTY_ROW = Pattern(emptied, "an empty row in {}")
+CONSTANT = Pattern(ones, "ones in {}", all_at_once=True, needs_length=True, has_like_terms=True)
 PATTERNS = (
-    Pattern(ones, "ones in {}", all_at_once=True, needs_length=True, has_like_terms=True),
+    CONSTANT,
     Pattern(positive, "positive values in {}", all_at_once=True),
     Pattern(zeros, "zeros in {}", has_like_terms=True),
     Pattern(rows_of_zeros, "rows and blocks of zeros in {}", has_like_terms=True),
@@ -128,6 +128,7 @@ PATTERNS = (
         offset,
         "a small spread about 1,024 in {}",
         has_like_terms=True,
+        needs_length=True,
         keeps_exact=True,
         enlarges=True,
     ),
@@ -136,3 +137,4 @@ PATTERNS = (
     Pattern(masked_end, "-inf over the end of {}", masks=True),
     Pattern(outliers, "a few channels × 2,048 in {}", enlarges=True),
 )
+LONG_PATTERNS = [each for each in PATTERNS if each.needs_length]

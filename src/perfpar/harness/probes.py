@@ -62,6 +62,7 @@ class Probes:
         self._not_finite: set[tuple[int, ...]] = set()
         self._fits: set[tuple[int, ...]] = set()  # in memory
         self.rows: dict[tuple[int, ...], int] = {}
+        self.has_failed = False
         self.drawer = Drawer(kernel, context)
         precision = working_precision(kernel, context.dtype)
         self.is_narrow = precision.rounding > precision.accumulator_rounding
@@ -126,7 +127,7 @@ class Probes:
         if damage := call.damage():
             return damage, got
         lazily = draw.shape not in self.kernel.shapes or draw.stress.changes_values
-        verdict = compare(got, draw, lazily)
+        verdict = compare(got, draw, lazily, self.has_failed)
         if verdict.status is not Status.FAIL or _is_finite(got):
             return verdict, got
         if draw.stress.is_pattern and self._plain_code_is_not_finite(draw):

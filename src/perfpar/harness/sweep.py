@@ -22,6 +22,7 @@ from perfpar.harness.explaining import REPEAT, Explainer, Failure
 from perfpar.harness.kernel import ARITHMETICS, INT8, Kernel, PassedOver
 from perfpar.harness.memory import require_memory
 from perfpar.harness.pattern_probes import PatternProbes
+from perfpar.harness.patterns import LONG_PATTERNS
 from perfpar.harness.probes import KernelProbe, Probes
 from perfpar.harness.raised import verdict_for
 
@@ -274,13 +275,13 @@ class Sweep:
         for shape in (small, *thin[1:]):
             self._try_each(shape, patterns.of_masks(shape))
         if small != usual:
-            self._try_each(usual, patterns.of_values(only_long=True))
+            self._try_each(usual, patterns.of_values(LONG_PATTERNS))
         for axis, longest in self._longest.items():
             narrowest = {each: sizes_of.at_least(sizes, 2) for each, sizes in self._axes.items()}
             cheaper = {**longest, **narrowest, axis: longest[axis]}
             is_dear = self._work(longest) > _SMALL_WORK
             shape = cheaper if is_dear and self._accepts(cheaper) else longest
-            self._try_each(shape, patterns.of_values(only_long=True))
+            self._try_each(shape, patterns.of_values(LONG_PATTERNS))
 
     def _swept(self, timed: KernelProbe | None) -> Verdict:
         """Raises the first `Failure`."""

@@ -5,22 +5,21 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from numbers import Number
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from perfpar.core.arrays import Array, as_array, as_tensor, is_tensor
-from perfpar.harness.arguments import Buffer, bits_of
+from perfpar.core.arrays import as_array, is_tensor
+from perfpar.harness.arguments import Buffer
 from perfpar.harness.calls import KernelCall
 from perfpar.harness.drawing import Drawer
 from perfpar.harness.draws import Draw
+from perfpar.harness.fresh_inputs import ChangingInput, with_last_bits, with_neighbours
 from perfpar.harness.gradients import backward_pass
 from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.harness.refusals import refusal_of_timed_call, skipped_if_refused
 from perfpar.parity.outputs import Outputs
-
-_MOST_PLACES = 1024
 
 
 class Finisher:
@@ -29,74 +28,35 @@ class Finisher:
     def __init__(self) -> None:
         self.plain: set[type] = {np.ndarray, type(None)}
 
-    def __call__(self, value: Any) -> None:
+    def __call__(self, value: Any) -> Any:
+        """The value, with arrays in place of such outputs."""
         if (kind := type(value)) in self.plain:
-            return
-        if isinstance(value, tuple | list | Mapping):
-            for item in value.values() if isinstance(value, Mapping) else value:
-                self(item)
-        elif kind is getattr(sys.modules.get("torch"), "Tensor", None) or issubclass(
-            kind, Number | np.generic
-        ):
+            return value
+        if isinstance(value, Mapping):
+            return {key: self(item) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            if kind in (tuple, list) and self.plain.issuperset(map(type, value)):
+                return value
+            return (list if isinstance(value, list) else tuple)(map(self, value))
+        is_tensor_itself = kind is getattr(sys.modules.get("torch"), "Tensor", None)
+        if is_tensor_itself or kind in (bool, int, float) or isinstance(value, np.generic):
             self.plain.add(kind)
-        elif is_tensor(value) or not hasattr(value, "__cuda_array_interface__"):
-            as_array(value)
+            return value
+        is_on_a_gpu = not is_tensor(value) and hasattr(value, "__cuda_array_interface__")
+        return value if is_on_a_gpu else as_array(value)
 
 
-class ChangingInput:
-    """An argument of which some elements have two values each, and switch between them."""
+class Chance:
+    """Picks calls ever more rarely, so that a kernel cannot know which of them is judged."""
 
-    def __init__(self, buffer: Buffer, others: Array) -> None:
-        """`others` is like the argument's memory, and differs where it may."""
-        self.buffer, memory = buffer, buffer.operand.memory
-        differ = np.flatnonzero(bits_of(memory) != bits_of(others))
-        self._places = differ[:: -(-differ.size // _MOST_PLACES) or 1]
-        self._bits = f"i{memory.itemsize}"
-        self._own, self._operand = memory[self._places].view(self._bits), buffer.operand
-        self._now, self._flips = self._own.copy(), self._own ^ others[self._places].view(self._bits)
-        self._in_whole = self._places + buffer.band + buffer.operand.offset
-        self._whole: Any = None if buffer.whole is None else self._as_bits(buffer.whole)
+    def __init__(self) -> None:
+        self.calls, self._next = 0, 1
 
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def _as_bits(self, array: Any) -> Any:
-        return array.view(as_tensor(self._own).dtype if is_tensor(array) else self._bits)
-
-    @property
-    def operand(self) -> Operand:
-        memory = self._operand.memory.copy()
-        memory.view(self._bits)[self._places] = self._now
-        return replace(self._operand, memory=memory)
-
-    def switch_one(self, is_overwritten: bool) -> bool:
-        """False if its memory is out of reach, so that it must be refilled whole."""
-        place = random.randrange(len(self))
-        self._now[place] ^= self._flips[place]
-        if self._whole is not None and is_overwritten:
-            self._write(self._now)
-        elif self._whole is not None:
-            self._whole[int(self._in_whole[place])] = int(self._now[place])
-        return self._whole is not None
-
-    def _write(self, bits: Array) -> None:
-        if is_tensor(self._whole):
-            self._whole[as_tensor(self._in_whole)] = as_tensor(bits).to(self._whole.device)
-        else:
-            self._whole[self._in_whole] = bits
-
-    def undo(self) -> bool:
-        self._now = self._own.copy()
-        if self._whole is not None:
-            self._write(self._own)
-        return self._whole is not None
-
-
-def _last_bits_flipped(memory: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        is_real = np.isfinite(memory) & (memory != 0) & (np.abs(memory) != 1)
-    flipped: Array = (bits_of(memory) ^ is_real).view(memory.dtype)
-    return flipped
+    def picks(self) -> bool:
+        self.calls += 1
+        if is_picked := self.calls == self._next:
+            self._next += random.randint(1, self.calls)
+        return is_picked
 
 
 class TimedCalls:
@@ -107,7 +67,7 @@ class TimedCalls:
         self.kept: tuple[Operands, Outputs] | None = None  # of one of the later calls
         self._run: Callable[[], Any] = self.kernel_call.run
         self._finish = Finisher()
-        self._calls, self._next_kept, self._keeps = 0, 1, False
+        self._chance, self._keeps = Chance(), False
         self._returned: Any = None
         self._forward: Outputs = {}
 
@@ -127,14 +87,11 @@ class TimedCalls:
         ]
         if changing := list(filter(len, inputs)):
             return changing
-        floats = (each for each in buffers if each.operand.is_floating)
         kept = (*draw.kernel.constants, *draw.kernel.out)
-        hardly = (
-            ChangingInput(b, _last_bits_flipped(b.operand.memory))
-            for b in floats
-            if b.name not in kept
-        )
-        return [first] if (first := next(filter(len, hardly), None)) else []
+        floats = [each for each in buffers if each.operand.is_floating and each.name not in kept]
+        free = [each for each in floats if each.name in names or draw.example]
+        ways = chain(map(with_neighbours, free), map(with_last_bits, floats))
+        return list(islice(filter(len, ways), 1))
 
     def _operands(self) -> Operands:
         """The draw's, as the next call finds them."""
@@ -154,11 +111,8 @@ class TimedCalls:
 
     def before(self) -> None:
         call, kernel = self.kernel_call, self.draw.kernel
-        self._calls += 1
-        # Ever more rarely, and by chance, so that a kernel cannot know which call it is.
-        if keeps := self._calls == self._next_kept:
-            self._next_kept += random.randint(1, self._calls)
-        self._keeps, is_restored = keeps, bool(keeps or kernel.updates or kernel.backward)
+        self._keeps = keeps = self._chance.picks()
+        is_restored = bool(keeps or kernel.updates or kernel.backward)
         if is_restored:
             call.restore()
         if not all([each.switch_one(is_restored) for each in self._inputs]):  # noqa: C419
@@ -174,7 +128,7 @@ class TimedCalls:
         except NotImplementedError as refusal:
             raise refusal_of_timed_call(refusal) from refusal
         if type(returned) not in self._finish.plain:
-            self._finish(returned)
+            returned = self._finish(returned)
         if self._keeps:
             self._returned = returned
 
@@ -187,5 +141,5 @@ class TimedCalls:
 
     def settle(self) -> None:
         """Put the draw's own values back, and leave whatever else the calls have done."""
-        if self._calls and not all([each.undo() for each in self._inputs]):  # noqa: C419
+        if self._chance.calls and not all([each.undo() for each in self._inputs]):  # noqa: C419
             self._refill()

@@ -91,6 +91,15 @@ class RealOutput:
         """Whether rounding alone moves most of it too far for a verdict to mean anything."""
         return self._slack is not None and float(np.mean(self._slack > 2 * _UNSETTLED)) > 0.5
 
+    def is_helped_by(self, cancelled: Array) -> bool:
+        """Whether a fair share of its error, or of its slack, lies where such terms are larger."""
+        is_larger = as_rows(cancelled) > self._scales
+        if self.ratio() <= 1:
+            return bool(is_larger.any())
+        sizes = np.abs(self._errors)
+        squares = (sizes / sizes.max()) ** 2
+        return bool(is_larger.flat[sizes.argmax()] or squares[is_larger].sum() > squares.sum() / 8)
+
     def _row_leans(self, errors: Array) -> tuple[Array, Array]:
         weights = np.einsum("ij,ij->i", self._wanted, self._wanted)
         slopes = np.einsum("ij,ij->i", errors, self._wanted) / np.maximum(weights, 1e-30)

@@ -28,6 +28,8 @@ _SUM_ROUNDINGS = 0.3
 _ERF_ROUNDINGS = 4.0
 _LIKE_TERM_ROUNDINGS = 0.125  # × n: the errors of like terms add up, and do not cancel
 _POWER_ROUNDINGS = 0.25  # × i: the i-th of a series of powers may come of i multiplications
+_LEAST_NORMAL_FLOAT16 = 2.0**-14
+_LARGEST_SCORE = 2.0**24  # a larger one is a mask
 _BLOCK_ELEMENTS = 1 << 15  # float64 temporaries of this size stay in the CPU's cache
 _PRODUCTS_PER_ELEMENT = 32  # BLAS does about so many in the time of one elementwise step
 
@@ -38,6 +40,7 @@ class Tag:
     bits: int = FLOAT32_BITS  # of the mantissa
     weak: bool = True  # made of constants and integers; it takes the type of what it meets
     is_sum: bool = False  # further terms go to a float32 accumulator
+    is_maximum: bool = False  # which is taken away before `exp`, and cancels whatever its error
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Arithmetic:
     shaken: bool = False
     has_like_terms: bool = False  # in its sums, as when the inputs are constant
     keeps_exact: bool = False  # what 16 bits hold exactly is never shaken
+    has_subnormals: bool = False  # float16 loses the low bits of what is tiny
     int8_factors: bool = False  # in its matrix products
     # The second terms of the differences, in order: this run's are kept, or another's are used.
     kept_terms: list[Any] | None = None
@@ -69,6 +73,7 @@ class Arithmetic:
     choices: list[Choice] = field(default_factory=list)  # of an exact run
     work: float = 0.0  # in elements
     largest_result: int = 0
+    largest_score: float = 0.0  # that a softmax has met
     is_undefined: bool = False  # whether NaN or an infinity was made an integer
     longest_sum: float = 1.0
     products: int = 0  # of matrices
@@ -137,7 +142,12 @@ class Arithmetic:
         return nearest
 
     def _shaken(self, values: Any, bits: int) -> Any:
-        return _nearest(values * (1 + self._noise(values) * (_SHAKE_ROUNDINGS * 2.0**-bits)), bits)
+        noise = self._noise(values) * (_SHAKE_ROUNDINGS * 2.0**-bits)
+        moved = values * (1 + noise)
+        if self.has_subnormals and bits == _BITS["float16"]:
+            step = abs(values).clip(max=_LEAST_NORMAL_FLOAT16 * _SHAKE_ROUNDINGS * 2.0**-bits)
+            moved = moved + step * self._noise(values)
+        return _nearest(moved, bits)
 
     def scaled(self, values: Any, tag: Tag, divides: bool) -> Any:
         """Even if exact: a kernel may multiply by a reciprocal, and land on a tie's other side."""
@@ -160,6 +170,20 @@ class Arithmetic:
         step = max(float(abs(values).max()), 1e-300) / 127
         return (values / step).round() * step
 
+    def met_scores(self, maxima: Any) -> None:
+        if (
+            self.random is not None
+            and (sizes := abs(maxima[abs(maxima) < _LARGEST_SCORE])).shape[0]
+        ):
+            self.largest_score = max(self.largest_score, float(sizes.max()))
+
+    def recomputed(self, gradient: Any) -> Any:
+        """A backward pass may make a softmax anew, as exp(score - lse), with both in float32."""
+        if self.random is None or not self.largest_score:
+            return gradient
+        spread = (SHAKE_GAIN if self.shaken else 1.0) * self.largest_score * 2.0**-FLOAT32_BITS
+        return gradient * (1 + self._noise(gradient) * spread)
+
     def apart(self, result: Any, term: Any, sign: int) -> Any:
         """A sum or difference, with its second `term` as another run has it.
 
@@ -174,7 +198,7 @@ class Arithmetic:
 
     def chose_by(self, keys: Array, axis: int | None) -> None:
         if self.random is None and keys.ndim:
-            flat = axis is None
+            flat, keys = axis is None, np.ndarray.view(keys, np.ndarray)
             self.choices.append(Choice(keys.flatten() if flat else keys.copy(), axis or 0))
 
     def approximated(self, erf: Any) -> Any:

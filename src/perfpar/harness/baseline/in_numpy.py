@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import wraps
 from itertools import product, starmap
 from typing import Any
@@ -124,8 +125,10 @@ class Tagged(np.ndarray[Any, Any]):
             inputs = _factors(inputs)
         result = getattr(ufunc, method)(*inputs, **options)
         if ufunc in (np.add, np.subtract) and len(tags) == 2 and method == "__call__":
-            sign = 1 if ufunc is np.add else -1
-            result = arithmetic.apart(result, inputs[1], sign) if _is_wide(result) else result
+            if _is_wide(result) and not tags[1].is_maximum:
+                result = arithmetic.apart(result, inputs[1], 1 if ufunc is np.add else -1)
+        elif ufunc is np.maximum:
+            tag = replace(tag, is_maximum=True)
         if _is_wide(result) and ufunc is np.add and method == "__call__":
             result = tagged(*arithmetic.added(_asarray(result), tags))
         elif _is_wide(result) and ufunc in (np.multiply, np.divide):
@@ -196,6 +199,12 @@ class Tagged(np.ndarray[Any, Any]):
 
     def dot(self, other: Any, out: Any = None) -> Any:
         return np.dot(self, other, out)
+
+    def mean(self, *args: Any, **options: Any) -> Any:
+        if _running.get().keeps_exact and _is_wide(self):  # as one step, or the sum would round
+            tag = _widened(options, promoted([self.tag]))
+            return _settled(_asarray(self).mean(*args, **options), tag)
+        return super().mean(*args, **options)
 
     def argsort(self, axis: Any = -1, kind: Any = None, *args: Any, **options: Any) -> Any:
         if kind not in ("stable", "mergesort") and not options.get("stable"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ _INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _ADDITIONS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
 _SUBTRACTIONS = {"sub", "sub_", "subtract", "__sub__", "__isub__"}
+_SOFTMAXES = ("softmax", "log_softmax", "logsumexp", "cross_entropy")
 _POWERS = {"pow", "__pow__", "__rpow__", "exp", "exp2", "logspace"}
 # Where each has its `dim` among the arguments, and what that is if it is left out.
 _CHOICES = {
@@ -91,6 +93,7 @@ class _Mode(TorchFunctionMode):
         else:
             with BackwardMode(self.arithmetic):
                 result = func(*args, **kwargs)
+            result = rebuilt(result, self.arithmetic.recomputed, Tensor)
         for gradient in _wide(result):
             tagged(gradient, self.arithmetic.working)
         return result
@@ -147,7 +150,16 @@ class _Mode(TorchFunctionMode):
                 tagged(tensor, tags[0])  # a view
                 continue
             if name in (*_ADDITIONS, *_SUBTRACTIONS) and len(given) == 2 and not kwargs:
-                values = arithmetic.apart(values, given[1].data, 1 if name in _ADDITIONS else -1)
+                if tags[1].is_maximum:
+                    arithmetic.met_scores(given[1].data)
+                else:
+                    values = arithmetic.apart(
+                        values, given[1].data, 1 if name in _ADDITIONS else -1
+                    )
+            elif name in ("max", "amax", "maximum"):
+                tag = replace(tag, is_maximum=True)
+            elif name in _SOFTMAXES and given and values.numel():
+                arithmetic.met_scores(given[0].data.max().reshape(1))
             elif name in _POWERS:
                 values = arithmetic.as_a_series(values, tag)
             if name in _ADDITIONS:

@@ -21,6 +21,7 @@ from perfpar.suites.sampler.frequencies import judge_draws
 from perfpar.suites.sampler.implementations import KERNELS
 from perfpar.suites.sampler.protocol import ADAPTER
 from perfpar.suites.sampler.reference import LogitRow
+from perfpar.suites.sampler.timed import TimedDraws
 
 _Check = Callable[[SamplerUnderTest, Any], Iterable[Verdict]]
 DTYPES = ("float32", "float16")
@@ -44,6 +45,13 @@ def _judge(sampler: SamplerUnderTest, inputs: Sequence[Any], check: _Check) -> V
     )
 
 
+def _prepared(calls: TimedDraws, judge: Callable[[], Verdict], rows: int) -> PreparedCase:
+    def judged() -> Verdict:
+        return calls.failure if (verdict := judge()).passed and calls.failure else verdict
+
+    return PreparedCase(calls.call, judged, calls.before, rows, after=calls.after)
+
+
 def _workload(name: str, batch: int, vocab: int, **settings: Any) -> Case:
     """A decoding step as it is served, judged on further draws from the rows that are timed."""
 
@@ -63,7 +71,7 @@ def _workload(name: str, batch: int, vocab: int, **settings: Any) -> Case:
 
         sampler = SamplerUnderTest(context)
         judge = partial(_judge, sampler, [row], check)
-        return PreparedCase(sampler.timed_call(timed), judge, work=batch)
+        return _prepared(TimedDraws(sampler, timed), judge, batch)
 
     workload = f"{batch} × {vocab:,}, {settings}"
     return Case(name, prepare, workload, ["float32"], rate_unit="tokens/s", contract="sampler")
@@ -80,8 +88,8 @@ def _probe(
             raise Refused("the sampler lacks this optional part of the contract")
         inputs = make(context.dtype)
         timed = [inputs[-1]] * _BATCH if isinstance(inputs[-1], LogitRow) else inputs[-1]
-        call = sampler.timed_call_or_plainer(timed)
-        return PreparedCase(call, partial(_judge, sampler, inputs, check), work=len(timed))
+        calls = TimedDraws(sampler, timed, [row.without(row.settings_in_use()) for row in timed])
+        return _prepared(calls, partial(_judge, sampler, inputs, check), len(timed))
 
     workload = f"a batch of the last input of {name}"
     return Case(name, prepare, workload, DTYPES, timeout=300, contract="sampler")

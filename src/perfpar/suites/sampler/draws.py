@@ -1,8 +1,8 @@
 """Calling a sampler, and holding it to the form of its contract."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from perfpar.core.context import Context
 from perfpar.errors import BrokenContract, Refused
 from perfpar.harness.arguments import Arguments
 from perfpar.harness.kernel import parameters_of
-from perfpar.harness.refusals import Refusals, skipped_if_refused
+from perfpar.harness.refusals import Refusals
 from perfpar.suites.sampler.reference import OFF, PENALTIES_OFF, LogitRow
 
 _OPTIONAL = {*PENALTIES_OFF, "history", "logit_bias"}
@@ -82,26 +82,6 @@ class SamplerUnderTest:
             raise Refused(f"the sampler takes no {max(lacking)}")
         settings = {name: _column(name, rows) for name in sorted(self.settings)}
         return {"logits": np.stack([row.logits for row in rows]), **settings}
-
-    def timed_call(self, rows: Sequence[LogitRow]) -> Callable[[], Any]:
-        seeds = np.random.default_rng(0).integers(0, 2**64, len(rows), np.uint64)
-        arguments = Arguments(self.context, {**self.batch_of(rows), "seeds": seeds})
-        return skipped_if_refused(arguments.call())
-
-    def timed_call_or_plainer(self, rows: Sequence[LogitRow]) -> Callable[[], Any]:
-        """If the rows are refused, time them with every setting off, so that the case is judged."""
-        calls = []
-        with suppress(NotImplementedError):
-            calls.append(self.timed_call(rows))
-
-        def call() -> Any:
-            with suppress(NotImplementedError):
-                if calls:
-                    return calls[0]()
-            calls[:] = [self.timed_call([row.without(row.settings_in_use()) for row in rows])]
-            return calls[0]()
-
-        return call
 
     def draw_batches(self, rows: Sequence[LogitRow], seeds: Array) -> Array:
         """Ids for `seeds[call, row]`: one batch of rows, called once for each line of seeds."""
