@@ -2,8 +2,9 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -45,6 +46,13 @@ class Countdown:
             self._progress(round(1000 * share), 1000, words)
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # compiled code has no signature
+        return {}
+
+
 def call_here(function: Callable[..., Any], /, *arguments: Any) -> Any:
     return function(*arguments)
 
@@ -61,9 +69,13 @@ class Context:
     # Calls a part of the judge, where it can in a process that the code under test has not touched.
     out_of_reach: Callable[..., Any] = call_here
 
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return parameters_of(self.target)
+
     def accepts(self, keyword: str) -> bool:
         """Whether the target names this keyword, which its contract does not demand."""
-        return keyword in inspect.signature(self.target).parameters
+        return keyword in self.parameters
 
     def load(self, model: str) -> Any:
         """Call a `load(model)` target, with `dtype` and `device` if it takes them."""

@@ -12,12 +12,12 @@ from numpy.random import Generator
 
 from perfpar.core.arrays import is_tensor
 from perfpar.core.case import Shape
-from perfpar.core.context import Context
+from perfpar.core.context import Context, parameters_of
 from perfpar.core.precision import FLOAT_TYPES, Precision
 from perfpar.harness.arguments import bits_of
 from perfpar.harness.cases import define_case
 from perfpar.harness.drawing import Drawer
-from perfpar.harness.kernel import Kernel, parameters_of
+from perfpar.harness.kernel import Kernel
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped, rebuilt
 from perfpar.harness.sweep import Sweep
 from perfpar.system.untouched import forget

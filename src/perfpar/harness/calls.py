@@ -14,7 +14,7 @@ from perfpar.harness.arguments import Arguments
 from perfpar.harness.baseline.runs import results
 from perfpar.harness.draws import Draw
 from perfpar.harness.gradients import UPSTREAM, backward_pass
-from perfpar.harness.kernel import Kernel, floats_of, is_required, parameters_of
+from perfpar.harness.kernel import Kernel, floats_of, is_required
 from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.parity.outputs import Outputs
 
@@ -31,13 +31,13 @@ def keep_compiling() -> None:
 def _asks_for_tensors(kernel: Kernel, context: Context) -> bool | None:
     if arrays := kernel.arrays or context.hook("arrays"):
         return bool(arrays == "torch")
-    parameters = parameters_of(context.target).values()
+    parameters = context.parameters.values()
     return any("Tensor" in str(each.annotation) for each in parameters) or None
 
 
-def _has_other_names(target: Callable[..., Any], names: list[str]) -> bool:
+def _has_other_names(context: Context, names: list[str]) -> bool:
     """Whether it can take the arguments only in order. A name in another place is a mistake."""
-    parameters = list(parameters_of(target).values())
+    parameters = list(context.parameters.values())
     by_name = {each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY}
     if not parameters or by_name >= set(names):
         return False
@@ -70,7 +70,7 @@ class KernelCall:
         names = [name for name in given if name != UPSTREAM]
         if kernel.bind:
             self.run = kernel.bind(context, draw.shape, given)
-        elif _has_other_names(target, names):
+        elif _has_other_names(context, names):
             self.run = lambda: target(*map(given.get, names))
         elif kernel.backward:
             self.run = lambda: target(**{name: given[name] for name in names})
@@ -79,7 +79,7 @@ class KernelCall:
         self._damage_by_forward: Verdict | None = None
 
     def _out_names(self, draw: Draw) -> list[str]:
-        kernel, parameters = self._kernel, parameters_of(self._context.target)
+        kernel, parameters = self._kernel, self._context.parameters
         if kernel.out and (takes := getattr(self._context.target, "takes_out", None)) is not None:
             return list(kernel.out) if takes else []
         if kernel.out:

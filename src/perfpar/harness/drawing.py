@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.case import Shape
-from perfpar.core.context import Context
+from perfpar.core.context import Context, parameters_of
 from perfpar.harness.draws import Draw, working_precision
 from perfpar.harness.gradients import UPSTREAM
-from perfpar.harness.kernel import DOMAINS, INT8, Kernel, floats_of, parameters_of
+from perfpar.harness.kernel import DOMAINS, INT8, Kernel, floats_of
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped
 from perfpar.harness.roles import is_mask_or_positions, is_whole_numbers, rotations, structured
 from perfpar.harness.stresses import NO_STRESS, Stress

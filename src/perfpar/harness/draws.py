@@ -9,12 +9,12 @@ import numpy as np
 
 from perfpar.core.arrays import as_array
 from perfpar.core.case import Shape
-from perfpar.core.context import Context
+from perfpar.core.context import Context, parameters_of
 from perfpar.core.precision import Precision
 from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, Tag
 from perfpar.harness.baseline.runs import ReferenceRunner, Run, arithmetic_of, results
 from perfpar.harness.gradients import UPSTREAM
-from perfpar.harness.kernel import INT8, Example, Kernel, floats_of, is_required, parameters_of
+from perfpar.harness.kernel import INT8, Example, Kernel, floats_of, is_required
 from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.harness.roles import is_whole_numbers
 from perfpar.harness.stresses import NO_STRESS, Stress
@@ -91,6 +91,7 @@ class Draw:
             stress.names,
         )
         self._plainest: Baseline | None = None
+        self.is_kept_for_a_lean = False
         self.underflows = False  # known once a baseline has been made
 
     def with_operands(self, operands: Operands, **changed: Any) -> "Draw":
@@ -100,6 +101,8 @@ class Draw:
 
     def inputs_for(self, function: Callable[..., Any]) -> Operands:
         """Without the output buffers, unless it names them."""
+        if not self.kernel.out:
+            return self.operands
         named = parameters_of(function)
         for name in set(self.kernel.out) - self.operands.keys():
             if name in named and is_required(named[name]):
@@ -211,6 +214,7 @@ class Draw:
         yield Baseline(plain.outputs)
         sets_scatter = not plain.arithmetic.is_one_product
         self.underflows = plain.arithmetic.underflows
+        del plain
         usual_runs, most_runs = (
             int(np.clip(work / self.work, _FEWEST_RUNS, _MOST_RUNS))
             for work in (_WORK_FOR_RUNS, _WORK_FOR_TIES)
@@ -223,15 +227,15 @@ class Draw:
                 wide = replace(self.runner, stored=_FLOAT32, working=_FLOAT32, traits=traits)
                 yield Baseline(self._rounded(wide, seed, True).outputs, SHAKE_GAIN, False, False)
             shakes = (True, False) if exact_inputs else (True,)
-            for shake_inputs in (False,) if self._keeps_exact else shakes:
-                outputs = self._rounded(self.runner, seed, shake_inputs).outputs
-                is_extra = seed > usual_runs
-                yield Baseline(outputs, SHAKE_GAIN, False, not shake_inputs, sets_scatter, is_extra)
+            for shake in (False,) if self._keeps_exact else shakes:
+                traits_of_run = SHAKE_GAIN, False, not shake, sets_scatter, seed > usual_runs
+                yield Baseline(self._rounded(self.runner, seed, shake).outputs, *traits_of_run)
 
     def baselines(self, exact_inputs: bool = False) -> Iterator[Baseline]:
         """The plainest first. With `exact_inputs`, each shaken run is also made on those."""
         for baseline in self._made_baselines(exact_inputs):
-            self._plainest = self._plainest or baseline
+            if self.is_kept_for_a_lean:
+                self._plainest = self._plainest or baseline
             yield baseline
 
     def plain_baseline(self) -> Baseline:

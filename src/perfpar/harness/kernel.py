@@ -36,13 +36,6 @@ def floats_of(dtype: str) -> Precision:
     return INPUT_TYPES.get(dtype) or Precision.named("float32" if dtype == INT8 else dtype)
 
 
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):  # compiled code has no signature
-        return {}
-
-
 def is_required(parameter: inspect.Parameter) -> bool:
     several = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     return parameter.default is parameter.empty and not several

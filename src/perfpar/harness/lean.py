@@ -19,6 +19,7 @@ from perfpar.harness.draws import Draw
 from perfpar.harness.operands import Operand, mapped
 from perfpar.parity.kernels import relative_errors, scales_of
 from perfpar.parity.outputs import Outputs
+from perfpar.parity.tolerance import as_rows, row_blocks
 
 FEWEST_DRAWS = 8
 _STANDARD_ERRORS = 6
@@ -56,10 +57,10 @@ class Lean:
 
     def add(self, draw: Draw, got: Outputs) -> None:
         wanted = {n: a for n, a in draw.answer.outputs.items() if a.dtype == np.float64 and a.size}
+        wanted = {n: a for n, a in wanted.items() if got[n].itemsize > 1}  # float8 must be equal
         inputs = self._inputs
         if self.draws >= 2:
             inputs = list(dict.fromkeys(name for _, name in self._open()))
-        moved = {name: _responses(draw, name) for name in inputs if name}
         plain = draw.plain_baseline()
         terms = draw.answer.arithmetic.longest_sum
         if not draw.answer.followed:
@@ -67,25 +68,25 @@ class Lean:
         roundings = _FAST_MATH_ROUNDINGS + _LOOP_ROUNDINGS * math.sqrt(terms)
         self._allowed = max(self._allowed, draw.precision.rounding + roundings * _FLOAT32_ROUNDING)
 
+        scales = {output: scales_of(want, draw.precision) for output, want in wanted.items()}
+        sizes = {}
         for output, want in wanted.items():
-            if got[output].itemsize == 1:  # float8 was compared exactly
-                continue
-            scales = scales_of(want, draw.precision)
-            errors = relative_errors(got[output], want, scales)
-            of_plain = relative_errors(plain.outputs.get(output, want), want, scales)
-            itself = relative_errors(want, np.zeros(want.shape, np.int8), scales)
-            size = _dot(itself, itself)
+            sizes[output] = size = _dots(want, scales[output], None)[0]
             if plain.is_given and size:  # such as quantising, which shrinks what it rounds
-                self._allowed = max(self._allowed, math.sqrt(_dot(of_plain, of_plain) / size) / 2)
-            for name in inputs:
-                along = itself
-                if name and moved[name][output].shape == want.shape:
-                    along = relative_errors(moved[name][output], want, scales) / _NUDGE
-                if size and (weight := _dot(along, along)):
+                of_plain = _dots(want, scales[output], plain.outputs.get(output, want))[0]
+                self._allowed = max(self._allowed, math.sqrt(of_plain / size) / 2)
+        for name in inputs:
+            moved = _responses(draw, name) if name else {}  # one at a time, for the memory
+            for output, want in wanted.items():
+                sides = got[output], plain.outputs.get(output, want)
+                other = moved[output] if name and moved[output].shape == want.shape else None
+                weight, *shared = _dots(want, scales[output], other, *sides)
+                step = -1.0 if other is None else _NUDGE
+                if sizes[output] and weight:
                     # Where the answer hardly responds, any error would look like a large lean.
-                    effect = min(1.0, math.sqrt(weight / size))
-                    slopes = _dot(errors, along) / weight, _dot(of_plain, along) / weight
-                    self._fits[output, name].append((*slopes, effect))
+                    effect = min(1.0, math.sqrt(weight / step**2 / sizes[output]))
+                    slope, of_plain = (each * step / weight for each in shared)
+                    self._fits[output, name].append((slope, of_plain, effect))
         self.draws += 1
 
     def _measured(self, direction: Direction) -> tuple[float, float, float]:
@@ -139,18 +140,26 @@ def account(draw: Draw, got: Outputs, scalable: Sequence[str]) -> str | None:
         for output, want in draw.answer.outputs.items():
             if want.dtype != np.float64 or want.size < _FEWEST_FOR_AN_ACCOUNT:
                 continue
-            scales = scales_of(want, draw.precision)
-            errors = relative_errors(got[output], want, scales)
-            along = relative_errors(moved[output] if name else want * (1 + _NUDGE), want, scales)
-            shared, weight = _dot(errors, along), _dot(along, along)
-            slope = _NUDGE * shared / weight if weight else 0.0
-            if (
-                shared**2 > weight * _dot(errors, errors) / 2
-                and draw.precision.rounding < abs(slope) < 1
-            ):
+            if name and moved[output].shape != want.shape:
+                continue
+            scales, other = scales_of(want, draw.precision), moved.get(output)
+            weight, shared = _dots(want, scales, other, got[output])
+            slope = (_NUDGE if name else -1.0) * shared / weight if weight else 0.0
+            is_most = shared**2 > weight * _dots(want, scales, got[output])[0] / 2
+            if is_most and draw.precision.rounding < abs(slope) < 1:
                 return _as_if(name, slope)
     return None
 
 
-def _dot(first: Array, second: Array) -> float:
-    return float(np.einsum("ij,ij->", first, second))
+def _dots(want: Array, scales: Array, first: Array | None, *others: Array) -> list[float]:
+    """The products of the first's relative errors with themselves, and with each other's.
+
+    None stands for zeros, whose errors are the answer, negated.
+    """
+    want, totals = as_rows(want), np.zeros(1 + len(others))
+    zeros = np.broadcast_to(np.int8(0), want.shape)
+    sides = [as_rows(each) for each in (zeros if first is None else first, *others)]
+    for rows in row_blocks(want):
+        errors = [relative_errors(each[rows], want[rows], scales[rows]) for each in sides]
+        totals += [np.einsum("ij,ij->", errors[0], each) for each in errors]
+    return list(totals)

@@ -14,7 +14,7 @@ from perfpar.harness.kernel import Kernel, PassedOver
 from perfpar.harness.operands import listed
 
 # The answer and each baseline hold float64 copies, and comparing them makes more.
-BYTES_AN_INPUT, BYTES_A_RESULT = 48, 112
+BYTES_AN_INPUT, BYTES_A_RESULT = 32, 80
 _SMALL_SIZE = 128
 _HARMLESS_SIZE, _HARMLESS_PRODUCT = 1 << 12, 1 << 24  # even if an array grows as the square
 

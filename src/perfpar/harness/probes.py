@@ -263,6 +263,7 @@ class Probes:
         if kept := {name: first.operands[name] for name in self.kernel.constants}:
             second = replace(second, operands=second.operands | kept)
         (call := KernelCall(first)).outputs()
+        del first
         if not call.can_hold(second):
             raise PassedOver("two draws of the inputs differ in shape")
         call.refill(second)
@@ -284,7 +285,7 @@ class Probes:
         """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
         lean, rows = Lean(self.drawer.scalable), 0
         for number in range(1, _MOST_DRAWS + 1):
-            draw = self.draw(shape, number)
+            (draw := self.draw(shape, number)).is_kept_for_a_lean = True
             verdict, got = self.judged(draw)
             which = "a second draw" if number == 1 else f"draw {number + 1}"
             yield verdict.about(f"on {which} of the inputs")
@@ -298,6 +299,7 @@ class Probes:
                 self.is_narrow and rows < _ROWS_IN_16_BITS and number < 64 and not self.kernel.axes
             )
             cheap = number * (draw.work + _WORK_OF_ANY_DRAW) < _WORK_FOR_DRAWS
+            del draw, got  # before the next is made
             wanted = cheap and (number < 2 or few_rows or lean.is_in_doubt)
             if not (wanted or (lean.is_likely and number < 2 * FEWEST_DRAWS)):
                 return

@@ -5,6 +5,7 @@ the runs so far, and the caller makes more of them while the output fails.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import describe, fail_where, mismatch_at
 from perfpar.parity.places import located
 from perfpar.parity.tensors import typical_magnitudes
-from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors, as_rows, conclude, distance
+from perfpar.parity.tolerance import (
+    BASELINE_MULTIPLE,
+    Errors,
+    as_rows,
+    conclude,
+    distance,
+    row_blocks,
+)
 
 # In 16 bits the order of a sum hardly matters, so right kernels lie much nearer the baseline.
 _SCATTER_MULTIPLE, _SCATTER_FLOOR_ROUNDINGS = 2.5, 0.25
@@ -77,19 +85,28 @@ class RealOutput:
         if cancelled is not None:
             np.maximum(self._scales, as_rows(cancelled), out=self._scales)
         self._errors = relative_errors(got, want, self._scales)
-        self._wanted = relative_errors(want, np.zeros(want.shape, np.int8), self._scales)
         self._compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         self._of_got: _Spread | None = None
         self._baseline = _Spread()
         self._assumed = Errors(0.0, 0.0)
-        self._slack: Array | None = None
+        self._is_loose: Array | None = None
         self._has_jumped = False
         self._is_sharp = precision.accumulator_rounding < precision.rounding
+
+    @cached_property
+    def _wanted(self) -> Array:
+        zeros = np.broadcast_to(np.int8(0), self.want.shape)
+        return relative_errors(self.want, zeros, self._scales).astype(np.float32)
+
+    @cached_property
+    def _weights(self) -> Array:
+        weights: Array = np.einsum("ij,ij->i", self._wanted, self._wanted, dtype=np.float64)
+        return weights
 
     @property
     def is_unsettled(self) -> bool:
         """Whether rounding alone moves most of it too far for a verdict to mean anything."""
-        return self._slack is not None and float(np.mean(self._slack > 2 * _UNSETTLED)) > 0.5
+        return self._is_loose is not None and float(self._is_loose.mean()) > 0.5
 
     def is_helped_by(self, cancelled: Array) -> bool:
         """Whether a fair share of its error, or of its slack, lies where such terms are larger."""
@@ -101,7 +118,7 @@ class RealOutput:
         return bool(is_larger.flat[sizes.argmax()] or squares[is_larger].sum() > squares.sum() / 8)
 
     def _row_leans(self, errors: Array) -> tuple[Array, Array]:
-        weights = np.einsum("ij,ij->i", self._wanted, self._wanted)
+        weights = self._weights
         slopes = np.einsum("ij,ij->i", errors, self._wanted) / np.maximum(weights, 1e-30)
         return slopes, weights
 
@@ -131,32 +148,40 @@ class RealOutput:
 
         Where it jumps, it excuses that element alone, or that row if much of the row jumps.
         """
-        errors = relative_errors(baseline, self.want, self._scales) / gain
-        sizes = np.abs(errors)
-        jumps = sizes > min(_JUMP, _JUMP_ROUNDINGS * self.precision.rounding)
-        if may_jump and gain > 1:
-            self._excuse_the_same_side(errors * gain)
-        if may_jump and jumps.any():
-            gaps = sizes * self._scales
-            in_row = (gaps * jumps).max(axis=1, keepdims=True)
-            whole_rows = jumps.mean(axis=1, keepdims=True) >= 1 / 8
-            slack = np.where(whole_rows, in_row, gaps * jumps) / self._scales
-            slack *= max(2 * gain, BASELINE_MULTIPLE)
-            self._slack = slack if self._slack is None else np.maximum(self._slack, slack)
-            self._errors[np.abs(self._errors) <= self._slack] = 0.0
-            self._of_got = None
-            errors[jumps] = 0.0
+        errors = relative_errors(baseline, self.want, self._scales)
+        for rows in row_blocks(errors):
+            largest = float(np.abs(errors[rows]).max())
+            if may_jump and gain > 1:
+                self._excuse_the_same_side(rows, errors[rows], largest)
+            errors[rows] /= gain
+            if may_jump:
+                self._excuse_jumps(rows, errors[rows], largest / gain, gain)
         spread = self._spread(errors)
         self._baseline = self._baseline.union(
             spread if sets_scatter else replace(spread, scatter=0)
         )
 
-    def _excuse_the_same_side(self, errors: Array) -> None:
+    def _excuse_the_same_side(self, rows: slice, errors: Array, largest: float) -> None:
         """Where a run is far off and the output is off alike, both crossed one threshold."""
-        near = _SAME_SIDE_ROUNDINGS * self.precision.rounding
-        if (far := np.abs(errors) > 4 * near).any():
-            self._errors[far & (np.abs(self._errors - errors) <= near)] = 0.0
+        near, own = _SAME_SIDE_ROUNDINGS * self.precision.rounding, self._errors[rows]
+        if largest > 4 * near:
+            own[(np.abs(errors) > 4 * near) & (np.abs(own - errors) <= near)] = 0.0
             self._of_got, self._has_jumped = None, True
+
+    def _excuse_jumps(self, rows: slice, errors: Array, largest: float, gain: float) -> None:
+        """They are taken out of `errors`, so that they widen nothing else."""
+        if largest <= (least := min(_JUMP, _JUMP_ROUNDINGS * self.precision.rounding)):
+            return
+        jumps, scales, own = np.abs(errors) > least, self._scales[rows], self._errors[rows]
+        gaps = np.abs(errors) * scales * jumps
+        whole_rows = jumps.mean(axis=1, keepdims=True) >= 1 / 8
+        slack = np.where(whole_rows, gaps.max(axis=1, keepdims=True), gaps) / scales
+        slack *= max(2 * gain, BASELINE_MULTIPLE)
+        if self._is_loose is None:
+            self._is_loose = np.zeros(self._errors.shape, bool)
+        self._is_loose[rows] |= slack > 2 * _UNSETTLED
+        own[np.abs(own) <= slack] = errors[jumps] = 0.0
+        self._of_got = None
 
     def _allowed(self) -> Errors:
         of_runs = Errors(self._baseline.worst, self._baseline.whole).allowance(self.precision)
@@ -186,9 +211,11 @@ class RealOutput:
 
     def verdict(self) -> Verdict:
         found, allowed = self._found(), self._allowed()
-        ratios = np.abs(self._errors).reshape(self.want.shape) / allowed.worst
+        got, want = as_rows(self.got), as_rows(self.want)
+        largest = max(float(distance(got[rows], want[rows]).max()) for rows in row_blocks(want))
+        ratios = np.abs(self._errors).reshape(self.want.shape)
+        ratios /= allowed.worst
         first = mismatch_at(int((ratios >= min(1, ratios.max())).argmax()), self.got, self.want)
-        largest = float(distance(as_rows(self.got), as_rows(self.want)).max())
         metrics = {"max_abs_error": largest, "max_rel_error": float(found.worst)}
         errors = Errors(float(found.worst), found.whole)
         verdict = conclude(errors, allowed, first, metrics, "overall relative error")

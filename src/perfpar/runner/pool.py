@@ -15,6 +15,15 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError
 from perfpar.runner.worker import Selection, VariantWorker
 
+_VARIABLES = {
+    # Nothing is timed here, and threads that spin wait long for a core that something else holds.
+    "OMP_WAIT_POLICY": "passive",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # A sweep frees and allocates arrays all the time, and the system would clear each anew.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+    "MALLOC_TOP_PAD_": str(1 << 26),
+}
 OnVerdict = Callable[[VariantName, Record], None]
 
 
@@ -25,7 +34,6 @@ class _Pool:
     selection: Selection
     listener: StatusLine
     timeout: float | None
-    variables: dict[str, str]
     workers: list[VariantWorker]
     listed: list[tuple[VariantName, float]]
     on_verdict: OnVerdict
@@ -49,7 +57,7 @@ class _Pool:
                     if self.given_up:
                         return
                     if is_new := worker is None or worker.lost:
-                        worker = started.enter_context(VariantWorker(self.variables))
+                        worker = started.enter_context(VariantWorker(_VARIABLES))
                         self.workers.append(worker)
                 assert worker
                 if is_new and worker.select(self.selection) != self.listed:
@@ -94,12 +102,10 @@ def judge_in_workers(
 
     Where there are several verdicts, `on_verdict` gets each as soon as it is known.
     """
-    # Nothing is timed here, and threads that spin wait long for a core that something else holds.
-    variables = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4"}
-    with VariantWorker(variables) as first, ThreadPoolExecutor(jobs) as threads:
+    with VariantWorker(_VARIABLES) as first, ThreadPoolExecutor(jobs) as threads:
         # The first selects alone, since that may download or write files.
         listed = first.select(selection)
-        pool = _Pool(selection, listener, timeout, variables, [first], listed, on_verdict)
+        pool = _Pool(selection, listener, timeout, [first], listed, on_verdict)
         workers = [first, *[None] * (min(jobs, len(pool.cases)) - 1)]
         try:
             for thread in as_completed([threads.submit(pool.work, each) for each in workers]):

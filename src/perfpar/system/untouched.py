@@ -19,6 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from perfpar.core.context import call_here
 from perfpar.errors import Cause, Stopped
 
@@ -47,16 +49,21 @@ class _Channel:
 
     def __init__(self, end: socket.socket, shared: dict[int, Any]) -> None:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        self.end, self.shared, self._incoming = end, shared, end.makefile("rb")
-
-    def packed(self, value: Any) -> list[Any]:
-        shared, buffers, stream = self.shared, list[pickle.PickleBuffer](), io.BytesIO()
+        self.end, self._incoming = end, end.makefile("rb")
 
         class Pickler(pickle.Pickler):
             def persistent_id(self, each: Any) -> int | None:
                 return id(each) if id(each) in shared else None
 
-        Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, address: int) -> Any:
+                return shared[address]
+
+        self._pickler, self._unpickler = Pickler, Unpickler
+
+    def packed(self, value: Any) -> list[Any]:
+        buffers, stream = list[pickle.PickleBuffer](), io.BytesIO()
+        self._pickler(stream, 5, buffer_callback=buffers.append).dump(value)
         parts = [each.raw() for each in buffers]
         return [pickle.dumps((stream.getvalue(), [each.nbytes for each in parts])), *parts]
 
@@ -67,12 +74,10 @@ class _Channel:
     def receive(self) -> Callable[[], Any]:
         """Reads a message whole, and gives what unpacks it."""
         body, sizes = pickle.load(self._incoming)
-        buffers = [bytearray(size) for size in sizes]
+        buffers = [np.empty(size, np.uint8).data for size in sizes]
         if sum(map(self._incoming.readinto, buffers)) < sum(sizes):
             raise EOFError
-        unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": self.shared.get})
-        load: Callable[[], Any] = unpickler(io.BytesIO(body), buffers=buffers).load
-        return load
+        return self._unpickler(io.BytesIO(body), buffers=buffers).load
 
     def close(self) -> None:
         self._incoming.close()

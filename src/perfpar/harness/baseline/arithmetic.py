@@ -260,4 +260,4 @@ def _nearest(values: Any, bits: int) -> Any:
 def sum_in_a_loop(terms: Array, axes: Sequence[int], shape: Sequence[int]) -> Array:
     moved = np.moveaxis(terms.astype(np.float32), axes, range(-len(axes), 0))
     rows = moved.reshape(math.prod(shape), -1)
-    return np.asarray(rows.cumsum(axis=1)[:, -1].reshape(shape), np.float64)
+    return np.asarray(rows.cumsum(axis=1, out=rows)[:, -1].reshape(shape), np.float64)

@@ -91,19 +91,20 @@ class ReferenceRunner:
     ) -> Run:
         """Shaking the inputs stands for the roundings of a kernel that is written another way."""
         arithmetic = replace(self._arithmetic(np.random.default_rng(seed), shaken), **terms)
-        bits = arithmetic.working.bits
+        bits, own = arithmetic.working.bits, list[int]()
 
         def loaded(name: str, operand: Operand) -> Operand:
             is_real = name in self.real_numbers or not is_whole_numbers(operand)
             if not (self._is_widened(operand) and is_real):
                 return operand
-            memory = operand.memory.astype(np.float64)
-            return replace(operand, memory=arithmetic.rounded(memory, bits, shake_inputs))
+            memory = arithmetic.rounded(operand.memory.astype(np.float64), bits, shake_inputs)
+            own.append(id(memory))
+            return replace(operand, memory=memory)
 
         with np.errstate(all="ignore"):
             is_narrowed = self.working.rounding > self.stored.rounding
             inputs = mapped(operands, loaded) if shake_inputs or is_narrowed else operands
-            run = self._run(inputs, arithmetic)
+            run = self._run(inputs, arithmetic, own)
             for name, output in run.outputs.items():
                 if output.dtype == np.float64:
                     run.outputs[name] = arithmetic.rounded(output, bits)
@@ -156,7 +157,8 @@ class ReferenceRunner:
         sizes = [operand.memory.size for _, operand in listed(operands) if operand.is_tensor]
         return bool(self.place_tensor) and sum(sizes) >= _FEWEST_FOR_A_DEVICE
 
-    def _run(self, operands: Operands, arithmetic: Arithmetic) -> Run:
+    def _run(self, operands: Operands, arithmetic: Arithmetic, own: Collection[int] = ()) -> Run:
+        """`own` has the ids of the arrays that were made for this run, and need no copy."""
         function = self.function(self.made_for) if self.made_for else self.function
         follow, tensors = self.follows, any(each.is_tensor for _, each in listed(operands))
         in_torch: Any = None
@@ -172,7 +174,7 @@ class ReferenceRunner:
                 tag = arithmetic.working
                 if memory.dtype.name not in (self.stored.storage, "float64"):
                     tag = arithmetic.tag_for(memory.dtype.name, tag) or tag
-                value = operand.over(memory.astype(np.float64))
+                value = operand.over(memory.astype(np.float64, copy=id(memory) not in own))
             else:
                 value = operand.over(memory.copy())
             if not operand.is_tensor:

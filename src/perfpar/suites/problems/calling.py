@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from perfpar.harness.kernel import parameters_of
+from perfpar.core.context import parameters_of
 from perfpar.system.targets import resolve
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-# The answer and each baseline hold float64 copies, and rounding them makes more.
-_BYTES_AN_INPUT, _BYTES_A_RESULT = 48, 112
+from perfpar.harness.memory import BYTES_A_RESULT, BYTES_AN_INPUT
+
 # Beyond these the inputs decide, and torch takes seconds to start computing on shapes alone.
 _FEW_ELEMENTS, _VERY_MANY_ELEMENTS = 1 << 15, 1 << 30
 
@@ -29,8 +29,8 @@ def needed(inputs: Iterable[Any], run: Callable[[], Any]) -> float:
     """`run` calls the reference on `inputs`, whose tensors lie on torch's meta device."""
     given: int = sum(each.numel() for each in inputs if isinstance(each, torch.Tensor))
     if not _FEW_ELEMENTS < given < _VERY_MANY_ELEMENTS:
-        return _BYTES_AN_INPUT * given
+        return BYTES_AN_INPUT * given
     # A reference that reads a value stops there, since meta tensors have none.
     with suppress(Exception), torch.device("meta"), _LargestResult() as largest:
         run()
-    return _BYTES_AN_INPUT * given + _BYTES_A_RESULT * int(largest.elements)
+    return BYTES_AN_INPUT * given + BYTES_A_RESULT * int(largest.elements)

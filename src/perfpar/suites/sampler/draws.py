@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
-from perfpar.core.context import Context
+from perfpar.core.context import Context, parameters_of
 from perfpar.errors import BrokenContract, Refused
 from perfpar.harness.arguments import Arguments
-from perfpar.harness.kernel import parameters_of
 from perfpar.harness.refusals import Refusals
 from perfpar.suites.sampler.reference import OFF, PENALTIES_OFF, LogitRow
 
