@@ -14,11 +14,13 @@ from perfpar.core.arrays import is_tensor
 from perfpar.core.case import Shape
 from perfpar.core.context import Context, parameters_of
 from perfpar.core.precision import FLOAT_TYPES, Precision
+from perfpar.errors import Stopped
 from perfpar.harness.arguments import bits_of
 from perfpar.harness.cases import define_case
 from perfpar.harness.drawing import Drawer
 from perfpar.harness.kernel import Kernel
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped, rebuilt
+from perfpar.harness.raised import verdict_for
 from perfpar.harness.sweep import Sweep
 from perfpar.system.untouched import forget
 
@@ -141,6 +143,8 @@ def assert_kernel(
         case = _kernel(_by_name(reference, first, others), operands, settings, dtype)
         try:
             verdict = Sweep(replace(case, bind=bind), Context(kernel, dtype)).judge()
+        except Stopped as error:
+            verdict = verdict_for(error)
         finally:
             forget(case.judges_code)
     if not verdict.passed:

@@ -92,6 +92,7 @@ class Draw:
         )
         self._plainest: Baseline | None = None
         self.is_kept_for_a_lean = False
+        self.cancelled: Outputs = {}  # known once it has been asked for
         self.underflows = False  # known once a baseline has been made
 
     def with_operands(self, operands: Operands, **changed: Any) -> "Draw":
@@ -135,12 +136,12 @@ class Draw:
     def cancelled_terms(self, hastily: bool) -> Outputs:
         """Their size does not depend on the precision, so float32 finds it for float64."""
         runner = replace(self.runner, working=_FLOAT32) if self.is_float64 else self.runner
-        found: Outputs = self.context.out_of_reach(
+        self.cancelled = self.context.out_of_reach(
             runner.cancelled,
             self.reference_inputs,
             _FEWEST_RUNS if hastily else _RUNS_FOR_CANCELLED,
         )
-        return found
+        return self.cancelled
 
     @property
     def is_float64(self) -> bool:
@@ -209,6 +210,11 @@ class Draw:
             if self.is_bound_by_baseline and usual and not few and not self.kernel.backward:
                 return
         if self.is_float64:
+            # Far from the usual inputs, only a coarser run shows how much roundings are magnified.
+            coarser = replace(self.runner, working=_FLOAT32)
+            gain = SHAKE_GAIN * _FLOAT32.rounding / self.precision.rounding
+            for seed in range(1, 1 + _FEWEST_RUNS * self.stress.changes_values):
+                yield Baseline(self._rounded(coarser, seed, True).outputs, gain, False, False)
             return
         plain = self._rounded(self.runner, 0)
         yield Baseline(plain.outputs)
@@ -223,7 +229,7 @@ class Draw:
             if self.kernel.baseline and few:
                 yield Baseline(self._jittered_baseline(seed), is_given=True, has_exact_inputs=False)
             if self._keeps_exact:  # but a kernel's steps in float32 may each be a rounding off
-                traits = {**self.runner.traits, "keeps_exact": False, "has_like_terms": False}
+                traits = {**self.runner.traits, "keeps_exact": False}
                 wide = replace(self.runner, stored=_FLOAT32, working=_FLOAT32, traits=traits)
                 yield Baseline(self._rounded(wide, seed, True).outputs, SHAKE_GAIN, False, False)
             shakes = (True, False) if exact_inputs else (True,)

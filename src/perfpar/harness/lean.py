@@ -26,6 +26,7 @@ _STANDARD_ERRORS = 6
 _NUDGE = 2.0**-12
 _MOST_RESPONSES = 4
 _FEWEST_FOR_AN_ACCOUNT = 32
+_LARGEST_PRODUCT = 1e150  # whose square is finite
 _FLOAT32_ROUNDING = 2.0**-24
 _FAST_MATH_ROUNDINGS = 8  # approximate exp and rsqrt lean by a few
 _LOOP_ROUNDINGS = 0.25  # × √n: a long float32 loop drops the low bits of like terms alike
@@ -68,7 +69,9 @@ class Lean:
         roundings = _FAST_MATH_ROUNDINGS + _LOOP_ROUNDINGS * math.sqrt(terms)
         self._allowed = max(self._allowed, draw.precision.rounding + roundings * _FLOAT32_ROUNDING)
 
-        scales = {output: scales_of(want, draw.precision) for output, want in wanted.items()}
+        scales = {
+            n: scales_of(a, draw.precision, False, draw.cancelled.get(n)) for n, a in wanted.items()
+        }
         sizes = {}
         for output, want in wanted.items():
             sizes[output] = size = _dots(want, scales[output], None)[0]
@@ -162,4 +165,4 @@ def _dots(want: Array, scales: Array, first: Array | None, *others: Array) -> li
     for rows in row_blocks(want):
         errors = [relative_errors(each[rows], want[rows], scales[rows]) for each in sides]
         totals += [np.einsum("ij,ij->", errors[0], each) for each in errors]
-    return list(totals)
+    return totals.clip(-_LARGEST_PRODUCT, _LARGEST_PRODUCT).tolist()

@@ -10,7 +10,7 @@ from perfpar.core.precision import Precision
 from perfpar.harness.operands import Operand
 from perfpar.harness.stresses import Change, Stress
 
-_OFFSET = 1024.0
+_OFFSET, _SPREAD = 1024.0, 0.2
 _OUTLIER = 2048.0
 _LENGTHS = re.compile(r"len|count|used", re.IGNORECASE)
 _RUNNING_TOTALS = re.compile(r"^cu_|cum|ptr|offset|start", re.IGNORECASE)
@@ -57,14 +57,18 @@ def positive(values: Array, _: Precision) -> Array:
 
 def offset(values: Array, precision: Precision) -> Array:
     """The spread sums to 0 along each axis, so that even 16 bits hold each mean exactly."""
-    step = max(1.0, 2 * _OFFSET * precision.rounding)
-    spread, random = np.full((), step), np.random.default_rng(0)
+    step = 2 * _OFFSET * precision.rounding
+    spread, random = np.ones(()), np.random.default_rng(0)
     for axis, size in enumerate(values.shape, 1):
-        # Coarse steps are few, so that the spread is at most a thousandth of the offset.
-        is_last, line = axis == values.ndim, np.zeros(size) if size > 1 else np.ones(size)
-        if pairs := min(size // 2, 1 if is_last and step > 1 else size):
-            line[:pairs] = random.integers(1, 3, pairs) if is_last and step == 1 else 1
-            line[pairs : 2 * pairs] = -line[:pairs]
+        half = np.ones(size // 2)
+        if axis == values.ndim and step < _SPREAD:
+            half = np.ceil(random.uniform(0.5, 1.5, half.size) * _SPREAD / step) * step
+        elif axis == values.ndim:  # coarse steps must be few
+            half = step * (np.arange(half.size) < half.size * (_SPREAD / step) ** 2)
+        alone = max(step, _SPREAD) if axis == values.ndim else 1.0
+        line = (
+            np.concatenate([half, -half, np.zeros(size % 2)]) if size > 1 else np.full(size, alone)
+        )
         spread = np.multiply.outer(spread, random.permutation(line))
     return _sparing_masks(values, _OFFSET + spread)
 
@@ -127,7 +131,6 @@ PATTERNS = (
     Pattern(
         offset,
         "a small spread about 1,024 in {}",
-        has_like_terms=True,
         needs_length=True,
         keeps_exact=True,
         enlarges=True,

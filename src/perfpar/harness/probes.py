@@ -32,6 +32,7 @@ _REPEATS = 8
 _MOST_DRAWS = 256
 _WORK_FOR_DRAWS = 1 << 23
 _WORK_OF_ANY_DRAW = 1 << 15  # the time that Python takes, in elements
+_COST_OF_CANCELLED = 16  # in draws
 # A fault that only some rows show, such as one dropped term, needs many rows in 16 bits.
 _ROWS_IN_16_BITS = 1024
 _MISTAKES = (NameError, TypeError, AttributeError, ImportError, SyntaxError)
@@ -298,7 +299,8 @@ class Probes:
             few_rows = (
                 self.is_narrow and rows < _ROWS_IN_16_BITS and number < 64 and not self.kernel.axes
             )
-            cheap = number * (draw.work + _WORK_OF_ANY_DRAW) < _WORK_FOR_DRAWS
+            cost = (draw.work + _WORK_OF_ANY_DRAW) * (_COST_OF_CANCELLED if draw.cancelled else 1)
+            cheap = number * cost < _WORK_FOR_DRAWS
             del draw, got  # before the next is made
             wanted = cheap and (number < 2 or few_rows or lean.is_in_doubt)
             if not (wanted or (lean.is_likely and number < 2 * FEWEST_DRAWS)):

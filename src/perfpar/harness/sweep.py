@@ -75,7 +75,8 @@ class Sweep:
         except Exception as error:
             if (verdict := verdict_for(error)).status is Status.SKIP:
                 raise
-            if isinstance(error, Stopped):  # a program that has died answers no smaller shape
+            if isinstance(error, Stopped) and verdict.status is Status.ERROR:
+                # A program that has died answers no smaller shape.
                 flags = sizes_of.as_flags(shape)
                 again = f"\n{REPEAT}{flags}" if self._kernel.has_sizes else ""
                 raise Stopped(f"{error}{again}", error.cause) from error
@@ -270,8 +271,8 @@ class Sweep:
         patterns, thin = self._patterns, list(filter(self._accepts, self._thin))
         # What shows on any shape is looked for on a small one.
         small = thin[0] if thin and self._work(thin[0]) < self._work(usual) else usual
-        self._try_each(small, patterns.of_values())
         self._try_each(usual, patterns.of_changes())
+        self._try_each(small, patterns.of_values())
         for shape in (small, *thin[1:]):
             self._try_each(shape, patterns.of_masks(shape))
         if small != usual:

@@ -36,10 +36,13 @@ _SAME_SIDE_ROUNDINGS = 5
 _UNSETTLED = 0.25
 
 
-def scales_of(want: Array, precision: Precision, by_mean: bool = False) -> Array:
+def scales_of(
+    want: Array, precision: Precision, by_mean: bool = False, cancelled: Array | None = None
+) -> Array:
     """What each error counts against, as rows; see `compare_finite`.
 
     `by_mean` is for inputs far from their usual size, where most of a row may be nearly zero.
+    `cancelled` is the size of the terms that cancelled to leave each element.
     """
     rows = as_rows(want)
     sizes = np.abs(rows, dtype=np.float64)
@@ -49,6 +52,8 @@ def scales_of(want: Array, precision: Precision, by_mean: bool = False) -> Array
         typical = np.maximum(typical, sizes.mean(axis=1))
     with np.errstate(over="ignore"):
         sizes += typical[:, None] + precision.underflow / precision.rounding
+    if cancelled is not None:
+        np.maximum(sizes, as_rows(cancelled), out=sizes)
     return np.minimum(sizes, np.finfo(np.float64).max, out=sizes)
 
 
@@ -79,11 +84,8 @@ class RealOutput:
     def __init__(
         self, got: Array, want: Array, precision: Precision, by_mean: bool, cancelled: Array | None
     ) -> None:
-        """`cancelled` is the size of the terms that cancelled to leave each element."""
         self.got, self.want, self.precision = got, want, precision
-        self._scales = scales_of(want, precision, by_mean)
-        if cancelled is not None:
-            np.maximum(self._scales, as_rows(cancelled), out=self._scales)
+        self._scales = scales_of(want, precision, by_mean, cancelled)
         self._errors = relative_errors(got, want, self._scales)
         self._compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         self._of_got: _Spread | None = None
