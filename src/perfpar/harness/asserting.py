@@ -15,13 +15,14 @@ from perfpar.core.case import Shape
 from perfpar.core.context import Context, parameters_of
 from perfpar.core.precision import FLOAT_TYPES, Precision
 from perfpar.errors import Stopped
-from perfpar.harness.arguments import bits_of
+from perfpar.harness.arguments import Arguments, bits_of
 from perfpar.harness.cases import define_case
 from perfpar.harness.drawing import Drawer
 from perfpar.harness.kernel import Kernel
 from perfpar.harness.operands import Operand, Operands, as_operands, listed, mapped, rebuilt
 from perfpar.harness.raised import verdict_for
 from perfpar.harness.sweep import Sweep
+from perfpar.parity.outputs import outputs
 from perfpar.system.untouched import forget
 
 _SETTINGS = ("kind", "baseline", "probes", "domains", "updates", "arithmetic")
@@ -62,12 +63,15 @@ def _operands(arguments: Mapping[str, Any]) -> Operands:
     return operands
 
 
-def _dtype(operands: Operands) -> str:
-    """The coarsest that it computes in. Nothing computes in float8."""
-    arrays = [each for _, each in listed(operands) if each.memory.dtype.name in FLOAT_TYPES]
-    wide = [each for each in arrays if each.memory.itemsize > 1]
-    memories = [each.memory for each in [each for each in wide if each.shape] or wide]
-    return Precision.coarsest(*memories).name if memories else "float32"
+def _dtype(operands: Operands, call: Callable[..., Any]) -> str:
+    """The coarsest that it computes in. Where its largest input is quantised, its outputs tell."""
+    inputs = [each for _, each in listed(operands)]
+    arrays = [each.memory for each in inputs if each.shape] or [each.memory for each in inputs]
+    if (largest := max(arrays, key=np.size)).itemsize == 1 and largest.dtype != bool:
+        with suppress(Exception):  # the sweep meets it again, and reports it
+            arrays += outputs(call(**Arguments(Context(None), operands).given)).values()
+    wide = [each for each in arrays if each.dtype.name in FLOAT_TYPES and each.itemsize > 1]
+    return Precision.coarsest(*wide).name if wide else "float32"
 
 
 def _changed_in_place(reference: Callable[..., Any], operands: Operands) -> list[str]:
@@ -132,7 +136,7 @@ def assert_kernel(
     operands = _operands({**dict(zip(first, args, strict=True)), **kwargs})
     if baseline := settings.get("baseline"):
         settings["baseline"] = _by_name(baseline, first, others)
-    dtype, call = _dtype(operands), _by_name(kernel, first, others)
+    dtype = _dtype(operands, call := _by_name(kernel, first, others))
 
     def bind(context: Context, shape: Shape, given: dict[str, Any]) -> Callable[[], Any]:
         return lambda: call(**given)

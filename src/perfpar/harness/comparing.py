@@ -12,10 +12,11 @@ from perfpar.harness.kernel import PassedOver, floats_of
 from perfpar.originals.quantise import saturated
 from perfpar.parity import judge_ids
 from perfpar.parity.exact import describe, mismatch_at, wrong_shape, wrong_structure
-from perfpar.parity.kernels import DiscreteOutput, RealOutput
+from perfpar.parity.kernels import DiscreteOutput, RealOutput, scales_of
 from perfpar.parity.outputs import Outputs, judge_outputs, usual_depth, wrong_outputs
 from perfpar.parity.places import located
 from perfpar.parity.tolerance import NETWORK_DEPTH, check_baseline, distance
+from perfpar.system.untouched import with_numpy_as_it_was
 
 ASSUMED = (
     "the tolerance is an assumed one, since perfpar cannot follow the reference's"
@@ -105,7 +106,9 @@ def _output(name: str, got: Array, draw: Draw, cancelled: Outputs) -> _Output | 
         return located(verdict, np.where(np.isfinite(got) != np.isfinite(want), np.inf, 0.0))
     if kind != "tensor":
         return _ByKind(got, want, draw)
-    return RealOutput(got, want, draw.precision, draw.stress.changes_values, cancelled.get(name))
+    stress = draw.stress
+    scales = scales_of(want, draw.precision, stress.changes_values, cancelled.get(name))
+    return RealOutput(got, want, draw.precision, scales, stress.has_like_terms, stress.is_pattern)
 
 
 def _widen(judged: dict[str, _Output], got: Outputs, draw: Draw, hastily: bool) -> None:
@@ -198,6 +201,10 @@ def _judged(
     return verdicts, judged
 
 
+def _has_nan(got: Outputs) -> bool:
+    return any(np.isnan(each).any() for each in got.values() if is_floating(each))
+
+
 def _assumes(draw: Draw) -> bool:
     return not draw.kernel.baseline and (draw.is_float64 or not draw.answer.followed)
 
@@ -223,6 +230,7 @@ def _may_have_cancelled(verdict: Verdict, judged: list[_Output], draw: Draw) -> 
     return is_unsettled and not draw.stress.changes_values
 
 
+@with_numpy_as_it_was()
 def compare(got: Outputs, draw: Draw, lazily: bool = False, hastily: bool = False) -> Verdict:
     """`lazily` runs no baseline for outputs that are hardly worse than the answer, rounded.
 
@@ -247,7 +255,7 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False, hastily: bool = Fals
     ):
         raise PassedOver("rounding alone changes the answer too much to judge by")
     chooses = any(isinstance(each, DiscreteOutput) and each.ratio() for each in judged.values())
-    if chooses and draw.underflows and draw.stress.changes_values:
+    if chooses and draw.underflows and not _has_nan(got) and draw.stress.changes_values:
         raise PassedOver("values underflow, and then tie")
     if verdict.passed:
         caveat = _caveat(got, draw)

@@ -33,6 +33,7 @@ class Drawer:
     def __init__(self, kernel: Kernel, context: Context) -> None:
         self._kernel, self._context = kernel, context
         self.scalable: list[str] = []  # the arguments whose values the probes may change
+        self.names: list[str] = []  # of the arguments that hold arrays
         self._differentiated: set[str] = set()
         self._latest: tuple[Any, Operands] = None, {}  # most probes start from the same draw
 
@@ -62,6 +63,7 @@ class Drawer:
             operands = mapped(operands, lambda _, each: replace(each, is_tensor=True))
         if kernel.backward:
             operands = self._with_upstream(shape, seed, operands)
+        self.names = [name for name, _ in listed(operands)]
         self.scalable = self.scalable or self._scalable(operands)
         return operands
 

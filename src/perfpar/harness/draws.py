@@ -89,6 +89,7 @@ class Draw:
                 "int8_factors": kernel.arithmetic == INT8,
             },
             stress.names,
+            stress.names if stress.makes_zeros else (),
         )
         self._plainest: Baseline | None = None
         self.is_kept_for_a_lean = False
@@ -136,12 +137,13 @@ class Draw:
     def cancelled_terms(self, hastily: bool) -> Outputs:
         """Their size does not depend on the precision, so float32 finds it for float64."""
         runner = replace(self.runner, working=_FLOAT32) if self.is_float64 else self.runner
-        self.cancelled = self.context.out_of_reach(
+        found: Outputs = self.context.out_of_reach(
             runner.cancelled,
             self.reference_inputs,
             _FEWEST_RUNS if hastily else _RUNS_FOR_CANCELLED,
         )
-        return self.cancelled
+        self.cancelled = found
+        return found
 
     @property
     def is_float64(self) -> bool:

@@ -1,6 +1,5 @@
 """Changing an input between two timed calls, too little to disturb the caches or the time."""
 
-import random
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 from perfpar.core.arrays import Array, as_tensor, is_tensor
 from perfpar.harness.arguments import Buffer, bits_of
 from perfpar.harness.operands import Operand
+from perfpar.harness.roles import LARGEST_MASK
 
 _MOST_PLACES = 1024
-_LARGEST_MASK = -1e4
 
 
 class ChangingInput:
@@ -21,7 +20,9 @@ class ChangingInput:
         """`others` is like the argument's memory, and differs where it may."""
         self.buffer, memory = buffer, buffer.operand.memory
         differ = np.flatnonzero(bits_of(memory) != bits_of(others))
-        self._places = differ[:: -(-differ.size // _MOST_PLACES) or 1]
+        self._random = np.random.default_rng()
+        picks = self._random.choice(differ.size, min(differ.size, _MOST_PLACES), replace=False)
+        self._places = differ[np.sort(picks)]
         self._bits = f"i{memory.itemsize}"
         self._own, self._operand = memory[self._places].view(self._bits), buffer.operand
         self._now, self._flips = self._own.copy(), self._own ^ others[self._places].view(self._bits)
@@ -40,32 +41,25 @@ class ChangingInput:
         memory.view(self._bits)[self._places] = self._now
         return replace(self._operand, memory=memory)
 
-    def switch_one(self, is_overwritten: bool) -> bool:
+    def _written(self, bits: Array) -> bool:
         """False if its memory is out of reach, so that it must be refilled whole."""
-        place = random.randrange(len(self))
-        self._now[place] ^= self._flips[place]
-        if self._whole is not None and is_overwritten:
-            self._write(self._now)
-        elif self._whole is not None:
-            self._whole[int(self._in_whole[place])] = int(self._now[place])
-        return self._whole is not None
-
-    def _write(self, bits: Array) -> None:
+        self._now = bits
         if is_tensor(self._whole):
             self._whole[as_tensor(self._in_whole)] = as_tensor(bits).to(self._whole.device)
-        else:
+        elif self._whole is not None:
             self._whole[self._in_whole] = bits
+        return self._whole is not None
+
+    def switch(self) -> bool:
+        return self._written(self._own ^ self._flips * (self._random.random(len(self)) < 0.5))
 
     def undo(self) -> bool:
-        self._now = self._own.copy()
-        if self._whole is not None:
-            self._write(self._own)
-        return self._whole is not None
+        return self._written(self._own)
 
 
 def _is_real(memory: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        is_real: Array = np.isfinite(memory) & (memory != 0) & (memory > _LARGEST_MASK)
+        is_real: Array = np.isfinite(memory) & (memory != 0) & (memory > LARGEST_MASK)
     return is_real
 
 

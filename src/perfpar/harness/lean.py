@@ -165,4 +165,4 @@ def _dots(want: Array, scales: Array, first: Array | None, *others: Array) -> li
     for rows in row_blocks(want):
         errors = [relative_errors(each[rows], want[rows], scales[rows]) for each in sides]
         totals += [np.einsum("ij,ij->", errors[0], each) for each in errors]
-    return totals.clip(-_LARGEST_PRODUCT, _LARGEST_PRODUCT).tolist()
+    return list(map(float, totals.clip(-_LARGEST_PRODUCT, _LARGEST_PRODUCT)))

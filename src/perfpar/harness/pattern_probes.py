@@ -13,15 +13,17 @@ from perfpar.harness.calls import KernelCall
 from perfpar.harness.draws import Draw
 from perfpar.harness.gradients import UPSTREAM
 from perfpar.harness.kernel import PassedOver
-from perfpar.harness.operands import Operand, Operands, listed, mapped
-from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, Pattern, can_be_emptied
+from perfpar.harness.operands import Operand, Operands, mapped
+from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, VARIED, Pattern, showing_only
 from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes
+from perfpar.harness.roles import can_be_emptied, is_untrained_weight, readings_of_a_mask
 from perfpar.harness.stresses import Stress
 from perfpar.harness.unused import unused_elements
 
 _SPIKE = 16.0  # × the largest value
 _ABOVE_ANY_MASK = -4096.0
 _MOST_WORK_FOR_A_SEARCH = 1 << 21
+_ENDS = {"start": (-1,), "middle": (0, -1), "end": (0,)}  # what is hidden, and what stays
 NOTHING_TO_TRY = Verdict(Status.PASS)
 
 
@@ -63,7 +65,7 @@ def _bares_a_finite_mask(draw: Draw, name: str) -> bool:
 
     other = draw.with_operands(mapped(draw.operands, less_masked)).answer.outputs
     return not all(
-        np.allclose(want, other[key], rtol=1e-3, atol=1e-3)
+        (np.isclose(want, other[key], rtol=1e-3, atol=1e-3) | (want == -np.inf)).all()
         for key, want in draw.answer.outputs.items()
         if want.dtype == np.float64
     )
@@ -124,13 +126,33 @@ class PatternProbes:
             label = f"with one element of `{name}` changed since the call before"
             yield KernelProbe(lambda s, name=name: worst(self._changes(name, s)), label, cost=2)  # type: ignore[misc]
 
+    def _other_inputs(self, shape: Shape) -> list[tuple[str, Operand]]:
+        """Those that the probes leave alone, unless a pattern knows what they are for."""
+        kernel, drawer = self._probes.kernel, self._probes.drawer
+        kept = (*kernel.domains, *kernel.out, *kernel.constants, *drawer.scalable)
+        if "patterns" not in kernel.probes or set(drawer.names) <= set(kept):
+            return []
+        operands = drawer.draw(shape).operands.items()
+        return [(n, each) for n, each in operands if isinstance(each, Operand) and n not in kept]
+
+    def of_weights(self, shape: Shape) -> Iterator[KernelProbe]:
+        for name, operand in self._other_inputs(shape):
+            if is_untrained_weight(name, operand):
+                yield self._probe(VARIED, f"`{name}`", [name])
+
     def of_masks(self, shape: Shape) -> Iterator[KernelProbe]:
+        """Whole tiles that are hidden."""
+        for name, operand in self._other_inputs(shape):
+            for shown, hidden in readings_of_a_mask(name, operand):
+                for words, ends in _ENDS.items() if (operand.values == shown).any() else ():
+                    stress = Stress(showing_only(ends, shown, hidden), [name], is_pattern=True)
+                    label = f"with {hidden} over the {words} of each row of `{name}`"
+                    yield self._probes.stressed(stress, label)
+
+    def of_padding(self, shape: Shape) -> Iterator[KernelProbe]:
         """Empty rows, and NaN where nothing should look."""
-        kernel = self._probes.kernel
-        if "patterns" not in kernel.probes:
-            return
-        for name, operand in listed(self._probes.drawer.draw(shape).operands):
-            if can_be_emptied(name, operand) and name not in (*kernel.domains, *kernel.out):
+        for name, operand in self._other_inputs(shape):
+            if can_be_emptied(name, operand):
                 label = f"with {EMPTY_ROW.words.format(f'`{name}`')}"
                 yield KernelProbe(partial(self._empty_row, name), label, is_stressed=True)
         for name in self._inputs:

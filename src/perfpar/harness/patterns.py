@@ -1,19 +1,19 @@
 """Structure that real inputs have and noise lacks. A pattern is a function and a line below."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.precision import Precision
-from perfpar.harness.operands import Operand
 from perfpar.harness.stresses import Change, Stress
 
 _OFFSET, _SPREAD = 1024.0, 0.2
+_FEWEST_TO_THIN = 8
+_FAR_BELOW = 256.0
 _OUTLIER = 2048.0
-_LENGTHS = re.compile(r"len|count|used", re.IGNORECASE)
-_RUNNING_TOTALS = re.compile(r"^cu_|cum|ptr|offset|start", re.IGNORECASE)
 
 
 def _corner(values: Array, first: int, last: int) -> tuple[slice, ...]:
@@ -31,9 +31,10 @@ def _filled(values: Array, where: tuple[slice, ...], filling: float) -> Array:
     return filled
 
 
-def _sparing_masks(values: Array, others: Array | float) -> Array:
-    """Zeros and infinities are structure too, as in a triangular matrix."""
-    return np.where((values == 0) | ~np.isfinite(values), values, others)
+def _in_place_of(values: Array, sizes: Array | float) -> Array:
+    """Zeros and infinities stay, as a triangular matrix needs, and what is all negative too."""
+    sign = -1 if values.size > 3 and (values <= 0).all() else 1
+    return np.where((values == 0) | ~np.isfinite(values), values, sign * sizes)
 
 
 def zeros(values: Array, _: Precision) -> Array:
@@ -48,11 +49,11 @@ def rows_of_zeros(values: Array, _: Precision) -> Array:
 
 
 def ones(values: Array, _: Precision) -> Array:
-    return _sparing_masks(values, 1.0)
+    return _in_place_of(values, 1.0)
 
 
 def positive(values: Array, _: Precision) -> Array:
-    return _sparing_masks(values, np.abs(values))
+    return _in_place_of(values, np.abs(values))
 
 
 def offset(values: Array, precision: Precision) -> Array:
@@ -65,12 +66,23 @@ def offset(values: Array, precision: Precision) -> Array:
             half = np.ceil(random.uniform(0.5, 1.5, half.size) * _SPREAD / step) * step
         elif axis == values.ndim:  # coarse steps must be few
             half = step * (np.arange(half.size) < half.size * (_SPREAD / step) ** 2)
+        elif size >= _FEWEST_TO_THIN:  # or the variance would be a power of two, and exact
+            half[(3 * size // 8 - 1) | 1 :] = 0
         alone = max(step, _SPREAD) if axis == values.ndim else 1.0
         line = (
             np.concatenate([half, -half, np.zeros(size % 2)]) if size > 1 else np.full(size, alone)
         )
         spread = np.multiply.outer(spread, random.permutation(line))
-    return _sparing_masks(values, _OFFSET + spread)
+    return _in_place_of(values, _OFFSET + spread)
+
+
+def far_below_zero(values: Array, _: Precision) -> Array:
+    return np.where(values == 0, 0, values - _FAR_BELOW * (values < 0).any())
+
+
+def varied(values: Array, _: Precision) -> Array:
+    factors = np.random.default_rng(0).uniform(0.25, 1, values.shape)
+    return np.asarray(values * factors if values.any() else factors / 2)
 
 
 def masked_start(values: Array, _: Precision) -> Array:
@@ -98,12 +110,17 @@ def emptied(values: Array, _: Precision) -> Array:
     return empty
 
 
-def can_be_emptied(name: str, operand: Operand) -> bool:
-    if operand.memory.dtype == bool:
-        return len(operand.shape) > 1 and operand.memory.size > 0
-    is_lengths = _LENGTHS.search(name) and not _RUNNING_TOTALS.search(name)
-    is_list = len(operand.shape) == 1 and operand.memory.size > 0
-    return bool(is_lengths and is_list and operand.memory.dtype.kind in "iu")
+def showing_only(ends: Sequence[int], shown: Any, hidden: Any) -> Change:
+    """Each row of a mask shows only the first (0) or the last (-1) of what it showed."""
+
+    def change(values: Array, precision: Precision) -> Array:
+        is_shown = values == shown
+        rank, total = is_shown.cumsum(-1), is_shown.sum(-1, keepdims=True)
+        stays = (rank == 1) & (0 in ends) | (rank == total) & (-1 in ends)
+        under = -np.inf if hidden < -float(precision.limits.max) else hidden
+        return np.where(is_shown & ~stays, under, values)
+
+    return change
 
 
 @dataclass(frozen=True)
@@ -114,20 +131,24 @@ class Pattern:
     needs_length: bool = False  # so it is also tried at the far end of each axis
     has_like_terms: bool = False
     keeps_exact: bool = False
+    makes_zeros: bool = False
     masks: bool = False
     enlarges: bool = False  # so it is left out with the probe of magnitudes
 
     def on(self, *names: str) -> Stress:
-        return Stress(self.change, names, None, True, self.has_like_terms, self.keeps_exact)
+        return Stress(
+            self.change, names, None, True, self.has_like_terms, self.keeps_exact, self.makes_zeros
+        )
 
 
 EMPTY_ROW = Pattern(emptied, "an empty row in {}")
+VARIED = Pattern(varied, "values that differ in {}")
 CONSTANT = Pattern(ones, "ones in {}", all_at_once=True, needs_length=True, has_like_terms=True)
 PATTERNS = (
     CONSTANT,
     Pattern(positive, "positive values in {}", all_at_once=True),
-    Pattern(zeros, "zeros in {}", has_like_terms=True),
-    Pattern(rows_of_zeros, "rows and blocks of zeros in {}", has_like_terms=True),
+    Pattern(zeros, "zeros in {}", has_like_terms=True, makes_zeros=True),
+    Pattern(rows_of_zeros, "rows and blocks of zeros in {}", has_like_terms=True, makes_zeros=True),
     Pattern(
         offset,
         "a small spread about 1,024 in {}",
@@ -135,6 +156,7 @@ PATTERNS = (
         keeps_exact=True,
         enlarges=True,
     ),
+    Pattern(far_below_zero, "values far below zero in {}", enlarges=True),
     Pattern(masked_start, "-inf over the start of {}", needs_length=True, masks=True),
     Pattern(masked_middle, "-inf over the middle of {}", needs_length=True, masks=True),
     Pattern(masked_end, "-inf over the end of {}", masks=True),

@@ -11,6 +11,7 @@ import numpy as np
 from perfpar.core.arrays import is_floating
 from perfpar.core.case import Shape
 from perfpar.core.context import Context
+from perfpar.core.protocol import Served
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Stopped
 from perfpar.harness import stresses
@@ -22,7 +23,8 @@ from perfpar.harness.huge import rows_of, verdicts_on_huge
 from perfpar.harness.kernel import Kernel, PassedOver
 from perfpar.harness.lean import FEWEST_DRAWS, Lean, account
 from perfpar.harness.memory import require_memory
-from perfpar.harness.operands import listed
+from perfpar.harness.operands import listed, mapped
+from perfpar.harness.raised import IN_THE_REFERENCE
 from perfpar.harness.stresses import NO_STRESS, Stress
 from perfpar.harness.timed import TimedCalls
 from perfpar.parity.outputs import Outputs
@@ -52,8 +54,28 @@ def _same_bits(one: Outputs, other: Outputs) -> bool:
     return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
 
 
-def _is_finite(outputs: Outputs) -> bool:
-    return all(np.isfinite(each).all() for each in outputs.values() if is_floating(each))
+def _is_finite(outputs: Outputs, draw: Draw) -> bool:
+    """Wherever the answer is."""
+    pairs = [(each, draw.answer.outputs.get(name, each)) for name, each in outputs.items()]
+    return all(
+        (np.isfinite(got) | ~np.isfinite(want)).all()
+        for got, want in pairs
+        if is_floating(got) and is_floating(want) and got.shape == want.shape
+    )
+
+
+def _hands_its_mask_on(draw: Draw) -> bool:
+    """Whether the answer is finite but for -inf just where an input has it, as a log-softmax is."""
+    inputs = [each.values for name, each in listed(draw.operands) if name in draw.stress.names]
+    return all(
+        np.isfinite(want).all()
+        or any(
+            np.array_equal(~np.isfinite(want), values == -np.inf) and want.max() < np.inf
+            for values in inputs
+        )
+        for want in draw.answer.outputs.values()
+        if is_floating(want)
+    )
 
 
 class Probes:
@@ -63,7 +85,7 @@ class Probes:
         self._not_finite: set[tuple[int, ...]] = set()
         self._fits: set[tuple[int, ...]] = set()  # in memory
         self.rows: dict[tuple[int, ...], int] = {}
-        self.has_failed = False
+        self.has_failed = self.was_timed = False
         self.drawer = Drawer(kernel, context)
         precision = working_precision(kernel, context.dtype)
         self.is_narrow = precision.rounding > precision.accumulator_rounding
@@ -92,6 +114,7 @@ class Probes:
             raise PassedOver(f"too little memory: {error}", None) from error
         except Exception as error:
             if not stressed and (not shape or (declared and isinstance(error, _MISTAKES))):
+                error.add_note(IN_THE_REFERENCE)
                 raise
             why = f"the reference refuses it: {type(error).__name__}: {error}".removesuffix(": ")
             raise PassedOver(why) from error
@@ -100,8 +123,10 @@ class Probes:
             return draw
         sizes = [np.abs(want, dtype=np.float64) for want in wanted]
         finite = all(np.isfinite(size).all() for size in sizes)
-        if draw.stress.is_pattern and (not finite or draw.answer.arithmetic.is_undefined):
-            raise PassedOver(NOT_FINITE)
+        if draw.stress.is_pattern:
+            if draw.answer.arithmetic.is_undefined or not (finite or _hands_its_mask_on(draw)):
+                raise PassedOver(NOT_FINITE)
+            finite = True
         if not (finite or stressed):
             self._not_finite.add(key)
         if declared and not stressed and "shapes" not in self.kernel.probes:
@@ -129,21 +154,37 @@ class Probes:
             return damage, got
         lazily = draw.shape not in self.kernel.shapes or draw.stress.changes_values
         verdict = compare(got, draw, lazily, self.has_failed)
-        if verdict.status is not Status.FAIL or _is_finite(got):
+        if verdict.status is not Status.FAIL or _is_finite(got, draw) or verdict.error_ratio:
             return verdict, got
-        if draw.stress.is_pattern and self._plain_code_is_not_finite(draw):
+        if draw.stress.is_pattern and self._is_beyond_the_precision(draw):
             raise PassedOver("the reference itself gives NaN or an infinity at this precision")
-        if call.is_guarded and _is_finite(KernelCall(draw, bands=0).outputs()):
+        if call.is_guarded and _is_finite(KernelCall(draw, bands=0).outputs(), draw):
             verdict = verdict.about("it reads outside its arguments, where NaN lay")
         return verdict, got
 
-    def _plain_code_is_not_finite(self, draw: Draw) -> bool:
-        """As with an epsilon that float16 cannot hold. A baseline has float64's range."""
-        if self.kernel.reference_for:
+    def _is_beyond_the_precision(self, draw: Draw) -> bool:
+        """As an epsilon is that float16 cannot hold. A baseline has float64's range.
+
+        Then the reference as it stands is not finite either, and the kernel is so in float32.
+        """
+        plain = self.kernel.baseline or self.kernel.reference
+        try:
+            if self.kernel.reference_for or _is_finite(draw.as_it_stands(plain), draw):
+                return False
+        except Exception:
             return False
+        if draw.stored.limits.bits != 16 or isinstance(self.context.target, Served):
+            return True
         with suppress(Exception):
-            return not _is_finite(draw.as_it_stands(self.kernel.baseline or self.kernel.reference))
-        return False
+            wide = mapped(
+                draw.operands,
+                lambda _, o: o.cast(np.float32) if o.layout[-1] == draw.stored.storage else o,
+            )
+            in_float32 = replace(
+                draw, context=replace(self.context, dtype="float32"), operands=wide
+            )
+            return _is_finite(KernelCall(in_float32).outputs(), draw)
+        return True
 
     def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
         """Its answer is dear, so refilled buffers and fresh or timed ones share one comparison."""
@@ -180,6 +221,8 @@ class Probes:
             if not all(np.isfinite(values).all() for values in now) and draw.stress.is_pattern:
                 raise PassedOver("the kernel takes only finite values") from error
             within = [[((v >= 0) & (v <= 1)).all() for v in side] for side in (before, now)]
+            if any(n not in self.drawer.scalable for n in names):  # a mask, or a constant
+                raise PassedOver(f"the kernel refuses it: {error}") from error
             if any(was and not stays for was, stays in zip(*within, strict=True)):
                 raise PassedOver("the kernel takes only values within 0 to 1") from error
             raise
@@ -195,6 +238,7 @@ class Probes:
         """One of the timed calls; and then their buffers, with whatever they left behind."""
 
         def verdicts(shape: Shape) -> Iterator[Verdict]:
+            self.was_timed = bool(calls.kept)
             calls.settle()
             if self.kernel.example:
                 verdict = self._example(shape, calls.kernel_call)

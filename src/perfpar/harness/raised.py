@@ -1,5 +1,7 @@
 """The verdict on code that raised."""
 
+import contextlib
+import functools
 import importlib
 import traceback
 from pathlib import Path
@@ -8,10 +10,12 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import BrokenContract, Cause, Skip, Stopped, missing_extra
 from perfpar.system.untouched import frames_of
 
+IN_THE_REFERENCE = ", raised by the reference or its inputs, and not by the kernel"
 _LONGEST_MESSAGE = 4000
 _PACKAGE = Path(__file__).parents[1]
 # These only pass a call on, and their kernel.py would be taken for the user's.
 _OURS = tuple(str(_PACKAGE / name) for name in ("harness", "runner", "core", "system"))
+_OURS += (functools.__file__, contextlib.__file__)
 _IMPORT_MACHINERY = ("<frozen ", importlib.__file__)
 
 
@@ -59,4 +63,5 @@ def verdict_for(error: BaseException) -> Verdict:
     message = described(error)
     if not isinstance(error, SyntaxError) and (frame := _telling_frame(error)):  # names its own
         message += f" ({Path(frame.filename).name}:{frame.lineno})"
+    message += IN_THE_REFERENCE * (IN_THE_REFERENCE in getattr(error, "__notes__", ()))
     return Verdict(Status.ERROR, message, cause=Cause.RAISED)

@@ -1,6 +1,8 @@
 """What an input's values say about its role, and so about what a probe may do to it."""
 
+import re
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,11 @@ from perfpar.harness.operands import Operand, Operands, listed
 
 _AS_EXACT_AS_16_BITS = 2.0**-7
 _SAMPLED_ELEMENTS = 4096
-_LARGEST_MASK = -1e4
+LARGEST_MASK = -1e4
+_LENGTHS = re.compile("len|count|used", re.IGNORECASE)
+_RUNNING_TOTALS = re.compile("^cu_|cum|ptr|offset|start", re.IGNORECASE)
+_MASKS = re.compile("mask|keep|valid", re.IGNORECASE)
+_NUMBERS_OF_THINGS = re.compile("pos|ids?$|index|idx|len|step|label|target|zero", re.IGNORECASE)
 
 
 def _sample(operand: Operand) -> Array:
@@ -19,13 +25,43 @@ def _sample(operand: Operand) -> Array:
 def is_whole_numbers(operand: Operand) -> bool:
     """Such as positions, or a mask of 0 and -inf, which any scaling or shaking would spoil."""
     sample = _sample(operand)
-    is_small = np.abs(sample[sample > _LARGEST_MASK]).max(initial=0) < 2**24
+    is_small = np.abs(sample[sample > LARGEST_MASK]).max(initial=0) < 2**24
     return bool((sample == np.rint(sample)).all() and is_small)
 
 
 def is_mask_or_positions(operand: Operand) -> bool:
     """Whole numbers, but not the ones or zeros that a weight starts as."""
     return is_whole_numbers(operand) and np.unique(_sample(operand)).size > 1
+
+
+def is_untrained_weight(name: str, operand: Operand) -> bool:
+    """All ones or all zeros, which a kernel could ignore and still be right."""
+    if not operand.is_floating or _MASKS.search(name) or _NUMBERS_OF_THINGS.search(name):
+        return False
+    return np.unique(_sample(operand)).tolist() in ([0], [1])
+
+
+def readings_of_a_mask(name: str, operand: Operand) -> list[tuple[Any, Any]]:
+    """What it may hold for an element that is shown, and for one that is hidden."""
+    if not (operand.shape and operand.memory.size):
+        return []
+    if operand.memory.dtype == bool:
+        return [(True, False), (False, True)]
+    held = np.unique(_sample(operand)).tolist()
+    if operand.is_floating and len(held) == 2 and held[0] <= LARGEST_MASK and held[1] == 0:
+        return [(0, held[0])]
+    if not _MASKS.search(name) or not set(held) <= {0, 1}:
+        return []
+    return [(0, -np.inf)] if held == [0] and operand.is_floating else [(1, 0)]
+
+
+def can_be_emptied(name: str, operand: Operand) -> bool:
+    """A mask with rows, or a list of lengths."""
+    if len(operand.shape) > 1:
+        return (1, 0) in readings_of_a_mask(name, operand)
+    is_lengths = _LENGTHS.search(name) and not _RUNNING_TOTALS.search(name)
+    is_list = len(operand.shape) == 1 and operand.memory.size > 0
+    return bool(is_lengths and is_list and operand.memory.dtype.kind in "iu")
 
 
 def _is_distribution(values: Array) -> bool:

@@ -26,6 +26,7 @@ class Stress:
     is_pattern: bool = False  # so it counts only where plain code gets a finite answer
     has_like_terms: bool = False  # see `Arithmetic` for these two
     keeps_exact: bool = False
+    makes_zeros: bool = False
 
     @property
     def changes_values(self) -> bool:

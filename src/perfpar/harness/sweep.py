@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -274,7 +275,8 @@ class Sweep:
         self._try_each(usual, patterns.of_changes())
         self._try_each(small, patterns.of_values())
         for shape in (small, *thin[1:]):
-            self._try_each(shape, patterns.of_masks(shape))
+            self._try_each(shape, patterns.of_padding(shape))
+        self._try_each(usual, chain(patterns.of_weights(usual), patterns.of_masks(usual)))
         if small != usual:
             self._try_each(usual, patterns.of_values(LONG_PATTERNS))
         for axis, longest in self._longest.items():
@@ -282,7 +284,9 @@ class Sweep:
             cheaper = {**longest, **narrowest, axis: longest[axis]}
             is_dear = self._work(longest) > _SMALL_WORK
             shape = cheaper if is_dear and self._accepts(cheaper) else longest
-            self._try_each(shape, patterns.of_values(LONG_PATTERNS))
+            self._try_each(
+                shape, chain(patterns.of_values(LONG_PATTERNS), patterns.of_masks(shape))
+            )
 
     def _swept(self, timed: KernelProbe | None) -> Verdict:
         """Raises the first `Failure`."""
@@ -320,14 +324,22 @@ class Sweep:
                     return name
         return None
 
+    def _explained(self, failure: Failure, is_of_timed_calls: bool) -> Verdict:
+        if is_of_timed_calls:
+            failure = replace(failure, probe=self.probes.plain)
+            if self.probes.was_timed and self._recorded(failure.shape, failure.probe).passed:
+                self._statuses[_key(failure.shape)] = failure.verdict.status
+                message = f"{failure.verdict.message}\nOnly timing shows this: a fresh call passes."
+                return replace(failure.verdict, message=message)
+        explainer = Explainer(self.probes, self._patterns, self._axes, self._recorded)
+        return explainer.explained(failure, self._arithmetic_that_passes(failure))
+
     def judge(self, timed: KernelProbe | None = None) -> Verdict:
         """`timed` takes the place of the plain probe at the first declared shape."""
         try:
             verdict = self._swept(timed)
         except Failure as failure:
-            first = replace(failure, probe=self.probes.plain) if failure.probe is timed else failure
-            explainer = Explainer(self.probes, self._patterns, self._axes, self._recorded)
-            verdict = explainer.explained(first, self._arithmetic_that_passes(first))
+            verdict = self._explained(failure, failure.probe is timed)
         if not self._kernel.has_sizes:
             return verdict
         return replace(verdict, evidence={**verdict.evidence, "shapes_tried": self._shapes_tried()})

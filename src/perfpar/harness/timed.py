@@ -21,6 +21,8 @@ from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.harness.refusals import refusal_of_timed_call, skipped_if_refused
 from perfpar.parity.outputs import Outputs
 
+_FIRST_TIMED_DRAW = 1 << 16
+
 
 class Finisher:
     """Reads an output that might compute only when it is read. Plain arrays cost nothing."""
@@ -66,7 +68,7 @@ class TimedCalls:
         self.draw, self.kernel_call, self._drawer = draw, KernelCall(draw), drawer
         self.kept: tuple[Operands, Outputs] | None = None  # of one of the later calls
         self._run: Callable[[], Any] = self.kernel_call.run
-        self._finish = Finisher()
+        self._finish, self._latest = Finisher(), draw
         self._chance, self._keeps = Chance(), False
         self._returned: Any = None
         self._forward: Outputs = {}
@@ -104,18 +106,27 @@ class TimedCalls:
             buffer = buffers[name].pop(0) if buffers.get(name) else None
             return replace(operand, memory=now.get(id(buffer), operand.memory))
 
-        return mapped(self.draw.operands, as_now)
+        return mapped(self._latest.operands, as_now)
 
     def _refill(self) -> None:
         self.kernel_call.refill(replace(self.draw, operands=self._operands()))
 
+    def _draw_anew(self) -> None:
+        """Integers may have to be sorted or distinct, so only a whole draw is sure to be valid."""
+        draw = self._drawer.draw(self.draw.shape, _FIRST_TIMED_DRAW + self._chance.calls)
+        constants = {name: self.draw.operands[name] for name in draw.kernel.constants}
+        if self.kernel_call.can_hold(draw := replace(draw, operands=draw.operands | constants)):
+            self._latest = draw
+            self.kernel_call.refill(draw)
+
     def before(self) -> None:
         call, kernel = self.kernel_call, self.draw.kernel
         self._keeps = keeps = self._chance.picks()
-        is_restored = bool(keeps or kernel.updates or kernel.backward)
-        if is_restored:
+        if keeps or kernel.updates or kernel.backward:
             call.restore()
-        if not all([each.switch_one(is_restored) for each in self._inputs]):  # noqa: C419
+        if not self._inputs and not kernel.example:
+            self._draw_anew()
+        elif not all([each.switch() for each in self._inputs]):  # noqa: C419
             self._refill()
         if kernel.backward:
             returned = skipped_if_refused(call.run)()
@@ -141,5 +152,6 @@ class TimedCalls:
 
     def settle(self) -> None:
         """Put the draw's own values back, and leave whatever else the calls have done."""
-        if self._chance.calls and not all([each.undo() for each in self._inputs]):  # noqa: C419
+        was_drawn_anew, self._latest = self._latest is not self.draw, self.draw
+        if was_drawn_anew or (self._chance.calls and not all([e.undo() for e in self._inputs])):  # noqa: C419
             self._refill()

@@ -82,10 +82,19 @@ class RealOutput:
     """An output of real numbers, with the shape and the infinities that it should have."""
 
     def __init__(
-        self, got: Array, want: Array, precision: Precision, by_mean: bool, cancelled: Array | None
+        self,
+        got: Array,
+        want: Array,
+        precision: Precision,
+        scales: Array,
+        has_like_errors: bool = False,
+        may_lie_on_kinks: bool = False,
     ) -> None:
+        """Like errors, as of constant inputs, have no scatter to judge by. On a kink or a tie, an
+        element that shaking moves by half its size could be anything, and is not judged.
+        """
         self.got, self.want, self.precision = got, want, precision
-        self._scales = scales_of(want, precision, by_mean, cancelled)
+        self._scales, self._may_lie_on_kinks = scales, may_lie_on_kinks
         self._errors = relative_errors(got, want, self._scales)
         self._compared = max(1, int(np.count_nonzero(np.isfinite(want))))
         self._of_got: _Spread | None = None
@@ -93,7 +102,7 @@ class RealOutput:
         self._assumed = Errors(0.0, 0.0)
         self._is_loose: Array | None = None
         self._has_jumped = False
-        self._is_sharp = precision.accumulator_rounding < precision.rounding
+        self._is_sharp = precision.accumulator_rounding < precision.rounding and not has_like_errors
 
     @cached_property
     def _wanted(self) -> Array:
@@ -155,6 +164,8 @@ class RealOutput:
             largest = float(np.abs(errors[rows]).max())
             if may_jump and gain > 1:
                 self._excuse_the_same_side(rows, errors[rows], largest)
+            if may_jump and self._may_lie_on_kinks:
+                self._excuse_tied_rows(rows, errors[rows])
             errors[rows] /= gain
             if may_jump:
                 self._excuse_jumps(rows, errors[rows], largest / gain, gain)
@@ -170,6 +181,13 @@ class RealOutput:
             own[(np.abs(errors) > 4 * near) & (np.abs(own - errors) <= near)] = 0.0
             self._of_got, self._has_jumped = None, True
 
+    def _excuse_tied_rows(self, rows: slice, errors: Array) -> None:
+        """What equal values share evenly, such as a maximum's gradient, may all go to one."""
+        sizes = np.abs(self._wanted[rows])
+        is_tied = ((np.abs(errors) > 0.9 * sizes) & (sizes > 0)).mean(axis=1) > 0.5
+        if is_tied.any():
+            self._errors[rows][is_tied], self._of_got = 0.0, None
+
     def _excuse_jumps(self, rows: slice, errors: Array, largest: float, gain: float) -> None:
         """They are taken out of `errors`, so that they widen nothing else."""
         if largest <= (least := min(_JUMP, _JUMP_ROUNDINGS * self.precision.rounding)):
@@ -182,6 +200,7 @@ class RealOutput:
         if self._is_loose is None:
             self._is_loose = np.zeros(self._errors.shape, bool)
         self._is_loose[rows] |= slack > 2 * _UNSETTLED
+        own[self._is_loose[rows] & self._may_lie_on_kinks] = 0.0
         own[np.abs(own) <= slack] = errors[jumps] = 0.0
         self._of_got = None
 

@@ -14,8 +14,8 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,19 @@ from perfpar.errors import Cause, Stopped
 _FRAMES = "frames_in_the_fork"
 _BUFFER_BYTES = 1 << 22
 _known: dict[int, Any] = {}
+_NUMPY = {name: value for name, value in vars(np).items() if callable(value)}
+
+
+@contextmanager
+def with_numpy_as_it_was() -> Iterator[None]:
+    """For what the judge does in this process: the functions that were patched are put back."""
+    now = vars(np)
+    patched = {name: now.get(name) for name, own in _NUMPY.items() if now.get(name) is not own}
+    now.update({name: _NUMPY[name] for name in patched})
+    try:
+        yield
+    finally:
+        now.update(patched)
 
 
 def make_known(objects: Iterable[Any]) -> None:

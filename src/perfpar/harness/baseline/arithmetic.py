@@ -164,7 +164,9 @@ class Arithmetic:
         return powers * (1 + noise * (noise * 0 + 1).cumsum(-1) * spread)
 
     def as_a_factor(self, values: Any) -> Any:
-        """With one scale for all of it, which is the plainest way to int8."""
+        """Of a matrix product. One scale for all of it is the plainest way to int8."""
+        if self.keeps_exact and self.shaken:  # a kernel may as well multiply a rounded mean of them
+            values = self.rounded(values, self.working.bits, always=True)
         if not (self.int8_factors and self.random and math.prod(values.shape)):
             return values
         step = max(float(abs(values).max()), 1e-300) / 127

@@ -15,7 +15,7 @@ from perfpar.core.precision import canonical_name
 from perfpar.harness.baseline.arithmetic import Arithmetic, Tag, promoted
 from perfpar.harness.baseline.torch_backward import BackwardMode
 from perfpar.harness.baseline.torch_steps import IN_STEPS
-from perfpar.harness.baseline.torch_sums import PRODUCTS, summed
+from perfpar.harness.baseline.torch_sums import PRODUCTS, add_error_of_resampling, summed
 from perfpar.harness.operands import leaves, rebuilt
 
 _CASTS = {"float": "float32", "half": "float16", "bfloat16": "bfloat16", "double": "float64"}
@@ -118,7 +118,7 @@ class _Mode(TorchFunctionMode):
                 return IN_STEPS[name](*args, **kwargs)
         if name in _CHOICES:
             self._note_choice(name, args, kwargs)
-        if name in PRODUCTS and arithmetic.int8_factors:
+        if name in PRODUCTS and (arithmetic.int8_factors or arithmetic.keeps_exact):
             args = rebuilt(args, self._as_a_factor, Tensor)
         given = _wide((args, kwargs))
         tags = [self._tag(tensor) for tensor in given]
@@ -137,6 +137,7 @@ class _Mode(TorchFunctionMode):
         in_place = "out" in kwargs or name.startswith("__i") or name.rstrip("_") + "_" == name
         before = [tensor.clone() for tensor in given] if in_place and name in PRODUCTS else given
         result = func(*args, **kwargs)
+        add_error_of_resampling(arithmetic, name, func, args, kwargs, result)
         if name in (*_CASTS, "to", "type", "type_as") and given and result is given[0]:
             result = result.clone()
         if name in _INTEGER_CASTS and given and getattr(result, "dtype", None) in _INTEGERS:

@@ -20,6 +20,7 @@ from perfpar.parity.outputs import Outputs, outputs
 from perfpar.parity.tolerance import as_rows, distance
 
 _FEWEST_FOR_A_DEVICE = 1 << 20  # elements of input; below that the copies cost more than they save
+_NEARLY_ZERO = 2.0**-200
 _FAR_APART = 2.0  # times the error as it comes
 _NOTHING_LEFT = 2.0**-10  # of the error
 
@@ -74,6 +75,7 @@ class ReferenceRunner:
     made_for: str | None = None  # the precision's name from which `function` makes the reference
     traits: Mapping[str, bool] = field(default_factory=dict)  # of each `Arithmetic`
     real_numbers: Collection[str] = ()  # inputs that are shaken, even if they hold whole numbers
+    off_zero: Collection[str] = ()  # those whose zeros are shaken too, since they lie on kinks
     follows: bool = True
 
     def exact(self, operands: Operands) -> Run:
@@ -90,21 +92,34 @@ class ReferenceRunner:
         self, operands: Operands, seed: int, shaken: bool, shake_inputs: bool, **terms: Any
     ) -> Run:
         """Shaking the inputs stands for the roundings of a kernel that is written another way."""
-        arithmetic = replace(self._arithmetic(np.random.default_rng(seed), shaken), **terms)
+        random = np.random.default_rng(seed)
+        arithmetic = replace(self._arithmetic(random, shaken), **terms)
         bits, own = arithmetic.working.bits, list[int]()
 
         def loaded(name: str, operand: Operand) -> Operand:
             is_real = name in self.real_numbers or not is_whole_numbers(operand)
             if not (self._is_widened(operand) and is_real):
                 return operand
-            memory = arithmetic.rounded(operand.memory.astype(np.float64), bits, shake_inputs)
+            exact = operand.memory.astype(np.float64)
+            memory = arithmetic.rounded(exact, bits, shake_inputs)
+            if exact.min(initial=0) >= 0 and exact.max(initial=0) <= 1:  # as a probability must
+                memory = np.minimum(memory, 1)
+            if shake_inputs and name in self.off_zero:
+                memory[exact == 0] = random.choice(
+                    [-_NEARLY_ZERO, _NEARLY_ZERO], (exact == 0).sum()
+                )
             own.append(id(memory))
             return replace(operand, memory=memory)
 
         with np.errstate(all="ignore"):
             is_narrowed = self.working.rounding > self.stored.rounding
             inputs = mapped(operands, loaded) if shake_inputs or is_narrowed else operands
-            run = self._run(inputs, arithmetic, own)
+            try:
+                run = self._run(inputs, arithmetic, own)
+            except Exception:
+                if not shaken:
+                    raise
+                return self.rounded(operands, 0, False, False)  # shaking left its domain
             for name, output in run.outputs.items():
                 if output.dtype == np.float64:
                     run.outputs[name] = arithmetic.rounded(output, bits)

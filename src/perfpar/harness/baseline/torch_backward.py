@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfpar.harness.baseline.arithmetic import Arithmetic
 from perfpar.harness.baseline.torch_steps import IN_STEPS
-from perfpar.harness.baseline.torch_sums import summed
+from perfpar.harness.baseline.torch_sums import add_error_of_resampling, summed
 from perfpar.harness.operands import leaves, rebuilt
 
 _SIGNS = {"add": 1, "sub": -1}
@@ -50,6 +50,7 @@ class BackwardMode(TorchDispatchMode):
             always = not arithmetic.keeps_exact
             args = rebuilt(args, lambda tensor: self._rounded(tensor, always), Tensor)
         result = func(*args, **kwargs)
+        add_error_of_resampling(arithmetic, name, func, args, kwargs, result)
         if name in _LINEAR:
             return rebuilt(self._with_sums(func, args, result), self._rounded, Tensor)
         given = list(filter(_is_wide, leaves(args, Tensor)))

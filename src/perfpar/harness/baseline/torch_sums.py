@@ -1,4 +1,4 @@
-"""The sums inside a torch operation: how long they are, and what error they bring."""
+"""The error that arises inside one torch operation, mostly in its sums."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from perfpar.harness.baseline.arithmetic import Arithmetic, sum_in_a_loop
-from perfpar.harness.operands import rebuilt
+from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, sum_in_a_loop
+from perfpar.harness.operands import leaves, rebuilt
 
 # How many terms each result sums, from the first two arrays. None: found by a run on ones.
 PRODUCTS: dict[str, Callable[..., float] | None] = {
@@ -21,6 +21,7 @@ PRODUCTS: dict[str, Callable[..., float] | None] = {
     **{f"conv_transpose{n}d": lambda x, w: w.numel() / w.shape[1] for n in (1, 2, 3)},
     **dict.fromkeys(("einsum", "tensordot", "linalg_vecdot")),
 }
+_RESAMPLINGS = ("interpolate", "upsample", "_upsample", "grid_sample", "affine_grid")
 _SCANS = {"softmax", "log_softmax", "cumsum", "cumprod", "logcumsumexp", "normalize"}
 
 
@@ -82,3 +83,17 @@ def summed(
 
     loop = in_a_loop if source.is_cpu else None
     return arithmetic.summed(total, terms, lambda: again(torch.square) * share, loop)
+
+
+def add_error_of_resampling(
+    arithmetic: Arithmetic, name: str, func: Any, args: Any, kwargs: Any, result: Any
+) -> None:
+    """Its coordinates are rounded out of our sight, which only a run in float32 shows."""
+    if arithmetic.random is None or not name.startswith(_RESAMPLINGS):
+        return
+    args, kwargs = rebuilt((args, kwargs), lambda t: t.detach().float(), Tensor)
+    gain = SHAKE_GAIN if arithmetic.shaken else 1.0
+    for exact, narrow in zip(
+        leaves(result, Tensor), leaves(func(*args, **kwargs), Tensor), strict=True
+    ):
+        exact.data.add_(narrow - exact.data, alpha=gain)

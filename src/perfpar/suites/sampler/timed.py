@@ -54,7 +54,7 @@ class TimedDraws:
             if plainer:
                 self._place(plainer)
         for each in self._inputs:
-            if not each.switch_one(is_overwritten=self._is_checked):
+            if not each.switch():
                 self._refill({each.buffer.name: each.operand.values})
         self._is_checked = self._chance.picks()
         if self._is_checked:  # so that even the greedy ids are new
