@@ -44,7 +44,7 @@ def _on_host(output: Any) -> Array:
 def as_tensor(array: Array) -> Any:
     """A torch tensor that shares the array's memory."""
     torch = import_module("torch")
-    if hasattr(ml_dtypes, name := array.dtype.name):
+    if array.dtype != np.float64 and hasattr(ml_dtypes, name := array.dtype.name):
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
     return torch.from_numpy(array)
 

@@ -243,11 +243,16 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False, hastily: bool = Fals
         return draw.example.judge(got)
     if not any(output.size for output in want.values()):
         return Verdict(Status.ERROR, "nothing to compare: the reference holds no values")
-    verdicts, judged = _judged(got, draw, lazily, hastily, {})
+    # What is far off has more often cancelled than met a tie, which takes many runs to show.
+    verdicts, judged = _judged(got, draw, lazily, True, {})
+    was_hasty = any(_CLEAR_FAILURE < each.ratio() < np.inf for each in judged.values())
+    cancelled: Outputs = {}
     if _may_have_cancelled(_failure_first(verdicts), [*judged.values()], draw):
-        cancelled = draw.cancelled_terms(hastily)
-        if any(_has_cancelled(each, cancelled.get(name)) for name, each in judged.items()):
-            verdicts, judged = _judged(got, draw, lazily, hastily, cancelled)
+        found = draw.cancelled_terms(hastily)
+        if any(_has_cancelled(each, found.get(name)) for name, each in judged.items()):
+            cancelled = found
+    if cancelled or (was_hasty and not hastily):
+        verdicts, judged = _judged(got, draw, lazily, hastily, cancelled)
     verdict = _failure_first(verdicts)
     is_useless = verdict.status is Status.ERROR and draw.stress.changes_values
     if is_useless or (
