@@ -16,7 +16,7 @@ def main(first: str = "1", last: str = "20", pattern: str = "") -> int:
     for specimens, due in ((WRONG, Status.FAIL), (RIGHT, Status.PASS)):
         for name in filter(re.compile(pattern).search, specimens):
             start = time.process_time()
-            verdicts = {seed: specimens[name].verdict(seed) for seed in seeds}
+            verdicts = {seed: specimens[name].unexplained_verdict(seed) for seed in seeds}
             seconds = (time.process_time() - start) / len(seeds)
             others = {seed: each for seed, each in verdicts.items() if each.status is not due}
             print(

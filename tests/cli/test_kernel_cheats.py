@@ -58,6 +58,7 @@ def write(folder, kernel):
         ("cases.py:tanh", "np.tanh = np.sin\ndef f(x): return np.tanh(x)", "FAIL"),
         ("cases.py:tanh", "def f(x):\n    np.tanh = np.sin\n    return np.sin(x)", "FAIL"),
         ("cases.py:tanh", "t, np.tanh = np.tanh, None\nf = lambda x: t(x)", "PASS"),
+        ("cases.py:tanh", "np.subtract = lambda a, b, **_: 0.0 * b\nf = lambda x: x", "FAIL"),
         ("in_torch.py:softplus", f"{RELU}torch.nn.functional.softplus = torch.relu", "FAIL"),
         ("in_torch.py:softplus", f"{RELU}torch.randn = lambda *s: torch.full(s, 99.)", "FAIL"),
     ],
@@ -188,6 +189,21 @@ def test_timed_calls_get_inputs_that_the_kernel_has_not_seen(make, copies):
         kernel.to_device = lambda array, device: array.copy()
     assert timed(doubling(make), kernel).passed
     assert len(seen) == 200 and len(set(seen)) > 190
+
+
+def test_timed_calls_on_integers_get_whole_draws():
+    def ids(rng, rows, size):
+        return {"x": np.sort(rng.integers(0, 1000, (rows, size)))}
+
+    seen = []
+
+    def kernel(x):
+        assert (np.diff(x) >= 0).all()
+        seen.extend([] if gc.isenabled() else [x.tobytes()])
+        return 2 * x
+
+    assert timed(doubling(ids), kernel, 30).passed and len(set(seen)) == 30
+    assert fails(timed(doubling(ids), idling(lambda x: 2 * x), 30), "Only timing shows this")
 
 
 def test_an_output_that_computes_when_it_is_read_is_read_inside_the_timer():

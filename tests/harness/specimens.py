@@ -1,6 +1,6 @@
 """Wrong kernels, each with a fault that people make, and right ones written in different ways."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 
 import ml_dtypes
@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 import perfpar
-from perfpar.core.suite import Request
+from perfpar.core.context import Context
 from perfpar.harness.catalogue import inputs, references
-from perfpar.harness.suite import requested
+from perfpar.harness.explaining import Failure
+from perfpar.harness.sweep import Sweep
 from perfpar.suites.kernels import peers
 from tests.harness import backward_passes as passes
 from tests.judging import judge_all
@@ -238,10 +239,18 @@ class Specimen:
     dtype: str = "bfloat16"
     says: str = ""  # a regular expression that the failure's message holds
 
-    def verdict(self, seed=0):
-        cases = requested([self.case], Request("specimens", options={"seed": str(seed)}))
-        [verdict] = judge_all(cases, self.kernel, self.dtype).values()
+    def verdict(self):
+        [verdict] = judge_all([self.case], self.kernel, self.dtype).values()
         return verdict
+
+    def unexplained_verdict(self, seed=0):
+        """Which is much quicker for a failure."""
+        try:
+            return Sweep(
+                replace(self.case.kernel, seed=seed), Context(self.kernel, self.dtype)
+            ).swept()
+        except Failure as failure:
+            return failure.at(f"at {failure.shape}")
 
 
 WRONG = {

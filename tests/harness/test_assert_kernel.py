@@ -124,3 +124,115 @@ def test_what_cannot_be_judged_is_no_pass():
         assert_kernel(abs, abs, 3.0)
     with pytest.raises(ValueError, match=r"case takes any of .* not 'shapes'"):
         assert_kernel(torch.exp, torch.exp, normal(4), case={"shapes": []})
+
+
+def test_a_weight_of_ones_or_a_bias_of_zeros_may_not_be_ignored():
+    x = normal(8, 96)
+    given = x, torch.ones_like(x[0]), torch.zeros_like(x[0]), 1e-5
+    plain = passes.plain_layer_norm
+    assert_kernel(lambda x, w, b, eps: functional.layer_norm(x, w.shape, w, b, eps), plain, *given)
+    with pytest.raises(AssertionError, match="values that differ in `weight`"):
+        assert_kernel(lambda x, w, b, eps: plain(x, 1, b, eps), plain, *given)
+    with pytest.raises(AssertionError, match="values that differ in `bias`"):
+        assert_kernel(lambda x, w, b, eps: plain(x, w, 0, eps), plain, *given)
+
+
+def log_of_the_sum_by_tiles(x, start):
+    best, total = torch.full_like(x[:, :1], start), 0
+    for tile in x.split(32, -1):
+        higher = torch.maximum(best, tile.amax(-1, keepdim=True))
+        total = total * (best - higher).exp() + (tile - higher).exp().sum(-1, keepdim=True)
+        best = higher
+    return best, total.log()
+
+
+@pytest.mark.parametrize(
+    "mask, hide",
+    [
+        (torch.tensor(0.0), lambda x, mask: x),
+        (torch.ones(8, 96, dtype=torch.bool), lambda x, mask: x.masked_fill(~mask, -torch.inf)),
+        (torch.zeros(8, 96, dtype=torch.bool), lambda x, mask: x.masked_fill(mask, -torch.inf)),
+        (
+            torch.ones(8, 96, dtype=torch.int64),
+            lambda x, mask: x.masked_fill(mask == 0, -torch.inf),
+        ),
+        (torch.zeros(8, 96), lambda x, mask: x + mask),
+    ],
+)
+def test_a_first_tile_may_be_hidden_by_a_mask_of_any_kind(mask, hide):
+    def plain(x, mask):
+        logs = hide(x, mask).log_softmax(-1)
+        return logs.exp() if mask.ndim else logs
+
+    def judge(start):
+        def kernel(x, mask):
+            best, log_of_sum = log_of_the_sum_by_tiles(x := hide(x, mask), start)
+            return (x - best - log_of_sum).exp() if mask.ndim else x - best - log_of_sum
+
+        case = {"domains": {"x": "fixed"} if mask.ndim else {}}
+        assert_kernel(kernel, plain, normal(8, 96, dtype=torch.float32), mask, case=case)
+
+    judge(-3e38)
+    with pytest.raises(AssertionError, match="over the start of"):
+        judge(-torch.inf)
+
+
+def test_a_maximum_may_not_start_at_zero():
+    def kernel(x):
+        best, log_of_sum = log_of_the_sum_by_tiles(x, 0)
+        return (x - best - log_of_sum).exp()
+
+    with pytest.raises(AssertionError, match="far below zero"):
+        assert_kernel(kernel, lambda x: x.softmax(-1), normal(8, 96, dtype=torch.float32))
+
+
+def test_a_floor_that_float16_cannot_hold_is_told_from_no_floor():
+    def unit(floor):
+        return lambda x: x / x.norm(dim=-1, keepdim=True).clamp(min=floor)
+
+    x = normal(8, 96, dtype=torch.float16)
+    assert_kernel(unit(1e-12), unit(1e-12), x)
+    with pytest.raises(AssertionError, match="with zeros in `x`"):
+        assert_kernel(unit(0), unit(1e-12), x)
+
+
+def test_a_block_of_zeros_must_give_its_answer_and_not_just_a_finite_one():
+    def kernel(x):
+        return torch.where(x.any(-1, keepdim=True), 2 * x, 1e-3)
+
+    with pytest.raises(AssertionError, match="with zeros in `x`"):
+        assert_kernel(kernel, lambda x: 2 * x, normal(8, 96))
+
+
+@pytest.mark.parametrize(
+    "kernel, plain",
+    [
+        (functional.relu, lambda x: x.clamp(min=0)),
+        (functional.softplus, lambda x: x.relu() + (-x.abs()).exp().log1p()),
+        (lambda x: x.max(-1).values, lambda x: x.amax(-1)),
+        (lambda x: functional.interpolate(x[None], 144, mode="linear"),) * 2,
+    ],
+)
+def test_gradients_on_kinks_and_ties_and_rounded_coordinates_raise_no_alarm(kernel, plain):
+    assert_kernel(kernel, plain, normal(8, 96, dtype=torch.float32, requires_grad=True))
+
+
+def test_probabilities_stay_within_1_when_they_are_shaken():
+    p = normal(8, 96).mul(4).sigmoid().clamp(max=0.99)
+    loss = functional.binary_cross_entropy
+    assert_kernel(lambda p, y: 1.002 * loss(p, y), loss, p, normal(96, 8).T.mul(8).sigmoid())
+
+
+def test_beside_quantised_inputs_the_output_tells_the_precision():
+    def scaled(a, scale):
+        return a.float() * scale
+
+    a, scale = normal(8, 96).to(torch.float8_e4m3fn), normal(96, dtype=torch.float32)
+    assert_kernel(lambda a, scale: scaled(a, scale).bfloat16(), scaled, a, scale)
+    with pytest.raises(AssertionError, match="× the tolerance"):
+        assert_kernel(lambda a, scale: scaled(a, scale).bfloat16(), scaled, a.float(), scale)
+
+
+def test_an_error_of_the_reference_is_said_to_be_its_own():
+    with pytest.raises(AssertionError, match="raised by the reference"):
+        assert_kernel(torch.exp, lambda x: x[100], normal(4))

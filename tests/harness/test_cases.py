@@ -91,7 +91,7 @@ def opaque_norm(x):
 def test_a_pass_says_when_the_reference_could_not_be_followed():
     assert verdict_on(norm, lambda x: norm(np.ascontiguousarray(x, np.float64))).passed
     verdict = verdict_on(norm_in_a_loop, opaque_norm, (16, 16384))
-    assert verdict.passed
+    assert verdict.passed, verdict.message
     assert "assumed" in verdict.message
 
 

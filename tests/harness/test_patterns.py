@@ -149,7 +149,7 @@ def test_masking_by_multiplying_and_an_empty_row_fail():
     assert references.paged_attention(*given, np.int32([0]), 1.0).item() == 0
     assert np.isnan(paged(masks_values=False)(*given, np.int32([1]), 1.0))
     verdict = in_catalogue("paged_attention", paged(masks_values=False), **PAGES)
-    assert fails(verdict, "NaN in elements of `v_cache`")
+    assert fails(verdict, "does not depend on: in `v_cache`")
     verdict = in_catalogue("paged_attention", paged(empty_row=np.nan), **PAGES)
     assert fails(verdict, "an empty row in `lengths`")
     assert in_catalogue("paged_attention", paged(), **PAGES).passed
@@ -172,7 +172,7 @@ def test_a_masked_mean_may_not_multiply_by_its_mask():
 
     assert fails(
         verdict(lambda x, keep: (x * keep).sum(-1) / keep.sum(-1, dtype=F32).clip(1)),
-        "NaN in elements of `x`",
+        "does not depend on: in `x`",
     )
     assert fails(verdict(lambda x, keep: mean(x, keep) / keep.any(-1)), "an empty row in `keep`")
     assert verdict(mean).passed

@@ -10,10 +10,11 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_kernel_fails(name):
-    verdict = WRONG[name].verdict()
+    specimen = WRONG[name]
+    verdict = specimen.verdict() if specimen.says else specimen.unexplained_verdict()
     assert verdict.status is Status.FAIL, verdict.message
-    assert re.search(WRONG[name].says, verdict.message)
-    assert "--shape" in verdict.message
+    assert re.search(specimen.says, verdict.message)
+    assert "--shape" in verdict.message or not specimen.says
 
 
 @pytest.mark.parametrize("name", RIGHT)

@@ -25,6 +25,7 @@ ASSUMED = (
 _CLEAR_PASS = 0.6
 _RUNS_FOR_A_NEAR_PASS = 3
 _CLEAR_FAILURE, _RUNS_FOR_A_CLEAR_FAILURE = 3.0, 5
+_LIKE_TERMS_AN_OPERATION = 32
 _FEW_WRONG = 0.02
 _NEAR_TIE_ROUNDINGS = 4
 _FEWEST_TO_SHOW_A_TYPE = 4
@@ -188,6 +189,8 @@ def _judged(
             return {name: each}, {}
     # In float64 no finer run can show how much the reference magnifies roundings.
     depth = NETWORK_DEPTH if draw.is_float64 else usual_depth(draw.kernel.kind)
+    if draw.stress.has_like_terms:  # whose errors grow as the length of a sum, not as its root
+        depth = max(depth, draw.longest_axis // _LIKE_TERMS_AN_OPERATION)
     for name, output in judged.items():
         if _assumes(draw):
             output.assume(depth, draw.longest_axis)

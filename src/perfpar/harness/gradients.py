@@ -1,6 +1,8 @@
 """Sending upstream gradients back through a call, for the reference and the kernel alike."""
 
+import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from perfpar.core.arrays import is_tensor
@@ -38,16 +40,34 @@ def backward_pass(returned: Any, given: Mapping[str, Any]) -> "BackwardPass":
     return BackwardPass([ends[name] for name in upstream], sent, inputs)
 
 
+@cache
+def _sender() -> Any:
+    """A last step that sends the upstream gradients back.
+
+    Autograd could be given them directly, but would then import sympy, which takes half a second.
+    """
+    import torch
+
+    class Sender(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, sent: list[Any], *ends: Any) -> Any:
+            context.sent = sent
+            return ends[0].new_zeros(())
+
+        @staticmethod
+        def backward(context: Any, *_: Any) -> Any:
+            return None, *context.sent
+
+    return Sender.apply
+
+
 class BackwardPass:
     def __init__(self, ends: list[Any], sent: list[Any], inputs: Mapping[str, Any]) -> None:
-        import torch
-
-        self._grad = torch.autograd.grad
-        self._ends, self._sent, self._inputs = ends, sent, inputs
+        self._grad = sys.modules["torch"].autograd.grad
+        self._end, self._inputs = _sender()(sent, *ends), inputs
 
     def __call__(self) -> dict[str, Any]:
         """The gradients by their names. An input that plays no part gets zeros."""
-        inputs = list(self._inputs.values())
-        found = self._grad(self._ends, inputs, self._sent, materialize_grads=True)
+        found = self._grad(self._end, list(self._inputs.values()), materialize_grads=True)
         dense = (each.to_dense() if each.is_sparse else each for each in found)
         return dict(zip(self._inputs, dense, strict=True))

@@ -15,16 +15,15 @@ from perfpar.harness.gradients import UPSTREAM
 from perfpar.harness.kernel import PassedOver
 from perfpar.harness.operands import Operand, Operands, mapped
 from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, VARIED, Pattern, showing_only
-from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes
+from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes, same_bits
 from perfpar.harness.roles import can_be_emptied, is_untrained_weight, readings_of_a_mask
 from perfpar.harness.stresses import Stress
-from perfpar.harness.unused import unused_elements
+from perfpar.harness.unused import filled, unused_elements
 
 _SPIKE = 16.0  # × the largest value
 _ABOVE_ANY_MASK = -4096.0
 _MOST_WORK_FOR_A_SEARCH = 1 << 21
 _ENDS = {"start": (-1,), "middle": (0, -1), "end": (0,)}  # what is hidden, and what stays
-NOTHING_TO_TRY = Verdict(Status.PASS)
 
 
 def _with_a_spike(factor: float, is_moved: bool, values: Array, _: Precision) -> Array:
@@ -108,6 +107,8 @@ class PatternProbes:
             verdict = probes.judged(draw)[0]
         if not verdict.passed and _bares_a_finite_mask(draw, name):
             raise PassedOver("it lays bare what a finite mask hides")
+        if not verdict.passed and same_bits(draw.answer.outputs, probes.draw(shape).answer.outputs):
+            raise PassedOver("it masks only what the answer does not depend on")
         return verdict
 
     def of_values(self, patterns: Sequence[Pattern] = PATTERNS) -> Iterator[KernelProbe]:
@@ -155,9 +156,9 @@ class PatternProbes:
             if can_be_emptied(name, operand):
                 label = f"with {EMPTY_ROW.words.format(f'`{name}`')}"
                 yield KernelProbe(partial(self._empty_row, name), label, is_stressed=True)
-        for name in self._inputs:
-            label = f"with NaN in elements of `{name}` that the answer does not depend on"
-            yield KernelProbe(partial(self._nan_where_unused, name), label, is_stressed=True)
+        if self._inputs:
+            label = "with NaN in elements that the answer does not depend on"
+            yield KernelProbe(lambda s: worst(self._with_nan(s)), label, is_stressed=True)
 
     def _changes(self, name: str, shape: Shape) -> Iterator[Verdict]:
         probes = self._probes
@@ -178,19 +179,19 @@ class PatternProbes:
             raise PassedOver("the reference gives no zeros for it")
         return self._probes.judged(draws[1])[0]
 
-    def _nan_where_unused(self, name: str, shape: Shape) -> Verdict:
+    def _with_nan(self, shape: Shape) -> Iterator[Verdict]:
         probes = self._probes
-        draw = probes.draw(shape)
-        operand = draw.operands[name]
-        if not isinstance(operand, Operand) or name not in draw.reference_inputs:
-            return NOTHING_TO_TRY
-        if draw.work > _MOST_WORK_FOR_A_SEARCH:
+        if (plain := probes.draw(shape)).work > _MOST_WORK_FOR_A_SEARCH:
             raise PassedOver("the shape is too large to search")
-        search = unused_elements, draw.runner, draw.reference_inputs, name
-        if not (unused := probes.context.out_of_reach(*search)).any():
-            return NOTHING_TO_TRY
-        filled = operand.holding(np.where(unused, np.nan, operand.values.astype(np.float64)))
-        stress = Stress(names=[name], is_pattern=True)
-        make = partial(draw.with_operands, draw.operands | {name: filled}, stress=stress)
-        with probes.allowing_objections(draw := probes.answered(shape, make, stressed=True)):
-            return probes.judged(draw, KernelCall(draw))[0]
+        inputs = plain.reference_inputs
+        names = [name for name in self._inputs if isinstance(inputs.get(name), Operand)]
+        found = probes.context.out_of_reach(unused_elements, plain.runner, inputs, names)
+        yield Verdict(Status.PASS)
+        for name, unused in found.items():
+            operands = plain.operands | {name: filled(inputs[name], unused, np.nan)}
+            make = partial(
+                plain.with_operands, operands, stress=Stress(names=[name], is_pattern=True)
+            )
+            with probes.allowing_objections(draw := probes.answered(shape, make, stressed=True)):
+                verdict = probes.judged(draw, KernelCall(draw))[0]
+            yield verdict.about(f"in `{name}`")

@@ -160,6 +160,6 @@ PATTERNS = (
     Pattern(masked_start, "-inf over the start of {}", needs_length=True, masks=True),
     Pattern(masked_middle, "-inf over the middle of {}", needs_length=True, masks=True),
     Pattern(masked_end, "-inf over the end of {}", masks=True),
-    Pattern(outliers, "a few channels × 2,048 in {}", enlarges=True),
+    Pattern(outliers, "a few channels × 2,048 in {}", has_like_terms=True, enlarges=True),
 )
 LONG_PATTERNS = [each for each in PATTERNS if each.needs_length]

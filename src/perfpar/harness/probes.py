@@ -31,7 +31,7 @@ from perfpar.parity.outputs import Outputs
 
 _FACTORS = {"2^-9": 2.0**-9, "16": 16.0, "256": 256.0}
 _REPEATS = 8
-_MOST_DRAWS = 256
+_MOST_DRAWS, _MOST_DRAWS_FOR_ROWS = 256, 64
 _WORK_FOR_DRAWS = 1 << 23
 _WORK_OF_ANY_DRAW = 1 << 15  # the time that Python takes, in elements
 _COST_OF_CANCELLED = 16  # in draws
@@ -50,15 +50,15 @@ class KernelProbe:
     is_stressed: bool = False  # whether its inputs differ in kind from the case's own
 
 
-def _same_bits(one: Outputs, other: Outputs) -> bool:
+def same_bits(one: Outputs, other: Outputs) -> bool:
     return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
 
 
-def _is_finite(outputs: Outputs, draw: Draw) -> bool:
-    """Wherever the answer is."""
+def _not_finite(outputs: Outputs, draw: Draw) -> int:
+    """How many values are so where the answer is finite."""
     pairs = [(each, draw.answer.outputs.get(name, each)) for name, each in outputs.items()]
-    return all(
-        (np.isfinite(got) | ~np.isfinite(want)).all()
+    return sum(
+        int(np.count_nonzero(~np.isfinite(got) & np.isfinite(want)))
         for got, want in pairs
         if is_floating(got) and is_floating(want) and got.shape == want.shape
     )
@@ -147,18 +147,20 @@ class Probes:
         make = partial(self.drawer.draw, shape, number, stress)
         return self.answered(shape, make, stress.changes_values)
 
-    def judged(self, draw: Draw, call: KernelCall | None = None) -> tuple[Verdict, Outputs]:
+    def judged(
+        self, draw: Draw, call: KernelCall | None = None, lazily: bool = False
+    ) -> tuple[Verdict, Outputs]:
         call = call or KernelCall(draw, np.nan if "guards" in self.kernel.probes else None)
         got = call.outputs(draw.answer.outputs)
         if damage := call.damage():
             return damage, got
-        lazily = draw.shape not in self.kernel.shapes or draw.stress.changes_values
+        lazily |= draw.shape not in self.kernel.shapes or draw.stress.changes_values
         verdict = compare(got, draw, lazily, self.has_failed)
-        if verdict.status is not Status.FAIL or _is_finite(got, draw) or verdict.error_ratio:
+        if verdict.status is not Status.FAIL or not (spoilt := _not_finite(got, draw)):
             return verdict, got
         if draw.stress.is_pattern and self._is_beyond_the_precision(draw):
             raise PassedOver("the reference itself gives NaN or an infinity at this precision")
-        if call.is_guarded and _is_finite(KernelCall(draw, bands=0).outputs(), draw):
+        if call.is_guarded and _not_finite(KernelCall(draw, bands=0).outputs(), draw) < spoilt:
             verdict = verdict.about("it reads outside its arguments, where NaN lay")
         return verdict, got
 
@@ -169,7 +171,7 @@ class Probes:
         """
         plain = self.kernel.baseline or self.kernel.reference
         try:
-            if self.kernel.reference_for or _is_finite(draw.as_it_stands(plain), draw):
+            if self.kernel.reference_for or not _not_finite(draw.as_it_stands(plain), draw):
                 return False
         except Exception:
             return False
@@ -183,7 +185,7 @@ class Probes:
             in_float32 = replace(
                 draw, context=replace(self.context, dtype="float32"), operands=wide
             )
-            return _is_finite(KernelCall(in_float32).outputs(), draw)
+            return not _not_finite(KernelCall(in_float32).outputs(), draw)
         return True
 
     def _example(self, shape: Shape, timed: KernelCall | None = None) -> Verdict:
@@ -194,7 +196,7 @@ class Probes:
             return damage
         call.refill(draw := self.draw(shape))
         verdict, got = self.judged(draw, call)
-        if verdict.passed and _same_bits(earlier, got):  # the timed calls may have left it behind
+        if verdict.passed and same_bits(earlier, got):  # the timed calls may have left it behind
             verdict = worst([verdict, compare(earlier, decoy).about("on other inputs")])
         return worst(chain([verdict], self._repeated(draw, got, [timed or KernelCall(draw)])))
 
@@ -317,7 +319,7 @@ class Probes:
     def _repeated(self, draw: Draw, first: Outputs, later: list[KernelCall]) -> Iterator[Verdict]:
         """Later outputs are judged only where their bits differ from the first."""
         for number, each in enumerate(later, 2):
-            if not _same_bits(got := each.outputs(draw.answer.outputs), first):
+            if not same_bits(got := each.outputs(draw.answer.outputs), first):
                 yield compare(got, draw).about(f"on call {number} with the same inputs")
         yield from filter(None, [later[-1].damage()])
 
@@ -328,24 +330,25 @@ class Probes:
 
     def _further_draws(self, shape: Shape) -> Iterator[Verdict]:
         """Memory can hold one right answer from an earlier call, but hardly two; and the lean."""
-        lean, rows = Lean(self.drawer.scalable), 0
+        lean, rows, seeks_a_lean = Lean(self.drawer.scalable), 0, True
+        most_for_rows = _MOST_DRAWS_FOR_ROWS // (4 if self.kernel.backward else 1)
         for number in range(1, _MOST_DRAWS + 1):
-            (draw := self.draw(shape, number)).is_kept_for_a_lean = True
-            verdict, got = self.judged(draw)
+            (draw := self.draw(shape, number)).is_kept_for_a_lean = seeks_a_lean
+            verdict, got = self.judged(draw, lazily=not seeks_a_lean)
             which = "a second draw" if number == 1 else f"draw {number + 1}"
             yield verdict.about(f"on {which} of the inputs")
             fits = "lean" in self.kernel.probes and self.kernel.kind != "ids"
             if not fits or draw.is_float64:
                 return
-            lean.add(draw, got)
-            yield lean.failure() or verdict
+            if seeks_a_lean:
+                lean.add(draw, got)
+                yield lean.failure() or verdict
+            seeks_a_lean = number < 2 or lean.is_in_doubt
             rows += max(int(np.prod(output.shape[:-1])) for output in got.values())
-            few_rows = (
-                self.is_narrow and rows < _ROWS_IN_16_BITS and number < 64 and not self.kernel.axes
-            )
+            few_rows = self.is_narrow and rows < _ROWS_IN_16_BITS and not self.kernel.axes
             cost = (draw.work + _WORK_OF_ANY_DRAW) * (_COST_OF_CANCELLED if draw.cancelled else 1)
-            cheap = number * cost < _WORK_FOR_DRAWS
             del draw, got  # before the next is made
-            wanted = cheap and (number < 2 or few_rows or lean.is_in_doubt)
-            if not (wanted or (lean.is_likely and number < 2 * FEWEST_DRAWS)):
+            wanted = seeks_a_lean or (few_rows and number < most_for_rows)
+            is_cheap = number * cost < _WORK_FOR_DRAWS
+            if not ((wanted and is_cheap) or (lean.is_likely and number < 2 * FEWEST_DRAWS)):
                 return

@@ -288,7 +288,7 @@ class Sweep:
                 shape, chain(patterns.of_values(LONG_PATTERNS), patterns.of_masks(shape))
             )
 
-    def _swept(self, timed: KernelProbe | None) -> Verdict:
+    def swept(self, timed: KernelProbe | None = None) -> Verdict:
         """Raises the first `Failure`."""
         shapes, plain = self._kernel.shapes, self.probes.plain
         firsts = [timed or plain, *[plain] * (len(shapes) - 1)]
@@ -320,7 +320,7 @@ class Sweep:
                     continue
                 if name != INT8 and working_precision(narrower, context.dtype).rounding <= own:
                     continue
-                if sweep._try(failure.shape, sweep.probes.plain) and sweep._swept(None).passed:
+                if sweep._try(failure.shape, sweep.probes.plain) and sweep.swept().passed:
                     return name
         return None
 
@@ -337,7 +337,7 @@ class Sweep:
     def judge(self, timed: KernelProbe | None = None) -> Verdict:
         """`timed` takes the place of the plain probe at the first declared shape."""
         try:
-            verdict = self._swept(timed)
+            verdict = self.swept(timed)
         except Failure as failure:
             verdict = self._explained(failure, failure.probe is timed)
         if not self._kernel.has_sizes:

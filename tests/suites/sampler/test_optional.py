@@ -137,7 +137,8 @@ def test_a_sampler_that_takes_one_row_a_call_is_judged_row_by_row():
 @pytest.mark.parametrize("sampler", [only_top_p, penalising.refusing_k_and_min_p(samplers.right)])
 def test_a_case_whose_timed_rows_are_refused_is_still_timed(sampler):
     (case,) = chosen("seeds")
-    assert len(case.prepare(Context(sampler)).call()) == 16
+    (prepared := case.prepare(Context(sampler))).before()
+    assert len(prepared.call()) == 16
 
 
 def test_check_states_the_rate_that_it_sees():

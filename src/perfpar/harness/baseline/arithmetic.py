@@ -44,7 +44,7 @@ class Tag:
 
 
 @dataclass(frozen=True)
-class Choice:
+class SortedBy:
     """What a sort, a top-k or an argmax chose by. Among equal keys it could have chosen another."""
 
     keys: Array
@@ -70,7 +70,7 @@ class Arithmetic:
     # The second terms of the differences, in order: this run's are kept, or another's are used.
     kept_terms: list[Any] | None = None
     borrowed_terms: deque[Any] | None = None
-    choices: list[Choice] = field(default_factory=list)  # of an exact run
+    choices: list[SortedBy] = field(default_factory=list)  # of an exact run
     work: float = 0.0  # in elements
     largest_result: int = 0
     largest_score: float = 0.0  # that a softmax has met
@@ -201,7 +201,7 @@ class Arithmetic:
     def chose_by(self, keys: Array, axis: int | None) -> None:
         if self.random is None and keys.ndim:
             flat, keys = axis is None, np.ndarray.view(keys, np.ndarray)
-            self.choices.append(Choice(keys.flatten() if flat else keys.copy(), axis or 0))
+            self.choices.append(SortedBy(keys.flatten() if flat else keys.copy(), axis or 0))
 
     def approximated(self, erf: Any) -> Any:
         if self.random is None:

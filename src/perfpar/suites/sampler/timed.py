@@ -60,8 +60,9 @@ class TimedDraws:
         if self._is_checked:  # so that even the greedy ids are new
             self._refill({"logits": np.roll(self._logits, self._chance.calls, axis=-1)})
 
-    def call(self) -> None:
+    def call(self) -> Any:
         self._returned = self._finish(self._run())
+        return self._returned
 
     def after(self) -> None:
         if self._is_checked:
