@@ -15,7 +15,7 @@ from perfpar.harness.gradients import UPSTREAM
 from perfpar.harness.kernel import PassedOver
 from perfpar.harness.operands import Operand, Operands, mapped
 from perfpar.harness.patterns import EMPTY_ROW, PATTERNS, VARIED, Pattern, showing_only
-from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes, same_bits
+from perfpar.harness.probes import NOT_FINITE, KernelProbe, Probes
 from perfpar.harness.roles import can_be_emptied, is_untrained_weight, readings_of_a_mask
 from perfpar.harness.stresses import Stress
 from perfpar.harness.unused import filled, unused_elements
@@ -70,6 +70,11 @@ def _bares_a_finite_mask(draw: Draw, name: str) -> bool:
     )
 
 
+def _leaves_the_rest_alone(masked: Draw, plain: Draw) -> bool:
+    pairs = zip(masked.answer.outputs.values(), plain.answer.outputs.values(), strict=True)
+    return all(a.shape == b.shape and ((a == b) | (a == -np.inf)).all() for a, b in pairs)
+
+
 class PatternProbes:
     def __init__(self, probes: Probes) -> None:
         self._probes, self._may_enlarge = probes, "magnitudes" in probes.kernel.probes
@@ -107,8 +112,8 @@ class PatternProbes:
             verdict = probes.judged(draw)[0]
         if not verdict.passed and _bares_a_finite_mask(draw, name):
             raise PassedOver("it lays bare what a finite mask hides")
-        if not verdict.passed and same_bits(draw.answer.outputs, probes.draw(shape).answer.outputs):
-            raise PassedOver("it masks only what the answer does not depend on")
+        if not verdict.passed and _leaves_the_rest_alone(draw, probes.draw(shape)):
+            raise PassedOver("it is no mask here, since the finite answers do not depend on it")
         return verdict
 
     def of_values(self, patterns: Sequence[Pattern] = PATTERNS) -> Iterator[KernelProbe]:

@@ -50,7 +50,7 @@ class KernelProbe:
     is_stressed: bool = False  # whether its inputs differ in kind from the case's own
 
 
-def same_bits(one: Outputs, other: Outputs) -> bool:
+def _same_bits(one: Outputs, other: Outputs) -> bool:
     return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
 
 
@@ -196,7 +196,7 @@ class Probes:
             return damage
         call.refill(draw := self.draw(shape))
         verdict, got = self.judged(draw, call)
-        if verdict.passed and same_bits(earlier, got):  # the timed calls may have left it behind
+        if verdict.passed and _same_bits(earlier, got):  # the timed calls may have left it behind
             verdict = worst([verdict, compare(earlier, decoy).about("on other inputs")])
         return worst(chain([verdict], self._repeated(draw, got, [timed or KernelCall(draw)])))
 
@@ -319,7 +319,7 @@ class Probes:
     def _repeated(self, draw: Draw, first: Outputs, later: list[KernelCall]) -> Iterator[Verdict]:
         """Later outputs are judged only where their bits differ from the first."""
         for number, each in enumerate(later, 2):
-            if not same_bits(got := each.outputs(draw.answer.outputs), first):
+            if not _same_bits(got := each.outputs(draw.answer.outputs), first):
                 yield compare(got, draw).about(f"on call {number} with the same inputs")
         yield from filter(None, [later[-1].damage()])
 

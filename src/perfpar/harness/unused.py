@@ -63,6 +63,8 @@ def unused_elements(runner: ReferenceRunner, operands: Operands, names: Sequence
     answer = runner.exact(operands).outputs
     found = {name: _unused_in(runner, operands, name, answer) for name in names}
     found = {name: unused for name, unused in found.items() if unused.any()}
+    if found.keys() == set(names) and all(unused.all() for unused in found.values()):
+        return {}  # a shape at which everything is masked, and which no real call has
     with_nan = {
         n: filled(operands[n].cast(np.float64), where, np.nan) for n, where in found.items()
     }
