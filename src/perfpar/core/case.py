@@ -34,6 +34,8 @@ class PreparedCase:
     # Metrics of the calls so far, which a paired run can then have without judging again.
     figures: Callable[[], Mapping[str, float]] = dict
     after: Callable[[], object] | None = None  # untimed, behind each call that has a `before`
+    # How many calls the latest `before` serves. It leaves the caches cold, which quick calls feel.
+    group: Callable[[], int] = lambda: 1
 
 
 @dataclass(frozen=True)

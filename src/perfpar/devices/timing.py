@@ -100,9 +100,10 @@ class Timer:
         if self.prepared.before is None:
             return self._time_batch(number)
         total = 0.0
-        for _ in range(number):
+        while number > 0:
             self.prepared.before()
-            total += self._time_batch(1)
+            total += self._time_batch(calls := min(number, self.prepared.group()))
+            number -= calls
             if self.prepared.after:
                 self.prepared.after()
         return total

@@ -61,6 +61,7 @@ def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
         lambda: sweep.judge(sweep.probes.timed(timed)),
         before=timed.before,
         after=timed.after,
+        group=lambda: timed.group,
         flops=kernel.flops(**shape) if kernel.flops else None,
         bytes_moved=bytes_moved,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from perfpar.core.arrays import Array, as_tensor, is_tensor
+from perfpar.core.arrays import Array, as_array, as_tensor, is_tensor
 from perfpar.harness.arguments import Buffer, bits_of
 from perfpar.harness.operands import Operand
 from perfpar.harness.roles import LARGEST_MASK
@@ -28,6 +28,8 @@ class ChangingInput:
         self._now, self._flips = self._own.copy(), self._own ^ others[self._places].view(self._bits)
         self._in_whole = self._places + buffer.band + buffer.operand.offset
         self._whole: Any = None if buffer.whole is None else self._as_bits(buffer.whole)
+        on_host = self._whole is not None and getattr(self._whole, "is_cpu", True)
+        self._view = as_array(self._whole).data if on_host else None
 
     def __len__(self) -> int:
         return len(self._places)
@@ -52,6 +54,14 @@ class ChangingInput:
 
     def switch(self) -> bool:
         return self._written(self._own ^ self._flips * (self._random.random(len(self)) < 0.5))
+
+    def single_switches(self, number: int) -> list[tuple[Any, int, int]]:
+        """Each is a view, an index and what to write there. None if it is not on the host."""
+        if self._view is None:
+            return []
+        picks = self._random.permutation(len(self))[:number]
+        indices, bits = self._in_whole[picks].tolist(), (self._now ^ self._flips)[picks].tolist()
+        return [(self._view, *each) for each in zip(indices, bits, strict=True)]
 
     def undo(self) -> bool:
         return self._written(self._own)

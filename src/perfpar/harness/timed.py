@@ -1,7 +1,9 @@
 """Timed calls that cannot skip their work: each has inputs of its own, and one is judged."""
 
+import math
 import random
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +24,7 @@ from perfpar.harness.refusals import refusal_of_timed_call, skipped_if_refused
 from perfpar.parity.outputs import Outputs
 
 _FIRST_TIMED_DRAW = 1 << 16
+_SECONDS_A_GROUP, _LARGEST_GROUP = 2e-4, 64
 
 
 class Finisher:
@@ -70,6 +73,9 @@ class TimedCalls:
         self._run: Callable[[], Any] = self.kernel_call.run
         self._finish, self._latest = Finisher(), draw
         self._chance, self._keeps = Chance(), False
+        self.group = 1  # the calls that follow one `before`; a judged call is alone
+        self._switches: list[tuple[Any, int, int]] = []  # one for each call of a group
+        self._began, self._quickest_alone = 0.0, math.inf
         self._returned: Any = None
         self._forward: Outputs = {}
 
@@ -132,8 +138,17 @@ class TimedCalls:
             returned = skipped_if_refused(call.run)()
             self._forward = call.fetched(returned) if keeps else {}
             self._run = backward_pass(returned, call.arguments.given)
+        self._switches = []
+        is_quick = 2 * self._quickest_alone < _SECONDS_A_GROUP
+        if is_quick and self._inputs and not (keeps or kernel.updates or kernel.backward):
+            size = min(_LARGEST_GROUP, int(_SECONDS_A_GROUP / self._quickest_alone))
+            self._switches = self._inputs[0].single_switches(size)
+        self.group, self._began = len(self._switches) or 1, time.perf_counter()
 
     def call(self) -> None:
+        if self._switches:
+            view, index, bits = self._switches.pop()
+            view[index] = bits
         try:
             returned = self._run()
         except NotImplementedError as refusal:
@@ -144,6 +159,10 @@ class TimedCalls:
             self._returned = returned
 
     def after(self) -> None:
+        if self.group == 1:
+            self._quickest_alone = min(
+                self._quickest_alone, time.perf_counter() - self._began + 1e-9
+            )
         if self._keeps:
             call, backward = self.kernel_call, self.draw.kernel.backward
             found = (call.fetched_gradients if backward else call.fetched)(self._returned)
