@@ -56,12 +56,16 @@ class ChangingInput:
         return self._written(self._own ^ self._flips * (self._random.random(len(self)) < 0.5))
 
     def single_switches(self, number: int) -> list[tuple[Any, int, int]]:
-        """Each is a view, an index and what to write there. None if it is not on the host."""
+        """Each is a view, an index and what to write there, with the first last. Only on the host."""
         if self._view is None:
             return []
-        picks = self._random.permutation(len(self))[:number]
-        indices, bits = self._in_whole[picks].tolist(), (self._now ^ self._flips)[picks].tolist()
-        return [(self._view, *each) for each in zip(indices, bits, strict=True)]
+        picks, now, switches = self._random.integers(len(self), size=number), self._now.tolist(), []
+        for pick, index, flip in zip(
+            *(a.tolist() for a in (picks, self._in_whole[picks], self._flips[picks])), strict=True
+        ):
+            now[pick] ^= flip
+            switches.append((self._view, index, now[pick]))
+        return switches[::-1]
 
     def undo(self) -> bool:
         return self._written(self._own)

@@ -24,7 +24,7 @@ from perfpar.harness.refusals import refusal_of_timed_call, skipped_if_refused
 from perfpar.parity.outputs import Outputs
 
 _FIRST_TIMED_DRAW = 1 << 16
-_SECONDS_A_GROUP, _LARGEST_GROUP = 2e-4, 64
+_QUICK_SECONDS, _SECONDS_A_GROUP = 1e-4, 1e-3
 
 
 class Finisher:
@@ -139,9 +139,9 @@ class TimedCalls:
             self._forward = call.fetched(returned) if keeps else {}
             self._run = backward_pass(returned, call.arguments.given)
         self._switches = []
-        is_quick = 2 * self._quickest_alone < _SECONDS_A_GROUP
+        is_quick = self._quickest_alone < _QUICK_SECONDS
         if is_quick and self._inputs and not (keeps or kernel.updates or kernel.backward):
-            size = min(_LARGEST_GROUP, int(_SECONDS_A_GROUP / self._quickest_alone))
+            size = int(_SECONDS_A_GROUP / self._quickest_alone)
             self._switches = self._inputs[0].single_switches(size)
         self.group, self._began = len(self._switches) or 1, time.perf_counter()
 
@@ -161,7 +161,7 @@ class TimedCalls:
     def after(self) -> None:
         if self.group == 1:
             self._quickest_alone = min(
-                self._quickest_alone, time.perf_counter() - self._began + 1e-9
+                self._quickest_alone, time.perf_counter() - self._began + 1e-6
             )
         if self._keeps:
             call, backward = self.kernel_call, self.draw.kernel.backward
