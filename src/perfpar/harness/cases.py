@@ -57,7 +57,7 @@ def prepare_kernel(kernel: Kernel, context: Context) -> PreparedCase:
         return inputs + sum(output.nbytes for output in timed.kernel_call.outputs().values())
 
     return PreparedCase(
-        timed.call,
+        timed.timed_call(),
         lambda: sweep.judge(sweep.probes.timed(timed)),
         before=timed.before,
         after=timed.after,

@@ -29,7 +29,7 @@ class ChangingInput:
         self._in_whole = self._places + buffer.band + buffer.operand.offset
         self._whole: Any = None if buffer.whole is None else self._as_bits(buffer.whole)
         on_host = self._whole is not None and getattr(self._whole, "is_cpu", True)
-        self._view = as_array(self._whole).data if on_host else None
+        self.view: Any = as_array(self._whole).data if on_host else None
 
     def __len__(self) -> int:
         return len(self._places)
@@ -55,16 +55,13 @@ class ChangingInput:
     def switch(self) -> bool:
         return self._written(self._own ^ self._flips * (self._random.random(len(self)) < 0.5))
 
-    def single_switches(self, number: int) -> list[tuple[Any, int, int]]:
-        """Each is a view, an index and what to write there, with the first last. Only on the host."""
-        if self._view is None:
-            return []
+    def single_switches(self, number: int) -> list[tuple[int, int]]:
+        """Indices into `view`, each with what to write there. The last comes first."""
         picks, now, switches = self._random.integers(len(self), size=number), self._now.tolist(), []
-        for pick, index, flip in zip(
-            *(a.tolist() for a in (picks, self._in_whole[picks], self._flips[picks])), strict=True
-        ):
+        columns = picks.tolist(), self._in_whole[picks].tolist(), self._flips[picks].tolist()
+        for pick, index, flip in zip(*columns, strict=True):
             now[pick] ^= flip
-            switches.append((self._view, index, now[pick]))
+            switches.append((index, now[pick]))
         return switches[::-1]
 
     def undo(self) -> bool:

@@ -65,16 +65,16 @@ class Chance:
 
 
 class TimedCalls:
-    """The timer calls `before`, `call` and `after`. For a backward pass, `before` goes forward."""
+    """The timer calls `before` and `after`. For a backward pass, `before` goes forward."""
 
     def __init__(self, drawer: Drawer, draw: Draw) -> None:
         self.draw, self.kernel_call, self._drawer = draw, KernelCall(draw), drawer
         self.kept: tuple[Operands, Outputs] | None = None  # of one of the later calls
-        self._run: Callable[[], Any] = self.kernel_call.run
+        self._backward: Callable[[], Any] = dict  # made by each `before`
         self._finish, self._latest = Finisher(), draw
         self._chance, self._keeps = Chance(), False
         self.group = 1  # the calls that follow one `before`; a judged call is alone
-        self._switches: list[tuple[Any, int, int]] = []  # one for each call of a group
+        self._switches: list[tuple[int, int]] = []  # one for each call of a group
         self._began, self._quickest_alone = 0.0, math.inf
         self._returned: Any = None
         self._forward: Outputs = {}
@@ -137,26 +137,37 @@ class TimedCalls:
         if kernel.backward:
             returned = skipped_if_refused(call.run)()
             self._forward = call.fetched(returned) if keeps else {}
-            self._run = backward_pass(returned, call.arguments.given)
-        self._switches = []
-        is_quick = self._quickest_alone < _QUICK_SECONDS
-        if is_quick and self._inputs and not (keeps or kernel.updates or kernel.backward):
+            self._backward = backward_pass(returned, call.arguments.given)
+        self._switches.clear()
+        is_quick = self._quickest_alone < _QUICK_SECONDS and not (kernel.updates or kernel.backward)
+        if is_quick and not keeps and self._inputs and self._inputs[0].view is not None:
             size = int(_SECONDS_A_GROUP / self._quickest_alone)
-            self._switches = self._inputs[0].single_switches(size)
+            self._switches += self._inputs[0].single_switches(size)
         self.group, self._began = len(self._switches) or 1, time.perf_counter()
 
-    def call(self) -> None:
-        if self._switches:
-            view, index, bits = self._switches.pop()
-            view[index] = bits
-        try:
-            returned = self._run()
-        except NotImplementedError as refusal:
-            raise refusal_of_timed_call(refusal) from refusal
-        if type(returned) not in self._finish.plain:
-            returned = self._finish(returned)
-        if self._keeps:
-            self._returned = returned
+    def timed_call(self) -> Callable[[], None]:
+        """What the timer calls. It counts towards the time, and so looks up as little as it can."""
+        switches, finish, plain = self._switches, self._finish, self._finish.plain
+        run = (lambda: self._backward()) if self.draw.kernel.backward else self.kernel_call.run
+        view: Any = None
+
+        def call() -> None:
+            nonlocal view
+            if switches:
+                index, bits = switches.pop()
+                if view is None:
+                    view = self._inputs[0].view
+                view[index] = bits
+            try:
+                returned = run()
+            except NotImplementedError as refusal:
+                raise refusal_of_timed_call(refusal) from refusal
+            if type(returned) not in plain:
+                returned = finish(returned)
+            if not switches and self._keeps:
+                self._returned = returned
+
+        return call
 
     def after(self) -> None:
         if self.group == 1:
