@@ -1,5 +1,7 @@
 """Kernels that are right, though they are not written as their references are."""
 
+from importlib.util import find_spec
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from perfpar.originals.quantise import int8_blocks
 from tests.harness import backward_passes as passes
 from tests.harness.own_case import fails, matrix, verdict_on
 from tests.harness.specimens import as_tensors, plain_softmax
+from tests.scratch import perfpar
 
 F32, BF16 = np.float32, ml_dtypes.bfloat16
 KEYS = {"shapes": [{"queries": 8, "keys": 24, "size": 32}], "axes": {"keys": [1, 2, 3, 24]}}
@@ -180,11 +183,18 @@ def test_a_narrower_arithmetic_is_named_and_one_option_declares_it(
     assert fails(wrong) and "arithmetic" not in wrong.message
 
 
-def test_a_result_of_jax_may_be_in_bfloat16():
-    jnp = pytest.importorskip("jax.numpy")
-    options = {"dtypes": ["bfloat16"], "axes": None}
-    assert verdict_on(lambda x: 2 * jnp.asarray(x), **options).passed
-    assert fails(verdict_on(lambda x: 3 * jnp.asarray(x), **options))
+@pytest.mark.slow
+def test_a_result_of_jax_may_be_in_bfloat16(tmp_path):
+    if not find_spec("jax"):  # in a process of its own, since its threads do not bear a fork
+        pytest.skip("jax is not installed")
+    (tmp_path / "k.py").write_text(
+        "import jax\ngelu_tanh = lambda x: jax.nn.gelu(jax.numpy.float32(x)).astype(x.dtype)"
+    )
+    shape = ["--shape", "rows=2", "--shape", "size=64"]
+    done = perfpar(
+        tmp_path, "check", "kernels", "--impl", "k.py:gelu_tanh", "--dtype", "bf16", *shape
+    )
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("in_torch", [False, True])

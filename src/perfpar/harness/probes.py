@@ -95,7 +95,7 @@ class Probes:
         )
         self.repeats = KernelProbe(self._repeats, cost=2)
         self.signs = self.stressed(Stress(stresses.centred), "with the inputs centred on zero")
-        self.huge = KernelProbe(self._huge, "with more than 2³¹ elements")
+        self.huge = KernelProbe(self._huge, "with more than 2³¹ elements", cost=1 << 16)
         self.further_draws = KernelProbe(
             lambda shape: worst(self._further_draws(shape)), cost=4 * FEWEST_DRAWS
         )

@@ -148,7 +148,9 @@ class TimedCalls:
     def timed_call(self) -> Callable[[], None]:
         """What the timer calls. It counts towards the time, and so looks up as little as it can."""
         switches, finish, plain = self._switches, self._finish, self._finish.plain
-        run = (lambda: self._backward()) if self.draw.kernel.backward else self.kernel_call.run
+        run: Callable[[], Any] = self.kernel_call.run
+        if self.draw.kernel.backward:
+            run = lambda: self._backward()  # noqa: E731
         view: Any = None
 
         def call() -> None:
