@@ -61,8 +61,9 @@ def test_only_the_gradients_that_are_required_are_judged():
         return rms_norm(x, weight.detach())
 
     x = normal(8, 96, requires_grad=True)
+    assert_kernel(kernel, reference, x, normal(96))
     with torch.no_grad():
-        assert_kernel(kernel, reference, x, normal(96))
+        assert_kernel(kernel, reference, x, normal(96, requires_grad=True))
     with pytest.raises(AssertionError, match="the gradient of `weight`"):
         assert_kernel(kernel, reference, x, torch.ones(96, dtype=x.dtype, requires_grad=True))
     with pytest.raises(AssertionError, match="autograd cannot go back through the output"):
@@ -236,3 +237,13 @@ def test_beside_quantised_inputs_the_output_tells_the_precision():
 def test_an_error_of_the_reference_is_said_to_be_its_own():
     with pytest.raises(AssertionError, match="raised by the reference"):
         assert_kernel(torch.exp, lambda x: x[100], normal(4))
+
+
+def test_a_peaked_softmax_over_a_whole_vocabulary_is_judged_sharply():
+    def softmax(x):
+        return x.softmax(-1)
+
+    x, probes = 4 * normal(1, 151_936, dtype=torch.float32), {"probes": {"patterns": False}}
+    assert_kernel(softmax, softmax, x, case=probes)
+    with pytest.raises(AssertionError, match="FAIL"):
+        assert_kernel(lambda x: (p := softmax(x)) * (p > 1e-10), softmax, x, case=probes)

@@ -1,10 +1,10 @@
 """`assert_kernel`: a kernel case made of the arguments that a test already has."""
 
 import re
+import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,9 @@ def _operands(arguments: Mapping[str, Any]) -> Operands:
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
                 raise TypeError(f"give NumPy arrays or torch tensors, not {type(value).__name__}")
             return value
-        return replace(Operand.of(value), device=None if value.is_cpu else str(value.device))
+        device = None if value.is_cpu else str(value.device)
+        requires_grad = value.requires_grad and sys.modules["torch"].is_grad_enabled()
+        return replace(Operand.of(value), device=device, requires_grad=requires_grad)
 
     operands = as_operands(rebuilt(dict(arguments), convert))
     if not listed(operands):
@@ -123,7 +125,8 @@ def assert_kernel(
 
     Both get copies of the arguments, with their strides; the kernel's keep their types and devices,
     and the reference's are float64. The tolerance is derived, the probes that need no other shape
-    are run, and the gradients of the arguments that require them are judged.
+    are run, and the gradients of the arguments that require them are judged, unless
+    it is called under `torch.no_grad()`.
 
     The keyword `case` is not passed on. It takes a dict with any of `define_case`'s `kind`,
     `baseline`, `probes`, `domains`, `updates` and `arithmetic`.
@@ -141,16 +144,13 @@ def assert_kernel(
     def bind(context: Context, shape: Shape, given: dict[str, Any]) -> Callable[[], Any]:
         return lambda: call(**given)
 
-    with ExitStack() as stack:
-        if any(each.requires_grad for _, each in listed(operands)):
-            stack.enter_context(import_module("torch").enable_grad())
-        case = _kernel(_by_name(reference, first, others), operands, settings, dtype)
-        try:
-            verdict = Sweep(replace(case, bind=bind), Context(kernel, dtype)).judge()
-        except Stopped as error:
-            verdict = verdict_for(error)
-        finally:
-            forget(case.judges_code)
+    case = _kernel(_by_name(reference, first, others), operands, settings, dtype)
+    try:
+        verdict = Sweep(replace(case, bind=bind), Context(kernel, dtype)).judge()
+    except Stopped as error:
+        verdict = verdict_for(error)
+    finally:
+        forget(case.judges_code)
     if not verdict.passed:
         message = re.sub(
             r'--option arithmetic=(\w+) or arithmetic="\w+"',

@@ -13,7 +13,7 @@ from perfpar.core.context import Context, parameters_of
 from perfpar.core.precision import Precision
 from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, Tag
 from perfpar.harness.baseline.runs import ReferenceRunner, Run, arithmetic_of, results
-from perfpar.harness.gradients import UPSTREAM
+from perfpar.harness.gradients import UPSTREAM, backward_pass
 from perfpar.harness.kernel import INT8, Example, Kernel, floats_of, is_required
 from perfpar.harness.operands import Operand, Operands, listed, mapped
 from perfpar.harness.roles import is_whole_numbers
@@ -52,11 +52,17 @@ def _outputs_as_it_stands(
     out: Sequence[str],
     updates: Sequence[str],
 ) -> Outputs:
-    given = mapped(operands, lambda _, operand: operand.over(operand.memory.copy()))
+    def copied(_: str, operand: Operand) -> Any:
+        value = operand.over(operand.memory.copy())
+        return value.requires_grad_() if UPSTREAM in operands and operand.requires_grad else value
+
+    given = mapped(operands, copied)
     with np.errstate(all="ignore"):
-        returned = function(**given, **offered)
+        returned = function(**{n: v for n, v in given.items() if n != UPSTREAM}, **offered)
     out = out if returned is None else ()
-    return results(returned, given, out, updates, lambda value: np.array(as_array(value)))
+    found = results(returned, given, out, updates, lambda value: np.array(as_array(value)))
+    gradients = backward_pass(returned, given)() if UPSTREAM in given else {}
+    return found | {name: as_array(each) for name, each in gradients.items()}
 
 
 @dataclass(eq=False)
@@ -164,8 +170,10 @@ class Draw:
         return wide and self.kernel.baseline is not None
 
     def as_it_stands(self, function: Callable[..., Any]) -> Outputs:
-        """What that function gives on the inputs in their own types. It gets no gradients."""
-        operands = {n: each for n, each in self.inputs_for(function).items() if n != UPSTREAM}
+        """What that function gives on the inputs in their own types."""
+        operands = dict(self.inputs_for(function))
+        if function is not self.kernel.reference:  # autograd need not go through a baseline
+            operands.pop(UPSTREAM, None)
         offered = {"dtype": self.context.dtype} if "dtype" in parameters_of(function) else {}
         found: Outputs = self.context.out_of_reach(
             _outputs_as_it_stands,

@@ -29,7 +29,7 @@ def backward_pass(returned: Any, given: Mapping[str, Any]) -> "BackwardPass":
     for name in upstream.keys() - ends.keys():
         raise BrokenContract(
             f"autograd cannot go back through {name or 'the output'}; if that is meant, detach it"
-            " in the reference too"
+            " in the reference too, or ask for no gradients"
         )
     inputs = {}
     for name, value in given.items():

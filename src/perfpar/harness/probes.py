@@ -158,7 +158,8 @@ class Probes:
         verdict = compare(got, draw, lazily, self.has_failed)
         if verdict.status is not Status.FAIL or not (spoilt := _not_finite(got, draw)):
             return verdict, got
-        if draw.stress.is_pattern and self._is_beyond_the_precision(draw):
+        is_far_out = draw.stress.is_pattern or (self.kernel.backward and draw.stress.changes_values)
+        if is_far_out and self._is_beyond_the_precision(draw):
             raise PassedOver("the reference itself gives NaN or an infinity at this precision")
         if call.is_guarded and _not_finite(KernelCall(draw, bands=0).outputs(), draw) < spoilt:
             verdict = verdict.about("it reads outside its arguments, where NaN lay")

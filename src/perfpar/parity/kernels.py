@@ -33,6 +33,7 @@ _FEWEST_FOR_ROW_LEAN = 32
 # A baseline that errs by more has crossed a threshold, or met a near tie.
 _JUMP, _JUMP_ROUNDINGS = 0.045, 45
 _SAME_SIDE_ROUNDINGS = 5
+_ROW_JUMP_MULTIPLE = 2.0
 _UNSETTLED = 0.25
 
 
@@ -196,6 +197,8 @@ class RealOutput:
         gaps = np.abs(errors) * scales * jumps
         whole_rows = jumps.mean(axis=1, keepdims=True) >= 1 / 8
         slack = np.where(whole_rows, gaps.max(axis=1, keepdims=True), gaps) / scales
+        # A row that is only scaled, as by a long sum, leaves its small elements as sharp as ever.
+        slack = np.minimum(slack, _ROW_JUMP_MULTIPLE * np.abs(errors).max(axis=1, keepdims=True))
         slack *= max(2 * gain, BASELINE_MULTIPLE)
         if self._is_loose is None:
             self._is_loose = np.zeros(self._errors.shape, bool)

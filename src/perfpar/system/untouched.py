@@ -4,6 +4,7 @@ A reference may be any closure, which no other process could import. But a fork 
 `known` when it was made, and a call names such an object by its address.
 """
 
+import ctypes
 import io
 import os
 import pickle
@@ -174,6 +175,19 @@ class _Fork:
 
 
 _forks: list[_Fork] = []
+
+
+def _trim_heap() -> None:
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def return_freed_memory() -> None:
+    """Here and in the fork, which would otherwise hold on to that of its largest reference."""
+    _trim_heap()
+    for fork in _forks:
+        with suppress(Stopped):
+            fork.call(_trim_heap)
 
 
 def untouched(objects: Iterable[Any]) -> Callable[..., Any]:

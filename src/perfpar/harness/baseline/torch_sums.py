@@ -70,8 +70,12 @@ def summed(
         terms = count(*given[:2]) if count else float(again(torch.ones_like).max())
         return arithmetic.summed(total, terms, lambda: again(torch.square))
     if name not in ("sum", "mean") or not (args and given):
-        # A loss may subtract two sums, which only a run in float32 shows.
-        narrow = (lambda: again(Tensor.float)) if name.endswith("_loss") else None
+        # A loss may subtract two sums, and a softmax's sum drops its faintest terms. Only a run in
+        # float32 shows that.
+        is_run = name.endswith("_loss") or (
+            name == "softmax" and len(args) < 3 and "dtype" not in kwargs
+        )
+        narrow = (lambda: again(Tensor.float)) if is_run else None
         return arithmetic.summed(total, _terms(name, args, kwargs, given, total), None, narrow)
     source = given[0].data
     terms = source.numel() / total.numel()

@@ -1,9 +1,7 @@
 """One implementation's side of `bench`: the jobs that its worker runs, for one shape at a time."""
 
-import ctypes
 import os
 import statistics
-import sys
 import time
 from dataclasses import dataclass
 
@@ -15,6 +13,7 @@ from perfpar.devices.calibration import cpu_seconds_elsewhere
 from perfpar.devices.peaks import Work
 from perfpar.runner.judging import LoadedVariant, VariantRun, judge
 from perfpar.runner.turns import threads_of_children
+from perfpar.system.untouched import return_freed_memory
 
 # glibc hands large blocks back to the system, which clears them again for the next call. That can
 # take longer than the kernel, and whether it happens depends on what the process did before.
@@ -80,7 +79,7 @@ def judge_whole(number: int, variants: list[Variant], progress: Progress) -> Rec
     if not variants[number].case.by_shape:
         return None
     record = judge(variants[number], progress)
-    _return_freed_memory()
+    return_freed_memory()
     return record
 
 
@@ -103,11 +102,5 @@ def unload(*_: object) -> SideReport:
     with _loaded[0].run as run:
         outcome = run.step(_loaded.pop().outcome) or SideReport(run.record())
     del run
-    _return_freed_memory()
+    return_freed_memory()
     return outcome
-
-
-def _return_freed_memory() -> None:
-    """Or every worker would hold on to the memory of its largest reference."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
