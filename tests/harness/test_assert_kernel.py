@@ -247,3 +247,18 @@ def test_a_peaked_softmax_over_a_whole_vocabulary_is_judged_sharply():
     assert_kernel(softmax, softmax, x, case=probes)
     with pytest.raises(AssertionError, match="FAIL"):
         assert_kernel(lambda x: (p := softmax(x)) * (p > 1e-10), softmax, x, case=probes)
+
+
+def test_gradients_are_judged_beside_running_statistics_and_not_asked_of_ids():
+    def norm(x, mean, variance):
+        return functional.batch_norm(x, mean, variance, training=True)
+
+    def halved_gradient(x, mean, variance):
+        return norm(x / 2 + x.detach() / 2, mean, variance)
+
+    x = normal(32, 8, dtype=torch.float32, requires_grad=True)
+    statistics = torch.zeros(8), torch.ones(8)
+    assert_kernel(norm, norm, x, *statistics)
+    with pytest.raises(AssertionError, match="the gradient of `x`"):
+        assert_kernel(halved_gradient, norm, x, *statistics)
+    assert_kernel(torch.argmax, torch.argmax, x, dim=-1)

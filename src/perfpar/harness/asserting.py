@@ -103,18 +103,15 @@ def _kernel(
 
         return mapped(operands, drawn)
 
-    updates = _changed_in_place(reference, operands)
-    settings = {"updates": updates, **settings}
-    backward = any(each.requires_grad for _, each in listed(operands)) and not settings["updates"]
-    declared = define_case("call", inputs, reference, backward=backward, **settings).kernel
-    kernel: Kernel = replace(
-        declared, in_torch=False, keeps_types=True, probes=declared.probes - {"huge"}
-    )
-    with suppress(Exception):
-        (drawer := Drawer(replace(kernel, backward=False), Context(None, dtype))).draw({})
-        scalable += [
-            n for n in drawer.scalable if not isinstance(kernel.domains.get(n), tuple | list)
-        ]
+    settings = {"updates": _changed_in_place(reference, operands), **settings}
+    declared = define_case("call", inputs, reference, **settings).kernel
+    kernel: Kernel = replace(declared, keeps_types=True, probes=declared.probes - {"huge"})
+    with suppress(Exception):  # the sweep meets it again, and reports it
+        draw = (drawer := Drawer(kernel, Context(None, dtype))).draw({})
+        ranged = [name for name, domain in kernel.domains.items() if not isinstance(domain, str)]
+        scalable += [name for name in drawer.scalable if name not in ranged]
+        if any(each.requires_grad for _, each in listed(operands)):
+            return replace(kernel, backward=bool(draw.answer.differentiable))
     return kernel
 
 
@@ -124,9 +121,9 @@ def assert_kernel(
     """Raise AssertionError unless `kernel(*args, **kwargs)` agrees with `reference`.
 
     Both get copies of the arguments, with their strides; the kernel's keep their types and devices,
-    and the reference's are float64. The tolerance is derived, the probes that need no other shape
-    are run, and the gradients of the arguments that require them are judged, unless
-    it is called under `torch.no_grad()`.
+    and the reference's are float64. The tolerance is derived, and the probes that need no other
+    shape are run. The gradients of the arguments that require them are judged too, except under
+    `torch.no_grad()`.
 
     The keyword `case` is not passed on. It takes a dict with any of `define_case`'s `kind`,
     `baseline`, `probes`, `domains`, `updates` and `arithmetic`.

@@ -137,7 +137,7 @@ class KernelCall:
             returned = self.run()
             found = self.fetched(returned)
             if self._kernel.backward:
-                self._damage_by_forward = self.arguments.damage()
+                self._damage_by_forward = self.arguments.damage(self._kernel.updates)
                 found |= self.fetched_gradients(backward_pass(returned, self.arguments.given)())
         return found
 

@@ -243,8 +243,10 @@ def define_case(
     timing history afresh.
     """
     check_kind(kind)
-    if backward and (out or updates):
-        raise ValueError("autograd cannot go through out= or updates=, so backward= takes neither")
+    if backward and out:
+        raise ValueError(
+            "autograd cannot go through out=, so backward= needs outputs that are returned"
+        )
     ranges = checked_axes(axes or {})
     usual = USUAL_PROBES if ranges else USUAL_PROBES - {"shapes"}
     own_dtypes = input_dtypes or {}

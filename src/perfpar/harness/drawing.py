@@ -88,7 +88,7 @@ class Drawer:
         kept = {
             name for name, domain in self._kernel.domains.items() if domain in ("fixed", "index")
         }
-        kept |= rotations(operands)
+        kept |= rotations(operands) | set(self._kernel.updates)
         return {
             name
             for name, each in listed(operands)

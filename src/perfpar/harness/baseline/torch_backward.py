@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfpar.harness.baseline.arithmetic import Arithmetic
 from perfpar.harness.baseline.torch_steps import IN_STEPS
-from perfpar.harness.baseline.torch_sums import add_error_of_resampling, summed
+from perfpar.harness.baseline.torch_sums import PRODUCTS, add_error_of_resampling, summed
 from perfpar.harness.operands import leaves, rebuilt
 
 _SIGNS = {"add": 1, "sub": -1}
@@ -49,6 +49,8 @@ class BackwardMode(TorchDispatchMode):
         if name.endswith("norm_backward"):  # whose terms cancel out of our sight
             always = not arithmetic.keeps_exact
             args = rebuilt(args, lambda tensor: self._rounded(tensor, always), Tensor)
+        if name in PRODUCTS:
+            args = rebuilt(args, arithmetic.recomputed, Tensor)
         result = func(*args, **kwargs)
         add_error_of_resampling(arithmetic, name, func, args, kwargs, result)
         if name in _LINEAR:
