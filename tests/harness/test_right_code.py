@@ -37,6 +37,7 @@ def test_a_gradient_that_is_exactly_zero_is_judged_by_the_terms_that_cancelled(d
     def verdict(kernel):
         shapes, reference = [{"queries": 8, "keys": 1, "size": 32}], passes.plain_attention
         options = {"shapes": shapes, "axes": None, "dtypes": [dtype]}
+        options["probes"] = {"magnitudes": False, "patterns": False, "lean": False}
         return verdict_on(kernel, as_tensors(with_upstream), dq_by_autograd(reference), **options)
 
     dq = dq_by_autograd(torch.nn.functional.scaled_dot_product_attention)

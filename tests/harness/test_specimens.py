@@ -11,10 +11,11 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_kernel_fails(name):
     specimen = WRONG[name]
-    verdict = specimen.verdict() if specimen.says else specimen.unexplained_verdict()
+    verdict = specimen.unexplained_verdict()
     assert verdict.status is Status.FAIL, verdict.message
-    assert re.search(specimen.says, verdict.message)
-    assert "--shape" in verdict.message or not specimen.says
+    if not re.search(specimen.says, verdict.message):
+        message = specimen.verdict().message
+        assert re.search(specimen.says, message) and "--shape" in message
 
 
 @pytest.mark.parametrize("name", RIGHT)

@@ -22,6 +22,7 @@ from perfpar.harness.patterns import LONG_PATTERNS
 from perfpar.harness.probes import KernelProbe, Probes
 from perfpar.harness.trials import Trials, key_of
 
+_BEYOND_ANY_ARITHMETIC = 0.5  # a relative error
 _GRAVEST_FIRST = (Cause.REFUSED, Cause.MODEL_FILES, Cause.REFERENCE, None)
 
 
@@ -108,6 +109,8 @@ class Sweep:
         """Only a whole sweep shows that, so it is made only where the failing shape passes."""
         kernel, context = self._kernel, self._context
         if kernel.example or failure.verdict.error_ratio is None or failure.probe.is_stressed:
+            return None
+        if failure.verdict.metrics.get("max_rel_error", 0) > _BEYOND_ANY_ARITHMETIC:
             return None
         own = working_precision(kernel, context.dtype).rounding
         for name in ARITHMETICS[
