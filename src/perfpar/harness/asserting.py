@@ -44,7 +44,7 @@ def _names(reference: Callable[..., Any], number: int, taken: Mapping[str, Any])
 
 def _by_name(function: Callable[..., Any], first: list[str], others: list[str]) -> Any:
     def called(**given: Any) -> Any:
-        return function(*(given[n] for n in first), **{n: given[n] for n in others if n in given})
+        return function(*(given[n] for n in first), **{n: given[n] for n in others})
 
     return called
 

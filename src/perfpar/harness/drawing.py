@@ -44,7 +44,8 @@ class Drawer:
             example = kernel.example(context, shape, number)
             return Draw(kernel, context, shape, as_operands(example.arguments), example=example)
         seed = [number, *shape.values(), kernel.seed]
-        if (unrounded := self._latest[1] if self._latest[0] == seed else None) is None:
+        latest_seed, unrounded = self._latest
+        if latest_seed != seed:
             unrounded = self._unrounded(shape, seed)
             if sum(each.memory.size for _, each in listed(unrounded)) <= _MOST_KEPT_ELEMENTS:
                 self._latest = seed, unrounded

@@ -187,10 +187,8 @@ class Draw:
 
     def _given_baseline(self) -> Outputs:
         assert self.kernel.baseline
-        if (
-            not (found := self.as_it_stands(self.kernel.baseline)).keys()
-            <= self.answer.outputs.keys()
-        ):
+        found = self.as_it_stands(self.kernel.baseline)
+        if not found.keys() <= self.answer.outputs.keys():
             raise ValueError("the baseline must have the same outputs as the reference")
         return found
 

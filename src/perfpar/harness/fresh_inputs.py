@@ -25,7 +25,7 @@ class ChangingInput:
         self._places = differ[np.sort(picks)]
         self._bits = f"i{memory.itemsize}"
         self._own, self._operand = memory[self._places].view(self._bits), buffer.operand
-        self._now, self._flips = self._own.copy(), self._own ^ others[self._places].view(self._bits)
+        self._now, self._flips = self._own, self._own ^ others[self._places].view(self._bits)
         self._in_whole = self._places + buffer.band + buffer.operand.offset
         self._whole: Any = None if buffer.whole is None else self._as_bits(buffer.whole)
         on_host = self._whole is not None and getattr(self._whole, "is_cpu", True)

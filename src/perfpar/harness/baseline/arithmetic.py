@@ -83,6 +83,11 @@ class Arithmetic:
     _is_inexact: bool = False  # of the step in hand
 
     @property
+    def gain(self) -> float:
+        """By which this run's errors exceed a plain kernel's."""
+        return SHAKE_GAIN if self.shaken else 1.0
+
+    @property
     def is_one_product(self) -> bool:
         """And at most a cast or a scale: there is then no other way to write it."""
         return self.products == 1 and self.inexact_steps <= 2
@@ -159,7 +164,7 @@ class Arithmetic:
         """Powers made of constants alone, such as the frequencies of a rotary embedding."""
         if self.random is None or not tag.weak or not powers.ndim:
             return powers
-        spread = (SHAKE_GAIN if self.shaken else 1.0) * _POWER_ROUNDINGS * 2.0**-FLOAT32_BITS
+        spread = self.gain * _POWER_ROUNDINGS * 2.0**-FLOAT32_BITS
         noise = self._noise(powers)
         return powers * (1 + noise * (noise * 0 + 1).cumsum(-1) * spread)
 
@@ -183,7 +188,7 @@ class Arithmetic:
         """A backward pass may make a softmax anew, as exp(score - lse), with both in float32."""
         if self.random is None or not self.largest_score:
             return gradient
-        spread = (SHAKE_GAIN if self.shaken else 1.0) * self.largest_score * 2.0**-FLOAT32_BITS
+        spread = self.gain * self.largest_score * 2.0**-FLOAT32_BITS
         return gradient * (1 + self._noise(gradient) * spread)
 
     def apart(self, result: Any, term: Any, sign: int) -> Any:
@@ -206,7 +211,7 @@ class Arithmetic:
     def approximated(self, erf: Any) -> Any:
         if self.random is None:
             return erf
-        spread = (SHAKE_GAIN if self.shaken else 1.0) * _ERF_ROUNDINGS * 2.0**-FLOAT32_BITS
+        spread = self.gain * _ERF_ROUNDINGS * 2.0**-FLOAT32_BITS
         return erf * (1 + self._noise(erf) * spread)
 
     def added(self, values: Any, tags: Sequence[Tag]) -> tuple[Any, Tag]:
@@ -235,14 +240,13 @@ class Arithmetic:
             size = abs(total) * (_nearest(total, FLOAT32_BITS) != total)
         else:
             size = (total * total + abs(of_squares())) ** 0.5
-        gain = SHAKE_GAIN if self.shaken else 1.0
         roundings = _SUM_ROUNDINGS * math.sqrt(3 * terms)
         if self.has_like_terms:
             roundings = max(roundings, _LIKE_TERM_ROUNDINGS * terms)
         error = self._noise(total) * (roundings * 2.0**-FLOAT32_BITS) * size
         if in_a_loop is not None:
             error = error + (in_a_loop() - total)
-        return _where(abs(error) < math.inf, total + gain * error, total)
+        return _where(abs(error) < math.inf, total + self.gain * error, total)
 
 
 def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from perfpar.harness.baseline.arithmetic import SHAKE_GAIN, Arithmetic, sum_in_a_loop
+from perfpar.harness.baseline.arithmetic import Arithmetic, sum_in_a_loop
 from perfpar.harness.operands import leaves, rebuilt
 
 # How many terms each result sums, from the first two arrays. None: found by a run on ones.
@@ -96,8 +96,7 @@ def add_error_of_resampling(
     if arithmetic.random is None or not name.startswith(_RESAMPLINGS):
         return
     args, kwargs = rebuilt((args, kwargs), lambda t: t.detach().float(), Tensor)
-    gain = SHAKE_GAIN if arithmetic.shaken else 1.0
     for exact, narrow in zip(
         leaves(result, Tensor), leaves(func(*args, **kwargs), Tensor), strict=True
     ):
-        exact.data.add_(narrow - exact.data, alpha=gain)
+        exact.data.add_(narrow - exact.data, alpha=arithmetic.gain)
