@@ -9,6 +9,7 @@ _EXTRA_FOR_MODULE = {
     "distributed": "cluster",
     "huggingface_hub": "tokenizers",
     "jinja2": "tokenizers",
+    "jsonschema": "server",
     "numba": "kernels",
     "onnx": "onnx",
     "onnxruntime": "onnx",

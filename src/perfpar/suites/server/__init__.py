@@ -20,14 +20,17 @@ _OPTIONS = {
     "cache_dtype": "the precision of the keys and values that the server keeps",
     "tokens": "how many tokens of greedy text are judged (512, or 128 beside log-probabilities)",
     "concurrency": "how many requests are sent at once (4)",
-    "reply_seconds": "how long the server may be silent, as with --timeout",
+    "context": "how many tokens the long prompt has",
+    "pooling": "mean, cls, last or max: how a model that embeds pools, where it does not say",
+    "reply_seconds": "how long a reply may take, as with --timeout",
 }
 
 
 def _cases(request: Request) -> list[Case]:
-    require("httpx2", "torch", "transformers", "tokenizers")
+    require("httpx2", "jsonschema", "torch", "transformers", "tokenizers")
     from perfpar.suites.server.cases import server_cases
     from perfpar.suites.server.declared import Declared
+    from perfpar.suites.server.pooling import checked_pooling
     from perfpar.suites.server.session import ServerSettings
 
     if not request.model:
@@ -45,6 +48,8 @@ def _cases(request: Request) -> list[Case]:
         request.number("tokens", 16, 100_000),
         request.number("concurrency", 2, 256) or 4,
         request.options.get("api_key_env"),
+        request.number("context", 64, 1_000_000),
+        checked_pooling(request.options.get("pooling")),
     )
     return server_cases(settings)
 

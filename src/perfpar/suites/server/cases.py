@@ -11,8 +11,21 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import UsageError
 from perfpar.originals import weights_case
 from perfpar.originals.model import seconds_for_reference
-from perfpar.suites.server import arithmetic, leaks, stopping, streaming, template, timing
+from perfpar.suites.server import (
+    arithmetic,
+    embeddings,
+    leaks,
+    long_prompt,
+    sampling,
+    schemas,
+    stopping,
+    streaming,
+    template,
+    timing,
+    tools,
+)
 from perfpar.suites.server.launching import Address, Program
+from perfpar.suites.server.pooling import embeds
 from perfpar.suites.server.session import ServerSession, ServerSettings, session_of
 
 _TIMEOUT = 1800.0  # asv allows a benchmark this in all, with the start of the server
@@ -53,6 +66,10 @@ _JUDGES: dict[str, Callable[[ServerSession], Verdict]] = {
     "stopping_length": stopping.stopping_length,
     "no_leak_prefix": leaks.no_leak_prefix,
     "no_leak_concurrent": leaks.no_leak_concurrent,
+    "sampling": sampling.sampling,
+    "tool_calls": tools.tool_calls,
+    "json_schema": schemas.json_schema,
+    "long_prompt": long_prompt.long_prompt,
 }
 
 
@@ -74,7 +91,14 @@ def _prepare_timed(
 ) -> PreparedCase:
     session = _session(settings, context)
     context.loaded = load = timing.Load(session, users, tokens)
-    return PreparedCase(load.call, session.working()(load.judge), load.before, figures=load.figures)
+    return PreparedCase(load.call, session.working()(load.judge), figures=load.figures)
+
+
+def _prepare_embeddings(settings: ServerSettings, context: Context) -> PreparedCase:
+    session = _session(settings, context)
+    batch = embeddings.TimedBatch(session)
+    tokens = sum(embeddings.TIMED_TOKENS)
+    return PreparedCase(batch.call, session.working()(batch.judge), batch.before, tokens)
 
 
 def server_cases(settings: ServerSettings) -> list[Case]:
@@ -85,10 +109,14 @@ def server_cases(settings: ServerSettings) -> list[Case]:
         extra_seconds=4 * seconds_for_reference(settings.weights or settings.model),
         contract="server",
     )
-    cases = [case(name, partial(_prepare_untimed, name, settings)) for name in _JUDGES]
+    cases = []
     if settings.weights:
         prepare = partial(weights_case.prepare, settings.model, settings.weights)
-        cases.insert(0, case(weights_case.NAME, prepare))
+        cases.append(case(weights_case.NAME, prepare))
+    if settings.pooling or embeds(settings.model):
+        prepare, workload = partial(_prepare_embeddings, settings), embeddings.WORKLOAD
+        return [*cases, case("embeddings", prepare, workload, rate_unit="tokens/s")]
+    cases += [case(name, partial(_prepare_untimed, name, settings)) for name in _JUDGES]
     loss = QUANTISATION_LOSS if settings.declared.hides_its_weights or settings.weights else ()
     for users in (1, settings.concurrency):
         cases += [
@@ -100,7 +128,7 @@ def server_cases(settings: ServerSettings) -> list[Case]:
             case(
                 f"tokens_x{users}",
                 partial(_prepare_timed, users, timing.REPLY_TOKENS, settings),
-                f"time for one token: {users} at once, of {timing.REPLY_TOKENS} tokens each",
+                f"time for one more token: {users} at once, of {timing.REPLY_TOKENS} tokens each",
                 rate_unit="tokens/s",
                 tracked=(*timing.BETWEEN_TOKENS, *loss),
             ),

@@ -1,24 +1,37 @@
 """Talking to one OpenAI-style address, and to no other."""
 
+import base64
 import json
 import re
+import socket
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
 import httpx2
+import numpy as np
 
+from perfpar.core.arrays import Array
 from perfpar.errors import Cause, Refused, Stopped, UsageError
 from perfpar.suites.server.api_key import HOW_TO_SEND, NO_KEY, ApiKey
-from perfpar.suites.server.replies import LOST, Question, Reply, as_messages, join, text_of
+from perfpar.suites.server.replies import (
+    LOST,
+    Question,
+    Reply,
+    ToolCall,
+    as_messages,
+    holds_output,
+    join,
+)
 
 TOP = 5  # the most rivals that every server allows
 
 _REPLY_SECONDS, _CHUNK_SECONDS = 120.0, 30.0
 _BUSY, _RETRIES, _FIRST_WAIT, _LONGEST_WAIT = (429, 503), 5, 0.25, 8.0
-_REFUSALS = (400, 404, 405, 422, 501)
+_REFUSALS = (400, 404, 405, 413, 422, 501)
 _MOST_BYTES = 16 << 20
 
 
@@ -44,7 +57,7 @@ def base_url(typed: str) -> str:
         raise UsageError(f"--url may hold no password or query. For a key, {HOW_TO_SEND}")
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
         raise UsageError("--url takes an address such as http://127.0.0.1:8080/v1")
-    path = re.sub(r"/(models|(chat/)?completions)$", "", url.path.rstrip("/"))
+    path = re.sub(r"/(models|embeddings|(chat/)?completions)$", "", url.path.rstrip("/"))
     return str(url.copy_with(path=path or "/v1", fragment=None))
 
 
@@ -67,6 +80,34 @@ class _Bounded(httpx2.SyncByteStream):
 
     def close(self) -> None:
         self._stream.close()
+
+
+@contextmanager
+def _deadline(seconds: float, what: str) -> Iterator[Callable[[str, Mapping[str, Any]], None]]:
+    """A hook for the request, which shuts its socket in time. A header, too, may drip for ever."""
+    is_over = threading.Event()
+
+    def shut(connection: socket.socket) -> None:
+        is_over.set()
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+    def trace(event: str, details: Mapping[str, Any]) -> None:
+        if event == "connection.connect_tcp.complete":
+            opened = details["return_value"].get_extra_info("socket")
+            timer = threading.Timer(seconds, shut, [stack.enter_context(opened.dup())])
+            timer.daemon = True
+            stack.callback(timer.cancel)
+            timer.start()
+
+    with ExitStack() as stack:
+        try:
+            yield trace
+        except (httpx2.HTTPError, ServerError):
+            if not is_over.is_set():
+                raise
+        if is_over.is_set():
+            raise ServerError(f"{what} stalled: it did not end in {seconds:g} s", Cause.TIMED_OUT)
 
 
 def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:
@@ -108,7 +149,7 @@ def _document(text: str, key: ApiKey) -> dict[str, Any]:
 
 
 class Client:
-    """`seconds` is how long the server may be silent. Several threads may ask at once."""
+    """`seconds` is how long a reply may take. Several threads may ask at once."""
 
     def __init__(self, url: str, seconds: float | None = None, key: ApiKey = NO_KEY) -> None:
         self.url, self._seconds, self._key = url, seconds, key
@@ -126,12 +167,14 @@ class Client:
 
     @contextmanager
     def _response(
-        self, path: str, body: Mapping[str, Any] | None, retries: int = _RETRIES, users: int = 1
+        self, path: str, body: Mapping[str, Any] | None, retries: int = _RETRIES, patience: int = 1
     ) -> Iterator[tuple[httpx2.Response, float]]:
         """A successful response that is not yet read, and when it was asked for."""
-        stream = body and body["stream"]
-        usual = _CHUNK_SECONDS if stream else _REPLY_SECONDS
-        seconds = users * (self._seconds or self.patience * usual)
+        stream = body and body.get("stream")
+        seconds, in_all = (
+            patience * (self._seconds or self.patience * usual)
+            for usual in (_CHUNK_SECONDS if stream else _REPLY_SECONDS, _REPLY_SECONDS)
+        )
         request = self._http.build_request(
             "POST" if body else "GET", path, json=body, timeout=seconds
         )
@@ -139,7 +182,10 @@ class Client:
         try:
             for attempt in range(retries + 1):
                 began = time.perf_counter()
-                with closing(self._http.send(request, stream=True)) as response:
+                with (
+                    _deadline(in_all, what) as request.extensions["trace"],
+                    closing(self._http.send(request, stream=True)) as response,
+                ):
                     response.stream = _Bounded(cast(Any, response.stream), seconds)
                     if response.headers.get("content-encoding", "identity") != "identity":
                         raise ServerError("the reply is compressed, though that was declined")
@@ -169,6 +215,26 @@ class Client:
             raise ServerError(f"the list of models is no list: {self._key.excerpt(response.text)}")
         return [str(each["id"]) for each in listed if isinstance(each, dict) and "id" in each]
 
+    def embed(self, model: str, texts: str | Sequence[str], **fields: str) -> list[Array]:
+        """A vector for each text. Those that came as base64 are in float32."""
+        with self._response("embeddings", {"model": model, "input": texts, **fields}) as (reply, _):
+            reply.read()
+        with self._in_form():
+            entries = _document(reply.text, self._key)["data"]
+            places = [entry.get("index", number) for number, entry in enumerate(entries)]
+            if sorted(places) != [*range(1 if isinstance(texts, str) else len(texts))]:
+                raise ValueError(f"the embeddings have the indices {places}")
+            return [_vector(entries[number]["embedding"]) for number in np.argsort(places)]
+
+    @contextmanager
+    def _in_form(self) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise ServerError(
+                f"the reply is not in OpenAI's form: {self._key.excerpt(repr(error))}"
+            ) from None
+
     def ask(self, model: str, question: Question) -> Reply:
         """Tries each spelling of the request in turn, and remembers the one that was accepted."""
         kind = question.is_chat, question.stream, question.logprobs
@@ -176,7 +242,8 @@ class Client:
         refusals = []
         for number, spelling in spellings:
             try:
-                reply = self._send({"model": model, "temperature": 0, **spelling}, question)
+                body = {"model": model, "temperature": 0, **spelling, **question.fields}
+                reply = self._send(body, question)
             except Refused as refusal:
                 refusals.append(refusal)
             else:
@@ -186,8 +253,8 @@ class Client:
 
     def _send(self, body: Mapping[str, Any], question: Question) -> Reply:
         path = "chat/completions" if question.is_chat else "completions"
-        try:
-            with self._response(path, body, users=question.users) as (response, began):
+        with self._in_form():
+            with self._response(path, body, patience=question.patience) as (response, began):
                 if "text/event-stream" in response.headers.get("content-type", ""):
                     return _read_stream(question, response, began, self._key)
                 response.read()
@@ -196,11 +263,13 @@ class Client:
                 raise ServerError(f"the reply has no choices: {self._key.excerpt(response.text)}")
             if question.stream:
                 raise Refused("the server answers a request for a stream with a plain reply")
-            return join(question, [document], [time.perf_counter() - began])
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-            raise ServerError(
-                f"the reply is not in OpenAI's form: {self._key.excerpt(repr(error))}"
-            ) from None
+            return join(question, [document], began, [time.perf_counter()])
+
+
+def _vector(sent: Any) -> Array:
+    if isinstance(sent, str):
+        return np.frombuffer(base64.b64decode(sent, validate=True), "<f4")
+    return np.array([*map(float, sent)])
 
 
 def _read_stream(question: Question, response: httpx2.Response, began: float, key: ApiKey) -> Reply:
@@ -211,18 +280,20 @@ def _read_stream(question: Question, response: httpx2.Response, began: float, ke
             break
         if event.data.strip():
             documents.append(_document(event.data, key))
-            if text_of(documents[-1]):
-                arrivals.append(now - began)
+            arrivals.append(now)
+            if holds_output(documents[-1]):
                 cast(_Bounded, response.stream).last_progress = now
-    reply = join(question, documents, arrivals)
+    reply = join(question, documents, began, arrivals)
     if not (done or reply.finish):
         message = f"the stream was cut after {len(documents)} chunks: it has no finish_reason"
         raise ServerError(f"{message} and no [DONE]", Cause.CRASHED)
-    return replace(reply, text=key.redact_reply(reply.text))  # the chunks may have split it
+    hide = key.redact_reply  # again, since the chunks may have split it
+    calls = tuple(ToolCall(*map(hide, call)) for call in reply.calls)
+    return replace(reply, text=hide(reply.text), answer=hide(reply.answer), calls=calls)
 
 
 def _spellings(question: Question) -> Iterator[dict[str, Any]]:
-    """Only OpenAI's own fields, since strict servers refuse any other. The fullest comes first."""
+    """Servers take different parts of OpenAI's fields. The fullest comes first."""
     body: dict[str, Any] = {"stop": list(question.stop)} if question.stop else {}
     scores: list[dict[str, Any]]
     if isinstance(question.prompt, str):

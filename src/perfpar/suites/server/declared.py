@@ -49,6 +49,14 @@ class Declared:
         return Precision.named("bfloat16" if self.hides_its_weights else self.precision.storage)
 
     @property
+    def of_a_module(self) -> Precision:
+        """For the baseline of a model that embeds."""
+        if not (self.hides_its_weights or self.precision.int8_inputs):
+            return self.activations
+        bits = self.precision.weight_bits or _FEW_BITS  # which lose as much as float8 does
+        return replace(self.precision, storage=self.activations.storage, weight_bits=bits)
+
+    @property
     def reference_storage(self) -> str:
         """float32 takes under half the time, and errs a thousand times less than 16 bits do."""
         is_fine = self.activations.name == "float32" and not self.precision.int8_inputs

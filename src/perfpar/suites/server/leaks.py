@@ -6,7 +6,7 @@ from dataclasses import replace
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, texts
-from perfpar.suites.server.logprobs import judge_logprobs
+from perfpar.suites.server.logprobs import judge_reading
 from perfpar.suites.server.margin import judge_text, within_margin
 from perfpar.suites.server.replies import LOST, Reply, shared_length
 from perfpar.suites.server.session import ServerSession
@@ -19,18 +19,8 @@ _TAIL_TOKENS = {1: 17, 0: 3, -1: 2}
 _HEADING = "Harbour notes. "
 
 
-def _asker(session: ServerSession) -> tuple[bool | None, bool]:
-    """The endpoint to use, and whether its log-probabilities have been found right."""
-    scored = arithmetic.first_logprobs(session)
-    return (scored[0], True) if scored and scored[1].passed else (None, False)
-
-
 def _judge(session: ServerSession, reply: Reply) -> Verdict:
-    reading = session.read(reply)
-    verdict = judge_text(session, [reading]) if reading.steps else Verdict(Status.PASS)
-    if reply.scored and (scored := judge_logprobs(session, [reading])).status is Status.FAIL:
-        return worst([verdict, scored])
-    return verdict
+    return judge_reading(session, session.read(reply))
 
 
 def _verdict(
@@ -83,7 +73,7 @@ def _sharing(session: ServerSession, is_chat: bool | None) -> Iterator[tuple[str
 
 
 def no_leak_prefix(session: ServerSession) -> Verdict:
-    is_chat, logprobs = _asker(session)
+    is_chat, logprobs = arithmetic.sharpest_way(session)
     replies, refusal = [], None
     for when, text in _sharing(session, is_chat):
         question = session.question(text, _PREFIX_REPLY_TOKENS, is_chat, logprobs)
@@ -99,7 +89,7 @@ def no_leak_prefix(session: ServerSession) -> Verdict:
 
 
 def no_leak_concurrent(session: ServerSession) -> Verdict:
-    is_chat, logprobs = _asker(session)
+    is_chat, logprobs = arithmetic.sharpest_way(session)
     count = session.settings.concurrency
     # Their lengths differ, so that a batch needs padding, and its rows end at different steps.
     prompts = [f"{'So: ' * (n // 12)}{texts.OPENINGS[n % 12]}" for n in range(count)]

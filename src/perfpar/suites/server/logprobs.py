@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfpar.core.verdict import Mismatch, Status, Verdict
-from perfpar.suites.server.margin import quoted
+from perfpar.core.verdict import Mismatch, Status, Verdict, worst
+from perfpar.suites.server.margin import judge_text, quoted
 from perfpar.suites.server.replies import LOST, Scored
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading, Step
@@ -83,9 +83,7 @@ def _misnamed(original: ChatTokenizer, reading: Reading) -> str | None:
             original.bytes_of(ids[0]) if ids else token.data or token.name.encode(errors="ignore")
         )
 
-    text = reading.reply.text
-    for id in original.markup:
-        text = text.replace(original.bytes_of(id).decode(errors="ignore"), "")
+    text = original.without_markup(reading.reply.text)
     named = b"".join(map(shown, reading.reply.scored))
     if letters(named) == letters(text.encode(errors="ignore")):
         return None
@@ -189,3 +187,10 @@ def judge_logprobs(session: ServerSession, readings: Sequence[Reading]) -> Verdi
         f"{quoted(step.reading.reply.question.text)} has {mismatch.got}, not {mismatch.expected}"
     )
     return Verdict(Status.FAIL, message, ratio if math.isfinite(ratio) else None, mismatch, metrics)
+
+
+def judge_reading(session: ServerSession, reading: Reading) -> Verdict:
+    """One reply: its text, and its log-probabilities if it has any."""
+    verdict = judge_text(session, [reading]) if reading.steps else Verdict(Status.PASS)
+    scored = judge_logprobs(session, [reading])
+    return worst([verdict, scored]) if scored.status in (Status.PASS, Status.FAIL) else verdict

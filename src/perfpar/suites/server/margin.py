@@ -112,14 +112,14 @@ def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
     return replace(verdict, metrics=metrics)
 
 
-def looks_penalised(readings: Sequence[Reading]) -> bool:
-    """Whether the server passes over the best token only where the context already holds it."""
-    seen_before = []
+def passed_over_only_seen(session: ServerSession, readings: Sequence[Reading]) -> list[bool]:
+    """For each step outside the margin: whether the context holds all that it passed over."""
+    answers, margin = [], session.allowance.margin
     for reading in readings:
-        ids = [step.id for step in reading.steps]
-        seen_before += [
-            step.best in (*reading.prompt, *ids[:number])
-            for number, step in enumerate(reading.steps)
-            if step.gap
-        ]
-    return len(seen_before) >= 6 and all(seen_before)
+        seen = set(reading.prompt)
+        for step in reading.steps:
+            if step.id is not None:
+                if better := {id for id, x in step.row.items() if x > step.row[step.id] + margin}:
+                    answers.append(better <= seen)
+                seen.add(step.id)
+    return answers

@@ -1,13 +1,16 @@
 """What is asked of a server and what it answers, apart from how each server spells it."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 Chat = tuple[tuple[str, str], ...]  # the role and the text of each message
 Prompt = str | Chat
 
+CALL = "call"  # in a chat, the role of the assistant's call of a tool, whose text is JSON
+_CALL_ID = "a1b2c3d4e"  # Mistral's templates take nine letters or digits
 LOST = "\ufffd"  # what a decoder writes for bytes that are no whole character
 _MOST_CHARACTERS = 100_000
 _FINISHES = {"eos": "stop", "eos_token": "stop", "stop_sequence": "stop"}
@@ -20,16 +23,26 @@ class Question:
     stop: tuple[str, ...] = ()
     stream: bool = False
     logprobs: bool = False
-    users: int = 1  # who ask at once, and whom a server may answer one after the other
+    patience: int = 1  # it may take so many times as long: behind other users, or for its length
+    fields_json: str = "{}"  # further fields of the request, as text so that it can be hashed
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return dict(json.loads(self.fields_json))
+
+    def given(self, **fields: Any) -> "Question":
+        return replace(self, fields_json=json.dumps(self.fields | fields))
 
     @property
     def is_chat(self) -> bool:
         return not isinstance(self.prompt, str)
 
     @property
-    def kind(self) -> tuple[bool, bool, bool, int]:
+    def kind(self) -> tuple[object, ...]:
         """The features that it needs of a server."""
-        return self.is_chat, self.stream, self.logprobs, len(self.stop)
+        roles = () if isinstance(self.prompt, str) else [role for role, _ in self.prompt]
+        features = self.is_chat, self.stream, self.logprobs, len(self.stop), CALL in roles
+        return *features, self.fields_json
 
     @property
     def text(self) -> str:
@@ -48,6 +61,17 @@ class Scored:
     rivals: tuple["Scored", ...] = ()  # the likeliest tokens of its step
 
 
+class Chunk(NamedTuple):
+    arrival: float  # by `time.perf_counter`
+    text: str
+
+
+class ToolCall(NamedTuple):
+    name: str = ""
+    arguments: str = ""
+    id: str = ""
+
+
 @dataclass(frozen=True)
 class Reply:
     question: Question
@@ -56,11 +80,27 @@ class Reply:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     scored: tuple[Scored, ...] = ()
-    arrivals: tuple[float, ...] = ()  # seconds from the request to each chunk that holds text
+    chunks: tuple[Chunk, ...] = ()  # those that hold text; a plain reply is one
+    began: float = 0.0  # when it was asked for
+    answer: str = ""  # the text without the model's reasoning
+    calls: tuple[ToolCall, ...] = ()
 
 
-def as_messages(chat: Chat) -> list[dict[str, str]]:
-    return [{"role": role, "content": content} for role, content in chat]
+def as_messages(chat: Chat, for_template: bool = False) -> list[dict[str, Any]]:
+    """A call's arguments travel as text, and a template takes them as an object."""
+
+    def message(role: str, content: str) -> dict[str, Any]:
+        if role != CALL:
+            return {"role": role, "content": content} | (
+                {"tool_call_id": _CALL_ID} if role == "tool" else {}
+            )
+        function = json.loads(content)
+        if not for_template:
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        call = {"id": _CALL_ID, "type": "function", "function": function}
+        return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+    return [message(*each) for each in chat]
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -97,20 +137,49 @@ def _scored(logprobs: Mapping[str, Any]) -> tuple[Scored, ...]:
     )
 
 
-def text_of(document: Mapping[str, Any]) -> str:
-    """Of a whole reply or of one chunk. A model's reasoning comes first, as it was written."""
+def _message(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of a whole reply or of one chunk."""
     for choice in document.get("choices") or ():
         message = choice.get("message") or choice.get("delta") or {}
-        reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
-        return "".join([reasoning, message.get("content") or choice.get("text") or ""])
-    return ""
+        return {**message, "content": message.get("content") or choice.get("text") or ""}
+    return {"content": ""}
+
+
+def _text_of(document: Mapping[str, Any]) -> str:
+    """A model's reasoning comes first, as it was written."""
+    message = _message(document)
+    reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
+    return "".join([reasoning, message["content"]])
+
+
+def holds_output(document: Mapping[str, Any]) -> bool:
+    return bool(_text_of(document) or _message(document).get("tool_calls"))
+
+
+def _calls(documents: Sequence[Mapping[str, Any]], is_stream: bool) -> tuple[ToolCall, ...]:
+    """Fragments are joined by their index, as OpenAI's own client joins them."""
+    calls: dict[int, ToolCall] = {}
+    for document in documents:
+        for number, part in enumerate(_message(document).get("tool_calls") or ()):
+            index = int(part.get("index", number)) if is_stream else number
+            function, old = part.get("function") or {}, calls.get(index, ToolCall())
+            calls[index] = ToolCall(
+                old.name + (function.get("name") or ""),
+                old.arguments + str(function.get("arguments") or ""),  # an object is then no JSON
+                old.id or str(part.get("id") or ""),
+            )
+    return tuple(calls.values())
 
 
 def join(
-    question: Question, documents: Sequence[Mapping[str, Any]], arrivals: Sequence[float]
+    question: Question,
+    documents: Sequence[Mapping[str, Any]],
+    began: float,
+    arrivals: Sequence[float],
 ) -> Reply:
     """From the one document of a plain reply, or from the chunks of a stream."""
-    text = "".join(map(text_of, documents))
+    chunks = [*map(Chunk, arrivals, map(_text_of, documents))]
+    text = "".join(chunk.text for chunk in chunks)
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(f"its text has {len(text):,} characters, for {question.max_tokens} tokens")
     choices = [choice for each in documents for choice in (each.get("choices") or ())[:1]]
@@ -126,5 +195,8 @@ def join(
         int(usage.get("prompt_tokens") or 0) or None,
         None if completion_tokens is None else int(completion_tokens),
         tuple(token for choice in choices for token in _scored(choice.get("logprobs") or {})),
-        tuple(arrivals),
+        tuple(chunk for chunk in chunks if chunk.text),
+        began,
+        "".join(_message(each)["content"] for each in documents),
+        _calls(documents, question.stream),
     )

@@ -4,6 +4,7 @@ Both run in this process: the code under test is in another, and cannot patch th
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from perfpar.core.arrays import Array
 from perfpar.errors import Cause, Stopped
 from perfpar.originals import suspects, texts
 from perfpar.originals.causal import FLOAT32, CausalNetworks, ModelRun, Numerics
@@ -54,8 +56,6 @@ class Scorer:
 
     def _rows(self, asked: Continuation, logits: Tensor) -> list[Row]:
         totals = _log_totals(logits)
-        if totals.isnan().any():
-            raise Stopped(NAN_IN_REFERENCE, Cause.REFERENCE)
         best = logits.topk(min(_KEPT, logits.shape[1]))
         others = sorted(id for id in {*asked.following, *asked.wanted} if id < logits.shape[1])
         parts = best.indices, best.values - totals, logits[:, others] - totals
@@ -64,18 +64,40 @@ class Scorer:
             for ids, top, rest in zip(*(part.tolist() for part in parts), strict=True)
         ]
 
-    def rows(self, asked: Sequence[Continuation]) -> Iterator[list[Row]]:
-        """For each, the rows from which `following` are chosen, and the row after the last."""
-        most = max(len(each.following) + 1 for each in asked) * (self._original.model.vocab or 1)
+    def logits(self, asked: Sequence[Continuation], is_rough: bool = False) -> Iterator[Array]:
+        """For each, the rows from which `following` are chosen, and the row after the last.
+
+        float32 takes under half the time. It serves where `is_rough`, and for long prompts.
+        """
+        model = self._original.model
+        most = max((len(each.following) + 1 for each in asked), default=1) * (model.vocab or 1)
+
+        def run(each: Continuation) -> ModelRun:
+            text, start = Text.whole(each.context + each.following), len(each.context) - 1
+            is_plain = is_rough or len(each.context) > model.context
+            return ModelRun(
+                text._replace(rows=text.rows[start:]), FLOAT32 if is_plain else self._exact
+            )
+
         for start in range(0, len(asked), step := max(1, _MOST_LOGITS // most)):
-            batch = asked[start : start + step]
-            wholes = [Text.whole(each.context + each.following) for each in batch]
-            runs = [
-                ModelRun(text._replace(rows=text.rows[len(each.context) - 1 :]), self._exact)
-                for text, each in zip(wholes, batch, strict=True)
-            ]
-            for each, output in zip(batch, self.networks.outputs(runs), strict=True):
-                yield self._rows(each, torch.from_numpy(output.logits))
+            for output in self.networks.outputs([*map(run, asked[start : start + step])]):
+                if np.isnan(output.logits).any():
+                    raise Stopped(NAN_IN_REFERENCE, Cause.REFERENCE)
+                yield output.logits
+
+    def rows(self, asked: Sequence[Continuation]) -> Iterator[list[Row]]:
+        return map(self._rows, asked, map(torch.from_numpy, self.logits(asked)))
+
+    def at_length(self, usual: Allowance, length: int) -> Allowance:
+        """float32's error in a rotary angle grows with the position, and the reference has it too.
+
+        Any coarser precision's own error hides that.
+        """
+        if self._exact == FLOAT32:
+            return usual
+        growth = 2 * length / min(_CALIBRATION_TOKENS, self._original.model.context)
+        errors = Errors(growth * usual.logprobs.worst, growth * usual.logprobs.whole)
+        return replace(usual, margin=growth * usual.margin, logprobs=errors)
 
     def inquiry(self, texts: Sequence[Text], columns: tuple[int, ...]) -> Inquiry:
         return Inquiry(self.networks, texts, columns, is_want_plain=self._exact == FLOAT32)

@@ -1,15 +1,17 @@
 """One server beside its original: asking the one, and reading the replies with the other."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from perfpar.core.arrays import Array
 from perfpar.core.context import Progress, no_progress
 from perfpar.core.hangs import Hangs
 from perfpar.core.precision import Precision
@@ -21,6 +23,7 @@ from perfpar.suites.server.declared import Allowance, Declared
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.replies import Prompt, Question, Reply
 from perfpar.suites.server.spelling import Reading, ReplyText, Search, Spelling, spell
+from perfpar.suites.server.texts import OPENINGS
 from perfpar.suites.server.tokens import ChatTokenizer, Ids
 
 if TYPE_CHECKING:
@@ -28,6 +31,13 @@ if TYPE_CHECKING:
 
 _CORE_CONTEXT = 128  # tokens of a prompt's text and its reply, which every server has room for
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 0.25
+# Servers have defaults of their own, or take them from generation_config.json.
+_NO_PENALTIES = {
+    "repetition_penalty": 1.0,
+    "repeat_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+}
 
 
 class _ReadingKey(NamedTuple):
@@ -46,6 +56,8 @@ class ServerSettings:
     tokens: int | None
     concurrency: int
     api_key_env: str | None
+    context: int | None = None  # the length of the long prompt
+    pooling: str | None = None  # of a model that embeds, in place of its own
 
 
 _original = lru_cache(maxsize=1)(ChatTokenizer)
@@ -86,6 +98,9 @@ class ServerSession:
     _offered: set[object] = field(default_factory=set)  # the kinds of question that it has answered
     _replies: dict[Question, Reply] = field(default_factory=dict)
     _spellings: dict[_ReadingKey, Spelling] = field(default_factory=dict)
+    _no_penalties: dict[bool, dict[str, Any]] = field(default_factory=dict)  # by endpoint
+    _accepted: dict[Question, dict[str, Any]] = field(default_factory=dict)
+    _length: int = 0  # of the prompts that are judged, where those are long
 
     def begin(self, progress: Progress) -> None:
         self.progress, self._steps = progress, 0
@@ -132,7 +147,13 @@ class ServerSession:
 
     @property
     def allowance(self) -> Allowance:
-        return _allowance(self.reference, self.declared)
+        usual = _allowance(self.reference, self.declared)
+        return self.reference.at_length(usual, self._length) if self._length else usual
+
+    def for_long_prompts(self, length: int) -> "ServerSession":
+        other = copy(self)
+        other._length = length
+        return other
 
     def as_if(self, dtype: str) -> "ServerSession":
         """For judging the same readings under another precision."""
@@ -147,11 +168,12 @@ class ServerSession:
             raise ServerError(message, Cause.TIMED_OUT)
         self._steps, self._doing = self._steps + 1, ""
         try:
-            reply = self.client.ask(self.served_model, question)
+            sent = question.given(**self._no_penalties.get(question.is_chat, {}))
+            reply = replace(self.client.ask(self.served_model, sent), question=question)
         except ServerError as error:
             if not question.stream:
                 self._hangs.note(error.cause)
-            elif not (question.stop or isinstance(error, NotText)):
+            elif not (question.stop or question.fields or isinstance(error, NotText)):
                 self.broken_streams = error
             self.server.check()
             raise
@@ -172,6 +194,13 @@ class ServerSession:
             message = f"it refused a request for {length} tokens in all, and answers others like it"
             raise ServerError(f"{message}: {refusal}", Cause.REFUSED) from None
 
+    def embed(self, texts: str | Sequence[str], **fields: str) -> list[Array]:
+        try:
+            return self.client.embed(self.served_model, texts, **fields)
+        except ServerError:
+            self.server.check()
+            raise
+
     def ask_once(self, question: Question) -> Reply:
         if question not in self._replies:
             self._replies[question] = self.ask(question)
@@ -188,11 +217,40 @@ class ServerSession:
                 self.ask(question)
             raise
 
+    def ask_all(self, questions: Sequence[Question]) -> list[Reply | Refused | NotText]:
+        """Several at once where the server allows that, which is quicker."""
+
+        def outcome(question: Question) -> Reply | Refused | NotText:
+            try:
+                return self._send(replace(question, patience=users * question.patience))
+            except (Refused, NotText) as error:
+                return error
+
+        with ThreadPoolExecutor(users := self.settings.concurrency) as threads:
+            first = list(threads.map(outcome, questions))
+        pairs = zip(questions, first, strict=True)
+        return [outcome(asked) if isinstance(got, Refused) else got for asked, got in pairs]
+
+    def accepted(self, is_chat: bool, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of these fields that the endpoint takes. A strict one refuses what it lacks."""
+        question = Question(self.prompt("Hello", is_chat), 1).given(**fields)
+        if question not in self._accepted:
+            try:
+                self.ask(question)
+                self._accepted[question] = dict(fields)
+            except (Refused, ServerError) as error:
+                if isinstance(error, ServerError) and error.cause:
+                    raise
+                alone = (self.accepted(is_chat, dict([each])) for each in fields.items())
+                self._accepted[question] = dict(ChainMap(*alone)) if len(fields) > 1 else {}
+        return self._accepted[question]
+
     def _refusal(self, question: Question) -> Refused | None:
         try:
             self.ask_once(question)
         except Refused as refusal:
             return refusal
+        self._no_penalties[question.is_chat] = self.accepted(question.is_chat, _NO_PENALTIES)
         return None
 
     @cached_property
@@ -204,6 +262,13 @@ class ServerSession:
         if not self.original.has_template:
             return Skip(f"{self.settings.model} has no chat template")
         return self._refusal(Question((("user", "Hello"),), 1))
+
+    def has_streams(self, is_chat: bool) -> bool:
+        """That work. Those that do not have a case of their own."""
+        with suppress(Refused, ServerError):
+            if not self.broken_streams:
+                return bool(self.ask_once(Question(self.prompt("Hello", is_chat), 1, stream=True)))
+        return False
 
     def endpoints(self) -> list[bool]:
         """For each endpoint that can be judged, whether it is the chat one."""
@@ -223,6 +288,13 @@ class ServerSession:
         return (
             plain.prompt_tokens == chat.prompt_tokens and (plain.prompt_tokens or 0) > unwrapped + 2
         )
+
+    @cached_property
+    def counts_prompts(self) -> bool:
+        """Some servers do not count a prompt's tokens, or only those that are not in the cache."""
+        question = self.question(OPENINGS[0], 1)
+        first, again = (self.ask(question).prompt_tokens or 0 for _ in range(2))
+        return first == again > len(self.original.encode(question.text)) / 2
 
     def prompt(self, text: str, is_chat: bool | None = None) -> Prompt:
         """For the completions endpoint, unless it is absent or the other is asked for."""

@@ -1,9 +1,10 @@
 """Whether a reply ends where it should, and says why."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.errors import Cause, Refused
@@ -18,6 +19,9 @@ from perfpar.suites.server.streaming import comparable
 _REPLY_TOKENS, _BRIEF_TOKENS = 12, 24
 _LIMITS = (1, 2, 5, 9)
 _NEVER = "\u2603\u2603"  # ends a stop string that no reply completes
+_KINDS_OF_STOP = 9  # that `_stops` places in a reply that max_tokens ends
+_IN_LAST_TOKEN = "in the last token"
+_AT_END_TOKEN = "that has begun when the end token comes"
 _PASS = Verdict(Status.PASS)
 
 
@@ -55,11 +59,28 @@ def _stops(session: ServerSession, base: Reply) -> Iterator[tuple[str, tuple[str
     yield from (("across three tokens", (stop,)) for stop in longer[len(longer) // 2 :][:1])
     if len(whole) > 2 and text.find(whole[1]) + len(whole[1]) < text.find(whole[-1]):
         yield "that is second in the list", (whole[-1], whole[1])
+    # One token completes both, so the order of the list must not decide.
+    for start, end in session.original.offsets(text):
+        early = first_at_home([(at, end - 1) for at in range(end - 2, max(start - 3, -1), -1)])[:1]
+        late = first_at_home([(at, end) for at in range(end - 1, max(start - 2, -1), -1)])[:1]
+        if (
+            end - start > 1
+            and early
+            and late
+            and text[text.find(early[0]) : text.find(late[0])].strip()
+        ):
+            yield "that is listed after a later one in its token", (*late, *early)
+            yield "that is listed before a later one in its token", (*early, *late)
+            break
+    if base.finish == "length":
+        last = first_at_home([(start, len(text)) for start, _ in tokens[::-1]])
+        yield from ((_IN_LAST_TOKEN, (stop,)) for stop in last[:1])
     near = [*(stop + _NEVER for stop in whole[:1]), base.question.text[-6:] + text[:1]]
     if near := [stop for stop in near if stop not in text and LOST not in stop]:
         yield "that never comes", tuple(near)
-    if (tail := text[-2:]).strip() and LOST not in tail:
-        yield "that has begun when the reply ends", (tail + _NEVER,)
+    if (tail := text[max(len(text.rstrip()) - 2, 0) :]).strip() and LOST not in tail:
+        is_cut = base.finish == "length"
+        yield "that has begun at max_tokens" if is_cut else _AT_END_TOKEN, (tail + _NEVER,)
 
 
 def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) -> Verdict | None:
@@ -73,7 +94,7 @@ def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) ->
         how = "missed" if reply.finish == "length" else "kept"
         return _fail(reply, f"the stop string {kept[0]!r}, {kind}, was {how}", mismatch)
     if got == expected:
-        if reply.finish == want.finish:
+        if reply.finish == want.finish or (kind, reply.finish) == (_IN_LAST_TOKEN, "length"):
             return _PASS
         return _fail(reply, f"the finish_reason is {reply.finish!r}, not {want.finish!r}")
     if found and got.startswith(expected) and comparable(base).startswith(got):
@@ -90,34 +111,53 @@ def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) ->
     return None
 
 
-def _stop_verdicts(session: ServerSession, question: Question) -> Iterator[Verdict]:
-    base = session.ask_once(question)
-    for kind, stops in _stops(session, base) if base.text else ():
-        for reply in _plain_and_streamed(session, replace(question, stop=stops)):
-            verdict = _judge_stop(session, base, reply, kind)
-            if verdict and not verdict.passed:
-                # It counts only if it comes again, beside the same reply with no stop string.
-                unstopped = session.ask(replace(reply.question, stop=()))
-                if comparable(unstopped) != comparable(base):
-                    continue
-                verdict = _judge_stop(session, base, session.ask(reply.question), kind)
-            if verdict:
-                yield verdict
+def _stop_verdicts(
+    session: ServerSession, base: Reply, kind: str, stops: tuple[str, ...]
+) -> Iterator[Verdict]:
+    for reply in _plain_and_streamed(session, replace(base.question, stop=stops)):
+        verdict = _judge_stop(session, base, reply, kind)
+        if verdict and not verdict.passed:
+            # It counts only if it comes again, beside the same reply with no stop string.
+            unstopped = session.ask(replace(reply.question, stop=()))
+            if comparable(unstopped) != comparable(base):
+                continue
+            verdict = _judge_stop(session, base, session.ask(reply.question), kind)
+        if verdict:
+            yield verdict
+
+
+def _ending_questions(session: ServerSession, is_chat: bool) -> list[Question]:
+    return [session.question(text, _BRIEF_TOKENS, is_chat) for text in texts.BRIEF]
+
+
+def _each_kind(session: ServerSession, is_chat: bool) -> Iterator[tuple[str, Verdict]]:
+    """Further replies are asked for while some kind of stop string has found no place."""
+    tried: set[str] = set()
+
+    def judged(question: Question, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
+        base = session.ask_once(question)
+        for kind, stops in _stops(session, base) if base.text else ():
+            if kind not in tried and is_wanted(kind):
+                for verdict in _stop_verdicts(session, base, kind, stops):
+                    tried.add(kind)
+                    yield kind, verdict
+
+    for text in (texts.STORY, *texts.OPENINGS[:4]):
+        if len(tried - {_AT_END_TOKEN}) < _KINDS_OF_STOP:
+            yield from judged(session.question(text, _REPLY_TOKENS, is_chat), bool)
+    for question in _ending_questions(session, is_chat):
+        if _AT_END_TOKEN not in tried:
+            yield from judged(question, _AT_END_TOKEN.__eq__)
 
 
 def stopping_strings(session: ServerSession) -> Verdict:
-    passed, refusals = 0, []
+    passed, refusals = set(), []
     for is_chat in session.endpoints():
-        enough = passed + 5
         try:
-            for text in (texts.STORY, *texts.OPENINGS[:4]):
-                question = session.question(text, _REPLY_TOKENS, is_chat)
-                for verdict in _stop_verdicts(session, question):
-                    if not verdict.passed:
-                        return verdict
-                    passed += 1
-                if passed >= enough:
-                    break
+            for kind, verdict in _each_kind(session, is_chat):
+                if not verdict.passed:
+                    return verdict
+                passed.add(kind)
         except Refused as refusal:
             refusals.append(refusal)
     if not passed:
@@ -125,10 +165,12 @@ def stopping_strings(session: ServerSession) -> Verdict:
             raise refusals[0]
         message = "no text came twice, so no stop string could be placed in one"
         return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
-    return Verdict(Status.PASS, "; ".join(f"not tried, since {refusal}" for refusal in refusals))
+    remarks = [f"not tried, since {refusal}" for refusal in refusals]
+    remarks += ["no reply ended at the end token"] * (_AT_END_TOKEN not in passed)
+    return Verdict(Status.PASS, "; ".join(remarks))
 
 
-def _judge_counts(reply: Reply) -> Verdict:
+def judge_counts(reply: Reply) -> Verdict:
     limit, count = reply.question.max_tokens, reply.completion_tokens
     if reply.finish not in ("stop", "length"):
         return _fail(reply, f"the finish_reason is {reply.finish!r}")
@@ -171,10 +213,8 @@ def _length_verdicts(session: ServerSession, is_chat: bool) -> Iterator[Verdict]
     limited = [session.question(texts.STORY, limit, is_chat) for limit in _LIMITS]
     replies = [reply for each in limited[1::2] for reply in _plain_and_streamed(session, each)]
     replies += map(session.ask, limited[::2])
-    ending = [
-        session.ask_once(session.question(text, _BRIEF_TOKENS, is_chat)) for text in texts.BRIEF
-    ]
-    yield from map(_judge_counts, replies + ending)
+    ending = [*map(session.ask_once, _ending_questions(session, is_chat))]
+    yield from map(judge_counts, replies + ending)
 
     # What goes on under a higher limit was cut by the lower one.
     longest = session.ask_once(session.question(texts.STORY, _REPLY_TOKENS, is_chat))

@@ -86,13 +86,6 @@ def _replies(session: ServerSession) -> list[Reply]:
     return replies
 
 
-def _counts(session: ServerSession, replies: Sequence[Reply]) -> list[int | None]:
-    """None for a server that does not count, or counts only what was not in its cache."""
-    again = session.ask(replace(replies[0].question, max_tokens=1))
-    counts_all = again.prompt_tokens == replies[0].prompt_tokens and again.prompt_tokens != 1
-    return [reply.prompt_tokens if counts_all else None for reply in replies]
-
-
 def _verdict_on(session: ServerSession, replies: Sequence[Reply], ids: Mistake) -> Verdict:
     prompts = [ids(each.question.prompt) for each in replies]
     return judge_text(session, session.read_all(replies, prompts))
@@ -131,7 +124,7 @@ def _diagnosis(
 def prompt_template(session: ServerSession) -> Verdict:
     session.endpoints()
     replies = _replies(session)
-    counts = _counts(session, replies)
+    counts = [reply.prompt_tokens if session.counts_prompts else None for reply in replies]
     miscounted = [
         f"it counted {count} tokens where the original makes {expected}, for "
         f"{quoted(reply.question.text)} ({'chat' if reply.question.is_chat else 'plain prompt'})"

@@ -22,6 +22,18 @@ OPENINGS = (
     "Every spring the museum",
 )
 
+# Chat models, too, have many ways to go on from these.
+OPEN_ENDED = (
+    "Ten random words: velvet,",
+    "Write a strange poem. The moon",
+    "Invent odd names for cats:",
+    "Go on: the stranger opened the",
+    "List unusual hobbies:",
+    "Make up a proverb. Never trust a",
+    "Describe a dream: I was",
+    "Invent a recipe that begins with",
+)
+
 CHATS: tuple[Chat, ...] = (
     (("user", "Who are you, and what can you do?"),),
     (("system", "Answer like a sailor."), ("user", "Describe a city.")),
@@ -35,6 +47,15 @@ WIDE = (
     "日本語の文章です。これは",
     "Copy this: 鱻龘靐 鱻龘靐 鱻龘靐 鱻龘靐",
     "Ελληνικά: η θάλασσα είναι",
+)
+
+# Of mixed lengths, so that a batch needs padding.
+EMBEDDED = (
+    "Tides",
+    MAIN,
+    "Où est la Fähre? 日本語, CAPITALS, naïve café 😀",
+    "def f(x):\n\treturn x ** 2  # 3.14159",
+    OTHER[:120],
 )
 
 # Replies to these tend to end by themselves.

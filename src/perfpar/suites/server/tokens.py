@@ -8,6 +8,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
+from perfpar.core.arrays import Array
 from perfpar.core.evidence import Token
 from perfpar.errors import Cause, Skip
 from perfpar.originals.formats.gguf import is_gguf
@@ -59,7 +62,12 @@ class ChatTokenizer:
     def has_template(self) -> bool:
         return bool(self.tokenizer.chat_template)
 
-    def render(self, chat: Chat, generation_prompt: bool = True) -> str:
+    @property
+    def reasons(self) -> bool:
+        """Whether it may think at length before it answers."""
+        return bool(re.search("think|reasoning", str(self.tokenizer.chat_template)))
+
+    def render(self, chat: Chat, generation_prompt: bool = True, tools: Any = None) -> str:
         from jinja2 import TemplateError
 
         if not self.has_template:
@@ -67,10 +75,13 @@ class ChatTokenizer:
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    as_messages(chat), tokenize=False, add_generation_prompt=generation_prompt
+                    as_messages(chat, for_template=True),
+                    tools,
+                    tokenize=False,
+                    add_generation_prompt=generation_prompt,
                 )
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError) as error:
             raise Skip(f"the original's chat template refuses the messages: {error}") from error
 
     def encode(self, text: str) -> Ids:
@@ -81,9 +92,9 @@ class ChatTokenizer:
 
     def prompt_ids(self, prompt: Prompt) -> Ids:
         """A template writes its own BOS. A plain prompt gets one if the tokenizer adds it."""
-        if isinstance(prompt, str):
-            return tuple(self.tokenizer(prompt)["input_ids"])
-        return tuple(self.tokenizer(self.render(prompt), add_special_tokens=False)["input_ids"])
+        is_plain = isinstance(prompt, str)
+        text = prompt if isinstance(prompt, str) else self.render(prompt)
+        return tuple(self.tokenizer(text, add_special_tokens=is_plain, verbose=False)["input_ids"])
 
     def continuation(self, text: str) -> Ids:
         """The usual spelling of a text that follows other tokens."""
@@ -93,15 +104,17 @@ class ChatTokenizer:
         exact = (ids for ids in spellings if b"".join(map(self.bytes_of, ids)) == text.encode())
         return next(exact, spellings[0])
 
+    def token_ends(self, text: str) -> list[int]:
+        return [end for _, end in self._plain.encode(text, add_special_tokens=False).offsets]
+
     def offsets(self, text: str) -> list[tuple[int, int]]:
         """Where each token starts and ends, with the white space that it holds."""
-        ends = [end for _, end in self._plain.encode(text, add_special_tokens=False).offsets]
-        return list(pairwise(dict.fromkeys([0, *ends])))
+        return list(pairwise(dict.fromkeys([0, *self.token_ends(text)])))
 
     def cut(self, text: str, tokens: int) -> str:
         """The start of a text, in so many tokens, and to the end of a character."""
-        offsets = self._plain.encode(text, add_special_tokens=False).offsets
-        return text if len(offsets) <= tokens else text[: offsets[max(tokens, 1) - 1][1]]
+        ends = self.token_ends(text)
+        return text if len(ends) <= tokens else text[: ends[max(tokens, 1) - 1]]
 
     @cached_property
     def _bytes(self) -> dict[int, bytes]:
@@ -124,9 +137,20 @@ class ChatTokenizer:
     def is_fragment(self, id: int) -> bool:
         return LOST in self.bytes_of(id).decode(errors="replace")
 
+    def without_markup(self, text: str) -> str:
+        for id in self.markup:
+            text = text.replace(self.bytes_of(id).decode(errors="ignore"), "")
+        return text
+
     def may_not_show(self, id: int) -> bool:
         """At the end of a reply, which a server may strip."""
         return id in self.markup or self.is_fragment(id) or not self.bytes_of(id).strip()
+
+    @cached_property
+    def always_shown(self) -> Array:
+        """By id: whether it is a token that every server's text shows."""
+        ids = range(max(self.model.vocab or 0, max(self._bytes) + 1))
+        return np.array([not self.may_not_show(id) for id in ids])
 
     @cached_property
     def strips_first_space(self) -> bool:
