@@ -19,7 +19,7 @@ _SINGLE_RANKS, _WIDENING = 8, 1.2  # later ranks are counted in ever wider cells
 _TAILS = (2, 5, 20, 40, 64, 256)  # default top-k's lie at or just before these
 _STAKES = (-5.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 4.0, 8.0)  # logs of a payout
 _HEATINGS = (0.25, 0.4, 0.55, 0.7, 0.8, 0.9, 1.1, 1.2, 1.4, 1.8, 2.5)  # factors of the temperature
-_MOST_HEAT_PAYOUT = 3.0  # so that one stray token decides nothing
+_MOST_PAYOUT, _PRICE_OF_STRAYS = 8.0, 0.1  # a bet on the temperature pays less where many stray
 
 EVENTS = (
     "outside the tokens that it may keep",
@@ -44,9 +44,14 @@ class Setting(NamedTuple):
 class Noise(NamedTuple):
     """What a right server's rounding may do to its draws."""
 
-    tie: float = 0.0  # in nats: tokens this close may swap places at a cut
-    heat: float = 0.0  # the share by which its temperature may seem to be off
+    size: float = 0.0  # of its logits' error, in nats: tokens this close may swap places at a cut
     strays: float = 0.0  # the share of its tokens that may be anything
+
+    def temperatures(self, asked: float) -> list[float]:
+        """What its own may seem to be. Sampling adds Gumbel noise, to whose variance this adds."""
+        hottest = math.hypot(asked, self.size * math.sqrt(6) / math.pi)
+        seeming = (asked, hottest, asked / (1 + self.size**2 / 8))
+        return [*dict.fromkeys(round(each, 3) for each in seeming)]
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Draw:
     chances: Array  # [cells], under the setting
     events: Array  # [events, cells]
     gains: Array  # [bets, cells]: the log of what each bet pays
-    faulty: Array  # [2, cells]: the chances for a greedy server, and one that ignores the setting
+    faulty: Array  # [cells]: for a server that ignores the setting or, for a hot one, is greedy
 
 
 def _cuts(ranked: Array, setting: Setting, tie: float) -> list[int]:
@@ -77,12 +82,14 @@ def _cuts(ranked: Array, setting: Setting, tie: float) -> list[int]:
 
 def draw(logits: Array, token: int, is_scored: Array, setting: Setting, noise: Noise) -> Draw:
     """The chances are those given that the token is one for which `is_scored` is true."""
-    order = np.argsort(-logits)
-    ranked = np.maximum(logits[order].astype(np.float64) - logits[order[0]], -100.0)
-    cuts, scored = _cuts(ranked, setting, noise.tie), is_scored[order]
-    wide = _SINGLE_RANKS * _WIDENING ** np.arange(math.log(len(order), _WIDENING))
+    costs = np.sort(-logits)
+    ranked = np.maximum(costs[0] - costs.astype(np.float64), -100.0)
+    rank, cuts = int(np.searchsorted(costs, -logits[token])), _cuts(ranked, setting, noise.size)
+    scored = np.ones(len(costs), bool)
+    scored[np.searchsorted(costs, -logits[~is_scored])] = False
+    wide = _SINGLE_RANKS * _WIDENING ** np.arange(math.log(len(costs), _WIDENING))
     edges = np.unique([*range(_SINGLE_RANKS), *wide.astype(int), *_TAILS, *cuts, cuts[0] - 1])
-    starts = edges[edges < len(order)]
+    starts = edges[edges < len(costs)]
 
     def weights(temperature: float) -> Array:
         return np.asarray(np.add.reduceat(np.exp(ranked / temperature) * scored, starts))
@@ -90,29 +97,31 @@ def draw(logits: Array, token: int, is_scored: Array, setting: Setting, noise: N
     def normalised(rows: Array) -> Array:
         return np.asarray(rows / np.maximum(rows.sum(-1, keepdims=True), 1e-300))
 
-    heats = (1, 1 + noise.heat, 1 / (1 + noise.heat))
-    uncut = [weights(setting.temperature * heat) for heat in heats]
+    uncut = [*map(weights, noise.temperatures(setting.temperature))]
     right = normalised(np.array([each * (starts < cut) for each in uncut for cut in cuts]))
     chances = right[1]
     events = np.array(
-        [starts >= cuts[2], starts == 0, (starts == cuts[0] - 1) & (cuts[0] < len(order))]
+        [starts >= cuts[2], starts == 0, (starts == cuts[0] - 1) & (cuts[0] < len(costs))]
         + [starts >= rank for rank in _TAILS]
     )
     scaled = ranked[starts] / setting.temperature
     heated = np.outer(1 / np.array(_HEATINGS) - 1, scaled - chances @ scaled)
     staked = (events[:, None] * np.array(_STAKES)[:, None]).reshape(-1, len(starts))
-    payouts = np.exp([*staked, *np.clip(heated, -50, _MOST_HEAT_PAYOUT)])
+    most = min(math.log(1 + _PRICE_OF_STRAYS / max(noise.strays, 1e-9)), _MOST_PAYOUT)
+    payouts = np.exp([*staked, *np.clip(heated, -50, most)])
     # A bet costs what it would pay on average under the right server that suits it best.
     prices = (1 - noise.strays) * (payouts @ right.T).max(1) + noise.strays * payouts.max(1)
-    ignored = uncut[0] if setting.top_k or setting.top_p else weights(1.0)
-    rank = int(np.flatnonzero(order == token)[0])
+    if setting.top_k or setting.top_p:
+        faulty = uncut[0]
+    else:
+        faulty = weights(1.0) if setting.temperature < 1 else (starts == 0) * 1.0
     return Draw(
         int(np.searchsorted(starts, rank, "right")) - 1,
         rank,
         chances,
         events,
         np.log(payouts / np.maximum(prices, 1e-30)[:, None]),
-        np.array([(starts == 0) * 1.0, normalised(ignored)]),
+        normalised(faulty),
     )
 
 
@@ -121,9 +130,9 @@ def evidence(draws: Sequence[Draw]) -> Array:
     return sum((each.gains[:, each.cell] for each in draws), np.zeros(BETS))
 
 
-def evidence_against_faults(draws: Sequence[Draw]) -> Array:
-    """What is to be expected on these steps from each of the `faulty` servers."""
-    return np.asarray(sum((x.gains @ x.faulty.T for x in draws), np.zeros((BETS, 2))).max(0))
+def evidence_against_faulty(draws: Sequence[Draw]) -> float:
+    """What is to be expected on these steps from the `faulty` server."""
+    return float(sum((each.gains @ each.faulty for each in draws), np.zeros(BETS)).max())
 
 
 def enough_evidence(groups: int) -> float:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
 from typing import Any, NamedTuple
 
 from perfpar.core.verdict import Status, Verdict
@@ -16,13 +16,21 @@ from perfpar.suites.server.replies import Question, Reply, shared_length
 from perfpar.suites.server.sampled import Sampled, read_sampled
 from perfpar.suites.server.session import ServerSession
 
-_HOT, _FEW = Setting(1.3), Setting(2.0, top_k=3)
-_SETTINGS = (Setting(0.6), _HOT, _FEW, Setting(1.0, top_p=0.6))
-_REPLY_TOKENS, _SEEDED_TOKENS, _ROUNDS = 20, 16, 4
+Asked = tuple[Setting, bool]  # and whether in a chat
+
+_HOT, _FEW = Setting(1.4), Setting(2.0, top_k=3)
+# Each with a setting of its kind that leaves only the likeliest token.
+_LIMITS = {
+    Setting(0.5): Setting(0.001),
+    _FEW: Setting(2.0, top_k=1),
+    Setting(1.0, top_p=0.5): Setting(1.0, top_p=0.001),
+}
+_REPLY_TOKENS, _REPEATED_TOKENS, _ROUNDS = 20, 16, 4
 _MOST_GROUPS = 500  # each reply, each setting at each endpoint and at both, and all of them
 _MISREAD = 0.02  # the share of tokens that are allowed for where the spelling is a guess
 _NEVER_BY_CHANCE = 18.0  # in nats
-_SEED_TRIES = 6
+_TRIES = 7
+_TO_BE_SURE = 1.75  # times the evidence that fails a server: a faulty one may be lucky
 
 
 class Taken(NamedTuple):
@@ -51,7 +59,7 @@ class Sampler:
 
     session: ServerSession
     taken: list[Taken] = field(default_factory=list)
-    refusals: dict[tuple[Setting, bool], Refused] = field(default_factory=dict)
+    refusals: dict[Asked, Refused] = field(default_factory=dict)
     max_tokens: int = _REPLY_TOKENS
     _seeds: Iterator[int] = field(default_factory=lambda: count(101))
 
@@ -75,9 +83,8 @@ class Sampler:
         return ways or [question]
 
     def _noise(self, sampled: Sampled) -> Noise:
-        allowance = self.session.allowance
-        size = allowance.logprobs.whole + allowance.total
-        return Noise(size, size**2 / 8, min(size, 1) / 25 + _MISREAD * (not sampled.is_certain))
+        size = self.session.allowance.logprobs.whole
+        return Noise(size, min(size, 1) / 25 + _MISREAD * (not sampled.is_certain))
 
     def _draws(self, setting: Setting, sampled: Sampled) -> Iterator[Draw | None]:
         for id, logits in zip(sampled.ids, sampled.logits, strict=False):
@@ -86,12 +93,14 @@ class Sampler:
                 draws.draw(logits, id, shown, setting, self._noise(sampled)) if shown[id] else None
             )
 
-    def take_round(self, wanted: Sequence[tuple[Setting, bool]], number: int) -> None:
+    def take_round(self, wanted: Sequence[Asked], number: int) -> None:
         """Requests with different settings run side by side, as they do in a batch."""
         asked = []
         for turn in range(2 * _REPLY_TOKENS // self.max_tokens):
             for place, (setting, is_chat) in enumerate(wanted):
-                text = texts.OPEN_ENDED[(place + 3 * number + turn // 2) % len(texts.OPEN_ENDED)]
+                text = texts.OPEN_ENDED[
+                    (place % 4 + 4 * number + turn // 2) % len(texts.OPEN_ENDED)
+                ]
                 seed = None if setting == _HOT else next(self._seeds)
                 ways = self._showing_tokens(self.question(setting, is_chat, text, seed))
                 asked.append((setting, ways[turn % len(ways)]))
@@ -137,15 +146,10 @@ def _judge_draws(sampler: Sampler) -> Verdict:
     return Verdict(Status.FAIL, f"at {setting}{', ' * bool(where)}{where}: {what}", metrics=metrics)
 
 
-def _blind(sampler: Sampler, wanted: Sequence[tuple[Setting, bool]]) -> list[tuple[Setting, bool]]:
-    """Where a server that is greedy, or that ignores the setting, might yet have passed."""
-    groups, enough = sampler.groups(), draws.enough_evidence(_MOST_GROUPS)
-    return [
-        (setting, is_chat)
-        for setting, is_chat in wanted
-        if (setting, is_chat) not in sampler.refusals
-        and draws.evidence_against_faults(groups[setting, _where(is_chat)]).min() < enough
-    ]
+def _sharpness(sampler: Sampler, setting: Setting, is_chat: bool) -> float:
+    """From 1 up, a server that ignores the setting, or is greedy, would have failed."""
+    expected = draws.evidence_against_faulty(sampler.groups()[setting, _where(is_chat)])
+    return expected / (_TO_BE_SURE * draws.enough_evidence(_MOST_GROUPS))
 
 
 def _repeated(sampler: Sampler) -> str | None:
@@ -162,61 +166,80 @@ def _repeated(sampler: Sampler) -> str | None:
     return None
 
 
+def _text(session: ServerSession, question: Question) -> str | None:
+    (outcome,) = session.ask_all([replace(question, max_tokens=_REPEATED_TOKENS)])
+    return outcome.text if isinstance(outcome, Reply) else None
+
+
 def _ignored_seed(sampler: Sampler, is_chat: bool) -> str | None:
     """Rounding may part two replies now and then, so one repetition is enough."""
     here = [each for each in sampler.taken if each.reply.question.is_chat == is_chat]
     few = [each for each in here if each.setting == _FEW] or here  # which has the fewest near ties
-    least_likely = max(few, key=lambda each: draws.surprise(each.scored[:_SEEDED_TOKENS]))
+    setting, reply, *_ = max(few, key=lambda each: draws.surprise(each.scored[:_REPEATED_TOKENS]))
     for seed in (0, 7):  # careless code takes 0 for no seed
-        plain = sampler.question(
-            least_likely.setting, is_chat, least_likely.reply.question.text, seed
-        )
-        question = replace(plain, max_tokens=_SEEDED_TOKENS)
-        outcomes = (sampler.session.ask_all([question])[0] for _ in range(_SEED_TRIES))
-        said = (each.text if isinstance(each, Reply) else "" for each in outcomes)
+        question = sampler.question(setting, is_chat, reply.question.text, seed)
+        said = (_text(sampler.session, question) or "" for _ in range(_TRIES))
         same = next((first for first, second in pairwise(said) if first == second), None)
         if same is None:
-            what = f"{_SEED_TRIES} requests for {quoted(question.text)} with the seed {seed}"
+            what = f"{_TRIES} requests for {quoted(question.text)} with the seed {seed}"
             return f"the seed is ignored {_where(is_chat)}: of {what}, none repeated the one before"
-        if len(sampler.session.original.encode(same)) > _SEEDED_TOKENS / 2:  # or else, by chance
+        if len(sampler.session.original.encode(same)) > _REPEATED_TOKENS / 2:  # or else, by chance
             break
     return None
 
 
-def _verdict(sampler: Sampler, wanted: Sequence[tuple[Setting, bool]]) -> Verdict:
-    session, blind = sampler.session, wanted
+def _ignored_limit(sampler: Sampler, limit: Setting, is_chat: bool) -> str | None:
+    """Where the server's noise hides its draws, it is held to its own greedy text."""
+    session = sampler.session
+    for text in texts.OPEN_ENDED[:_TRIES]:
+        greedy = _text(session, session.question(text, _REPEATED_TOKENS, is_chat))
+        drawn = _text(session, sampler.question(limit, is_chat, text, None))
+        if drawn is None or (drawn == greedy and len(drawn) > _REPEATED_TOKENS):
+            return None
+    return f"at {limit}, {_where(is_chat)}: none of {_TRIES} replies is its own greedy text"
+
+
+def _draw_until_sharp(sampler: Sampler, wanted: Sequence[Asked]) -> tuple[Verdict, list[Asked]]:
+    """The verdict on the draws, and the settings of which they say too little."""
+    sharpness = dict.fromkeys(wanted, 0.0)
     for number in range(_ROUNDS):
-        sampler.take_round(blind, number)
+        sampler.take_round(wanted, number)
         if not sampler.taken and sampler.refusals:
             raise next(iter(sampler.refusals.values()))
         if not any(each.scored for each in sampler.taken):
-            return Verdict(Status.ERROR, "nothing was compared: no reply held a token")
-        if not (verdict := _judge_draws(sampler)).passed:
-            if arithmetic.is_sound(session):
-                return verdict
-            return arithmetic.left_unjudged("its draws are off, but so is its greedy text")
-        if not (blind := _blind(sampler, wanted)):
+            return Verdict(Status.ERROR, "nothing was compared: no reply held a token"), []
+        verdict = _judge_draws(sampler)
+        sharpness = {x: _sharpness(sampler, *x) for x in sharpness if x not in sampler.refusals}
+        # Those that the remaining rounds may yet make sharp.
+        wanted = [x for x, value in sharpness.items() if (number + 1) / (_ROUNDS + 1) < value < 1]
+        if not (verdict.passed and wanted):
             break
-    endpoints = dict.fromkeys(each.reply.question.is_chat for each in sampler.taken)
-    seeded = [is_chat for is_chat in endpoints if "seed" in sampler.uncut(is_chat)]
-    faults = (_ignored_seed(sampler, is_chat) for is_chat in seeded)
-    if fault := _repeated(sampler) or next(filter(None, faults), None):
-        return Verdict(Status.FAIL, fault)
-    if blind:
-        message = f"at {blind[0][0]}, even a greedy server or one that ignores that might pass"
-        if session.declared.hides_its_weights:
-            message += ": give the checkpoint that it serves as --weights"
-        return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
-    remarks = [f"{name[0]} was not tried, since {why}" for name, why in sampler.refusals.items()][
-        :1
-    ]
-    remarks += ["it takes no seed"] * (not seeded)
-    remarks += ["only first tokens were judged, as it does not show the others"] * (
-        sampler.max_tokens == 1
-    )
-    return replace(verdict, message="; ".join(remarks))
+    return verdict, [each for each, value in sharpness.items() if value < 1]
 
 
 def sampling(session: ServerSession) -> Verdict:
-    endpoints = session.endpoints()
-    return _verdict(Sampler(session), [(each, x) for x in endpoints for each in _SETTINGS])
+    sampler = Sampler(session)
+    wanted = [(each, is_chat) for is_chat in session.endpoints() for each in (_HOT, *_LIMITS)]
+    verdict, blunt = _draw_until_sharp(sampler, wanted)
+    if verdict.status is Status.FAIL and not arithmetic.is_sound(session):
+        return arithmetic.left_unjudged("its draws are off, but so is its greedy text")
+    if not verdict.passed:
+        return verdict
+    endpoints = dict.fromkeys(each.reply.question.is_chat for each in sampler.taken)
+    seeded = [is_chat for is_chat in endpoints if "seed" in sampler.uncut(is_chat)]
+    faults = chain(
+        [_repeated(sampler)],
+        (_ignored_limit(sampler, _LIMITS[each], x) for each, x in blunt if each in _LIMITS),
+        (_ignored_seed(sampler, is_chat) for is_chat in seeded),
+    )
+    if fault := next(filter(None, faults), None):
+        return Verdict(Status.FAIL, fault)
+    if any(setting == _HOT for setting, _ in blunt):
+        message = f"its replies show too little: at {_HOT}, even a greedy server might pass"
+        return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
+    remarks = [f"{each} was not tried, since {why}" for (each, _), why in sampler.refusals.items()]
+    remarks += [f"at {each}, only a setting that is ignored would show" for each, _ in blunt]
+    remarks += ["it takes no seed"] * (not seeded)
+    if sampler.max_tokens == 1:
+        remarks.append("only first tokens were judged, since it does not show the others")
+    return replace(verdict, message="; ".join(dict.fromkeys(remarks)))

@@ -24,14 +24,13 @@ OPENINGS = (
 
 # Chat models, too, have many ways to go on from these.
 OPEN_ENDED = (
-    "Ten random words: velvet,",
+    "A poem about rust:",
+    "Describe an alien meal:",
     "Write a strange poem. The moon",
-    "Invent odd names for cats:",
-    "Go on: the stranger opened the",
-    "List unusual hobbies:",
-    "Make up a proverb. Never trust a",
+    "Insult a teapot in rhyme:",
+    "Write wild lyrics:",
     "Describe a dream: I was",
-    "Invent a recipe that begins with",
+    "Ten random words: velvet,",
 )
 
 CHATS: tuple[Chat, ...] = (
