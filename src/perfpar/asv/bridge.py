@@ -19,12 +19,14 @@ from perfpar.asv.circumstances import models_used, outside_files, stamps, watch_
 from perfpar.core.case import Case
 from perfpar.core.naming import PARITY, PARITY_UNIT, TIME
 from perfpar.core.profile import PROFILES
+from perfpar.core.suite import PATH_OPTIONS
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
 from perfpar.devices.timing import WALL_CLOCK
 from perfpar.runner.judging import Measurement, VariantRun, measure
 from perfpar.runner.selection import Cases, Implementations, select
 from perfpar.system.process import die_with_parent
+from perfpar.system.targets import project_folder, split_target
 
 PROFILE_VARIABLE = "PERFPAR_PROFILE"
 DEVICE_VARIABLE = "PERFPAR_DEVICE"
@@ -59,7 +61,7 @@ def _tracker(
         die_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if not (measurement := measurement_cache.get(variant.name)):
-            files = stamps(outside_files(variant, model))
+            files = stamps(outside_files(variant, model and _located(model)))
             measurement = replace(measure(variant), outside_files=stamps(models_used()) | files)
             measurement_cache.put(variant.name, measurement)
         return _metric_value(measurement, metric)
@@ -105,6 +107,13 @@ def _import_before_forking(bound: Iterable[Variant]) -> None:
                     importlib.import_module(module)
 
 
+def _located(value: object) -> str:
+    """asv runs benchmarks in a folder of its own, so a relative path begins at the project's."""
+    file, name = split_target(str(value))
+    path = project_folder() / file
+    return f"{path}{name}" if file and path.exists() else str(value)
+
+
 def bind(
     namespace: dict[str, Any],
     cases: Cases,
@@ -116,12 +125,14 @@ def bind(
     """Make asv benchmarks in a module of the benchmark folder: pass its `globals()`.
 
     `cases` is the name of a suite, with its `model` and options, or cases of your own.
+    A relative path among these begins at the folder of asv's configuration, in the working tree.
     """
     profile = os.environ.get(PROFILE_VARIABLE, "default")
     if profile not in PROFILES:
         raise ValueError(f"{PROFILE_VARIABLE} is {profile!r}; use one of {', '.join(PROFILES)}")
     suite = namespace["__name__"].split(".", 1)[-1]
-    chosen, listed = select(cases, implementations, model, options)
+    options = {key: _located(x) if key in PATH_OPTIONS else x for key, x in options.items()}
+    chosen, listed = select(cases, implementations, model and _located(model), options)
     watch_options(options.values())
     device = os.environ.get(DEVICE_VARIABLE, "")
     whole = variants(suite, chosen, [each.on(device) for each in listed], profile)

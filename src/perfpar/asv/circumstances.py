@@ -17,6 +17,7 @@ from perfpar.core.variant import Variant
 from perfpar.devices import vulkan
 from perfpar.runner.command import Command
 from perfpar.system import hub, toolchains
+from perfpar.system.targets import split_target
 
 STEPS = ("build_command", "install_command", "uninstall_command")
 
@@ -116,7 +117,7 @@ def _outside_commit(names: Iterable[str]) -> list[str]:
 
 def outside_files(variant: Variant, model: str | None) -> list[str]:
     """The program, source file and model of a variant, where no commit holds them."""
-    target, named = variant.implementation.target, [model or ""]
+    target, named = variant.implementation.target, [split_target(model or "")[0]]
     if isinstance(target, Command):
         named += [shutil.which(target.arguments[0]) or "", *target.arguments[1:]]
     elif isinstance(target, str):
@@ -126,7 +127,7 @@ def outside_files(variant: Variant, model: str | None) -> list[str]:
 
 def watch_options(options: Iterable[object]) -> None:
     """A suite's option may name an original, or weights."""
-    hub.models_used.update(re.sub(r"(?<=\.py):[\w.]+$", "", str(value)) for value in options)
+    hub.models_used.update(split_target(str(value))[0] for value in options)
 
 
 def models_used() -> list[str]:

@@ -13,6 +13,8 @@ from perfpar.core.record import Record
 from perfpar.errors import UsageError
 
 Outcomes = Sequence[tuple[VariantName, Record]]
+# The keywords of `bind` that may hold a path, in whichever suite takes them.
+PATH_OPTIONS = ("model", "weights", "inputs", "reference", "goldens", "write_goldens", "folder")
 _ON, _OFF = ("on", "true", "1"), ("off", "false", "0")
 
 

@@ -83,6 +83,11 @@ def is_behind_head(repo: Path, commit: str) -> bool:
     return commit != commit_hash(repo, "HEAD") and merge_base(repo, commit, "HEAD") == commit
 
 
+def top_folder(folder: Path) -> Path:
+    """Of the repo that `folder` lies in; outside a repo, itself."""
+    return Path(text_or_empty(folder, "rev-parse", "--show-toplevel") or folder).resolve()
+
+
 def tracks(repo: Path, path: str | Path) -> bool:
     """Whether the repo holds this file, or any file in this folder."""
     return bool(text_or_empty(repo, "ls-files", "--", path))

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any
 
 from perfpar.core.naming import as_word
 from perfpar.errors import Cause, Skip
+from perfpar.system import git
 
 SUBDIR_VARIABLE = "PERFPAR_REPO_SUBDIR"  # asv's "repo_subdir"
 
@@ -27,7 +29,30 @@ def checkout() -> Path:
     """The files of the commit under test, built. Outside asv, the working tree."""
     if environment := os.environ.get("ASV_ENV_DIR"):
         return Path(environment) / "project" / os.environ.get(SUBDIR_VARIABLE, "")
+    return project_folder()
+
+
+def project_folder() -> Path:
+    """The folder of asv's configuration, in the working tree. Outside asv, the current one."""
     return Path(os.environ.get("ASV_CONF_DIR", ".")).resolve()
+
+
+def split_target(name: str) -> tuple[str, str]:
+    """A path, and the ":NAME" that may follow a Python file's."""
+    found = re.fullmatch(r"(.+\.py)(:[\w.]+)", name)
+    return (found[1], found[2]) if found else (name, "")
+
+
+def in_commit(target: str) -> str:
+    """For FILE.py:NAME in the working tree, the copy of the commit under test, if that has one."""
+    file, name = split_target(target)
+    if not (name and (environment := os.environ.get("ASV_ENV_DIR"))):
+        return target
+    path, top = Path(file).resolve(), git.top_folder(project_folder())
+    if not path.is_relative_to(top):
+        return target
+    copy = Path(environment, "project", path.relative_to(top))
+    return f"{copy}{name}" if copy.is_file() else target
 
 
 def use_engine_of_commit() -> None:
