@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from perfpar.errors import Cause, Skip, UsageError
 from perfpar.originals.checkpoints import left_out
 from perfpar.originals.float64 import all_in_float64
 from perfpar.originals.formats.stored import StoredTensor
+from perfpar.originals.hooks import ModuleInputs
 from perfpar.originals.lockstep import Identity
 from perfpar.originals.model import Model
 from perfpar.originals.tiled import Source, TiledTensor
@@ -26,15 +27,19 @@ from perfpar.system.targets import resolve
 CAUSAL = "AutoModelForCausalLM"
 
 
-def made_by(target: str) -> Any:
+def made_by(target: str, seed: int = 0) -> Any:
     """What FILE.py:NAME is, or what it returns if it is a class or a function."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         try:
             found = resolve(target)
         except Skip as absent:
             raise UsageError(f"cannot find {target}", Cause.MODEL_FILES) from absent
         return found() if inspect.isclass(found) or inspect.isroutine(found) else found
+
+
+def inputs_made_by(target: str, seeds: Iterable[int]) -> list[ModuleInputs]:
+    return [ModuleInputs.of(made_by(target, seed)) for seed in seeds]
 
 
 class _LeaveMissingEmpty(TorchFunctionMode):
@@ -46,6 +51,14 @@ class _LeaveMissingEmpty(TorchFunctionMode):
         if func is torch.empty_like and isinstance(args[0], nn.Parameter):
             return func(args[0])
         return func(*args, **kwargs or {})
+
+
+def _still_missing(network: nn.Module, missing: Iterable[str]) -> set[str]:
+    """Removes the parts that a checkpoint may lack: a pooler, and what masks speech in training."""
+    found = {key: re.match(r"(?:(.*)\.)?(pooler(?=\.)|masked_spec_embed$)", key) for key in missing}
+    for owner, part in {each.groups("") for each in found.values() if each}:
+        setattr(network.get_submodule(owner), part, None)
+    return {key for key, each in found.items() if not each}
 
 
 def tiled_weights(network: nn.Module) -> dict[str, TiledTensor]:
@@ -162,9 +175,7 @@ class Pretrained:
                     ignore_mismatched_sizes=True,
                     output_loading_info=True,
                 )
-        if pooler := {key for key in loading["missing_keys"] if "pooler." in key}:
-            network.base_model.pooler = None
-            loading["missing_keys"] = set(loading["missing_keys"]) - pooler
+        loading["missing_keys"] = _still_missing(network, loading["missing_keys"])
         if why := left_out(network, loading, is_causal):
             raise Skip(f"there is no reference: {why}", Cause.REFERENCE)
         network.set_experts_implementation("eager")  # the grouped kernel takes no float64
@@ -197,5 +208,5 @@ def load(original: TorchOriginal, storage: str) -> nn.Module:
         )
     model = copy.deepcopy(getattr(found, "_orig_mod", found)).to("cpu", getattr(torch, storage))
     if original.weights is not None:
-        model.load_state_dict(original.weights)
+        model.load_state_dict(original.weights, strict=False)
     return model.eval()

@@ -41,7 +41,7 @@ class TorchOriginal:
 
     source: Any  # a name that `located` gave, or the module itself
     headless: bool = False  # of a `transformers` model, only the part under its task's head
-    weights: Any = None  # a state dict, for code that would draw other weights in each process
+    weights: Any = None  # by name, for code that would draw other weights in each process
 
     def answers(self, inputs: Sequence[Any], precision: Precision) -> list[Answer]:
         return list(self._ask("answers", inputs, precision))

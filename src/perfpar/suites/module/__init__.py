@@ -1,6 +1,7 @@
 """Any torch model, against itself before it was compiled, patched or quantised.
 
-The contract: `change(model)` takes a copy of the original, and returns the model to judge.
+The contract: `change(model)` takes a copy of the original, and returns the model to judge,
+or a foreign engine: an object whose `run` takes the model's arguments as NumPy arrays.
 """
 
 from functools import partial
@@ -38,4 +39,4 @@ def check_cases(request: Request) -> list[Case]:
 
 
 _OPTIONS = {"inputs": "FILE.py:NAME of a function that returns the model's arguments"}
-SUITE = Suite("module", check_cases, options=_OPTIONS, takes_model=True)
+SUITE = Suite("module", check_cases, options=_OPTIONS, takes_model=True, declares_dtype=True)

@@ -1,19 +1,20 @@
 """Judging a changed torch model against its original, down to the module."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from perfpar.core.arrays import Array, as_array
 from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context, Progress, no_progress
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict, worst
-from perfpar.errors import Cause, Skip, UsageError
+from perfpar.errors import BrokenContract, Cause, Skip, UsageError
 from perfpar.originals import hooks, loading
 from perfpar.originals.hooks import ModuleInputs
 from perfpar.originals.torch_original import TorchOriginal, is_code
@@ -22,9 +23,11 @@ from perfpar.parity.calls import WHOLE, Answer, Arrays, ModuleCall, Observed, Tr
 from perfpar.parity.layers import Blame, JudgedLayer, blame, with_layers
 from perfpar.parity.outputs import judge_outputs
 from perfpar.parity.pairing import Verdicts
-from perfpar.suites.module import declared, sharing
+from perfpar.suites.module import declared, engines, sharing
+from perfpar.suites.module.inputs import SEEDS, seeded
+from perfpar.system.targets import in_commit
+from perfpar.system.worker import run_apart
 
-_TOKENS, _LARGEST_ID = 32, 1000
 _BY_MODULE_ALONE = (
     "quantising moves the outputs too far to judge them as a whole, "
     "so each module was judged on the original's inputs"
@@ -51,12 +54,24 @@ def _modules(changed: Any, original_names: set[str]) -> dict[str, nn.Module]:
     return max(map(without, prefixes), key=lambda named: len(named.keys() & original_names))
 
 
+def _compare(got: Arrays, answer: Answer, precision: Precision) -> Verdict:
+    def named(arrays: Arrays, others: Arrays) -> Arrays:
+        alike = hooks.without_unlike_objects(arrays, others)
+        return {f"the output {place!r}": array for place, array in alike.items()}
+
+    want, plain = named(answer.exact, got), named(answer.plain, got)
+    return judge_outputs(named(got, answer.exact), want, "tensor", plain, precision.storage)
+
+
 @dataclass(frozen=True)
 class ModuleJudge:
+    """Of one call."""
+
     changed: Callable[..., Any]
     original: TorchOriginal
     names: set[str]  # of the original's modules
     inputs: ModuleInputs  # on the CPU, and already rounded
+    answer: Answer
     precision: Precision
     device: Any
     progress: Progress = no_progress
@@ -64,27 +79,24 @@ class ModuleJudge:
     def placed(self) -> ModuleInputs:
         return self.inputs.to(self.precision.storage, self.device)
 
-    @cached_property
-    def _answer(self) -> Answer:
-        return self.original.answers([self.inputs], self.precision)[0]
-
     def _compare(self, got: Arrays) -> Verdict:
-        def named(arrays: Arrays, others: Arrays) -> Arrays:
-            alike = hooks.without_unlike_objects(arrays, others)
-            return {f"the output {place!r}": array for place, array in alike.items()}
+        return _compare(got, self.answer, self.precision)
 
-        exact, dtype = self._answer.exact, self.precision.storage
-        want, plain = named(exact, got), named(self._answer.plain, got)
-        return judge_outputs(named(got, exact), want, "tensor", plain, dtype)
+    def of_outputs(self, fetch: Callable[[Any], Array]) -> Verdict:
+        output = self.placed().run(self.changed)
+        for tensor in list(hooks.tensors(output).values())[:1]:
+            fetch(tensor)  # notes the device that it lies on
+        return self._compare(hooks.outputs_of(output))
 
-    def verdict(self, call: Callable[[], Any]) -> Verdict:
-        """The second call counts too, since compiled code reuses its buffers."""
-        verdict = worst(self._compare(hooks.outputs_of(call())) for _ in range(2))
+    def with_modules(self, verdict: Verdict) -> Verdict:
+        """What the modules add to the verdict on the outputs."""
         self.progress(1, 4)
         if verdict.status is Status.FAIL:
             return with_layers(verdict, self._blame)
         too_coarse = verdict.status is Status.ERROR and bool(verdict.metrics)
         if not (self.precision.weight_bits and (verdict.passed or too_coarse)):
+            return verdict
+        if self.names and len(self._observed) == 1:  # it shows no module to judge in their place
             return verdict
         # The losses of all the layers add up, and would hide a fault in one of them.
         alone = worst(sorted(self._own.values(), key=lambda each: each.status is Status.ERROR))
@@ -158,64 +170,105 @@ class ModuleJudge:
         return blame(layers, went_away=went_away, heading=heading, otherwise=otherwise)
 
 
-def _seeded_inputs(model: Any) -> ModuleInputs | None:
-    """For a `transformers` model of text or images: two texts, one of them padded, or an image."""
-    random = torch.Generator().manual_seed(0)
-    config, main = getattr(model, "config", None), getattr(model, "main_input_name", None)
-    if config and main == "input_ids":
-        largest = min(_LARGEST_ID, config.get_text_config().vocab_size)
-        ids = torch.randint(largest // 10, largest, (2, _TOKENS), generator=random)
-        mask = torch.arange(_TOKENS) < torch.tensor([[_TOKENS], [_TOKENS * 2 // 3]])
-        answers = {"decoder_input_ids": ids.flip(1)} if config.is_encoder_decoder else {}
-        return ModuleInputs((), {"input_ids": ids, "attention_mask": mask.long(), **answers})
-    if config and main == "pixel_values":
-        side = getattr(config, "image_size", 224)
-        sides = (side, side) if isinstance(side, int) else side
-        image = torch.randn(1, getattr(config, "num_channels", 3), *sides, generator=random)
-        return ModuleInputs((), {"pixel_values": image})
-    return None
+@dataclass(frozen=True)
+class ChangedModel:
+    """A changed model or a foreign engine, with what it is judged by."""
+
+    changed: Any
+    original: TorchOriginal
+    names: set[str]  # of the original's modules
+    sets: Sequence[ModuleInputs]  # for its two calls; one set serves both
+    precision: Precision
+    device: Any
+    progress: Progress = no_progress
+    fetch: Callable[[Any], Array] = as_array
+
+    def call(self) -> Callable[[], Any]:
+        if engines.is_engine(self.changed):
+            return partial(engines.as_arrays(self.sets[0]).run, self.changed.run)
+        return partial(self.sets[0].to(self.precision.storage, self.device).run, self.changed)
+
+    def _calls(self) -> Iterator[tuple[str, ModuleInputs, Answer]]:
+        """The second counts too: compiled code reuses its buffers, and an engine its caches."""
+        answers = self.original.answers(self.sets, self.precision)
+        yield "", self.sets[0], answers[0]
+        yield "on its second call", self.sets[-1], answers[-1]
+
+    def verdict(self) -> Verdict:
+        if engines.is_engine(self.changed):
+            compare = partial(_compare, precision=self.precision)
+            engine = engines.EngineJudge(self.changed, compare, self.fetch)
+            return worst(engine.verdict(x, answer).about(when) for when, x, answer in self._calls())
+        verdicts, rest = [], (self.precision, self.device, self.progress)
+        for when, given, answer in self._calls():
+            judge = ModuleJudge(self.changed, self.original, self.names, given, answer, *rest)
+            verdicts.append(judge.of_outputs(self.fetch).about(when))
+            if not verdicts[-1].passed:
+                break
+        return judge.with_modules(worst(verdicts))
 
 
-def _given_inputs(name: str, target: str | None, model: nn.Module) -> ModuleInputs:
+def _given_inputs(name: str, target: str | None, model: nn.Module) -> list[ModuleInputs]:
+    def made_by(target: str) -> list[ModuleInputs]:
+        if in_commit(target) == target:
+            return loading.inputs_made_by(target, SEEDS)
+        # The working tree's modules must not take the place of the commit's in this process.
+        function = "perfpar.originals.loading:inputs_made_by"
+        return list(run_apart(function, target, SEEDS, search=sys.path))
+
     if target:
-        return ModuleInputs.of(loading.made_by(target))
-    if seeded := _seeded_inputs(model):
-        return seeded
+        return made_by(target)
+    if sets := seeded(model, None if is_code(name) else name):
+        return sets
     try:
-        return ModuleInputs.of(loading.made_by(f"{name.rpartition(':')[0] or __name__}:get_inputs"))
-    except UsageError:
+        return made_by(f"{name.rpartition(':')[0] or __name__}:get_inputs")
+    except UsageError as error:
+        if error.cause is not Cause.MODEL_FILES:
+            raise
         advice = "define get_inputs() beside the model, or give --option inputs=FILE.py:NAME"
         raise UsageError(f"the model's inputs are unknown: {advice}") from None
 
 
+def _own_copy(name: str) -> TorchOriginal:
+    """What the code under test is given. It has the classes of its own commit, as that expects."""
+    own = TorchOriginal(in_commit(name))
+    if not is_code(name):
+        return own
+    searched = list(sys.path)
+    made = loading.load(own, "float64")
+    if own.source == name:  # a commit's own modules come before the original's neighbours
+        sys.path.sort(key=lambda folder: folder not in searched)
+        return replace(own, weights=made.state_dict())
+    # A table that the commit computes wrongly must not reach the reference.
+    return replace(own, weights={key: x.detach() for key, x in made.named_parameters()})
+
+
 def prepare(name: str, inputs: str | None, context: Context) -> PreparedCase:
-    precision, original = declared(context.dtype), TorchOriginal(name)
+    precision, own = declared(context.dtype), _own_copy(name)
     dtype = precision.storage
-    if is_code(name):
-        original = TorchOriginal(name, weights=loading.load(original, "float64").state_dict())
-    model = loading.load(original, dtype)
+    model = loading.load(own, dtype)
     loading.bring_into_memory(model)  # the code under test may do anything with it
-    given, names = _given_inputs(name, inputs, model).to(dtype), set(hooks.watchable(model))
-    device = context.place(torch.empty(0)).device
+    sets = [each.to(dtype) for each in _given_inputs(name, inputs, model)]
+    names, device = set(hooks.watchable(model)), context.place(torch.empty(0)).device
     changed = context.target
     if isinstance(changed, nn.Module):
-        if is_code(name) and (shared := sharing.held(changed, loading.made_by(name))):
+        if is_code(name) and (shared := sharing.held(changed, loading.made_by(own.source))):
             advice = "let --impl name a function that takes the model and changes it"
             raise Skip(f"{_OWN_ORIGINAL.format(shared)}: {advice}", Cause.REFERENCE)
         changed = changed.to(device, getattr(torch, dtype)).eval()
-    else:
+    elif isinstance(changed, type) or not engines.is_engine(changed):
         changed = changed(model.to(device))
         changed = model if changed is None else changed  # it was changed in place
-    judge = ModuleJudge(changed, original, names, given, precision, device, context.progress)
-    placed = judge.placed()
-
-    def fetched() -> Any:
-        output = judge.placed().run(changed)
-        for tensor in list(hooks.tensors(output).values())[:1]:
-            context.fetch(tensor)  # notes the device that it lies on
-        return output
-
-    return PreparedCase(lambda: placed.run(changed), lambda: judge.verdict(fetched))
+    if engines.is_engine(changed):
+        context.loaded = changed  # for its `ran_on` and `synchronize`
+    elif not callable(changed):
+        kind = type(changed).__name__
+        raise BrokenContract(f"it gave a {kind}, which is no model and has no `run` method")
+    original = replace(own, source=name)
+    judged = ChangedModel(
+        changed, original, names, sets, precision, device, context.progress, context.fetch
+    )
+    return PreparedCase(judged.call(), judged.verdict)
 
 
 def _refuse_sharing(shared: str | None) -> None:
@@ -239,7 +292,7 @@ def assert_module_parity(got: Any, want: nn.Module, inputs: Any, *, dtype: Any =
     precision = declared(dtype or first.dtype)
     given = ModuleInputs.of(inputs).to(precision.storage)
     names = set(hooks.watchable(getattr(want, "_orig_mod", want)))
-    judge = ModuleJudge(got, TorchOriginal(want), names, given, precision, first.device)
-    if not (verdict := judge.verdict(lambda: judge.placed().run(got))).passed:
+    judged = ChangedModel(got, TorchOriginal(want), names, [given], precision, first.device)
+    if not (verdict := judged.verdict()).passed:
         raise AssertionError(f"{verdict.status}: {verdict.message}")
-    _refuse_sharing(sharing.used(got, want, judge.placed()))
+    _refuse_sharing(sharing.used(got, want, judged.call()))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from perfpar.originals.hooks import ModuleInputs, tensors
+from perfpar.originals.hooks import tensors
 
 
 def _is_compiled_from(changed: Any, original: nn.Module) -> bool:
@@ -65,12 +65,12 @@ class _NoteOperands(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def used(changed: Any, original: nn.Module, inputs: ModuleInputs) -> str | None:
+def used(changed: Any, original: nn.Module, call: Callable[[], Any]) -> str | None:
     """As `held`, for what only a call shows, such as an original inside a closure."""
     if _is_compiled_from(changed, original):
         return None
     may_compile = "torch._dynamo" in sys.modules
     with torch.compiler.set_stance("force_eager") if may_compile else nullcontext():
         with _NoteOperands() as operands:
-            inputs.run(changed)
+            call()
         return _overlap(original, operands.memory)
