@@ -103,6 +103,46 @@ def test_an_absolute_path_into_the_repo_follows_the_commits(tmp_path):
     assert f"'{tmp_path}/bin/python serve.py'" in binding(cmd=f"{tmp_path}/bin/python serve.py")
 
 
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ({"impl": "k.py:softmax"}, "'./src/k.py:softmax'"),
+        ({"impl": "src/k.py:softmax"}, "'src/k.py:softmax'"),
+        ({"impl": "../../shared.py:softmax"}, "'../shared.py:softmax'"),
+        ({"impl": "{top}/shared.py:softmax"}, "'../shared.py:softmax'"),
+        ({"cmd": "python k.py --table={top}/shared.py"}, "python ./src/k.py --table=../shared.py"),
+        ({"cmd": "./k.py -v"}, "'./src/k.py -v'"),
+        ({"cmd": "./unbuilt"}, "'./unbuilt'"),
+        ({"cmd": "./a", "build": ["cc {top}/app/src/k.py -I ."]}, '"cc ./src/k.py -I ."'),
+        (
+            {"impl": "m:f", "suite": "module", "model": "k.py:N", "option": ["inputs=k.py:x"]},
+            "model='./src/k.py:N', inputs='./src/k.py:x'",
+        ),
+        ({"impl": "m:f", "suite": "module", "model": "{top}/shared.py:N"}, "'../shared.py:N'"),
+        ({"impl": "m:f", "suite": "module", "model": "org/name"}, "model='org/name'"),
+        ({"impl": "m:f", "suite": "tokenizer", "model": "."}, "model='./src'"),
+        ({"impl": "m:softmax", "option": ["epsilon=auto"]}, "mine, epsilon='auto')"),
+    ],
+)
+def test_paths_typed_in_a_subfolder_hold_in_every_clone(tmp_path, monkeypatch, given, written):
+    def filled(value):
+        return value.format(top=tmp_path) if isinstance(value, str) else [*map(filled, value)]
+
+    commit(tmp_path, "Start", {"app/src/k.py": "", "shared.py": "", "app/src/auto": ""})
+    monkeypatch.chdir(tmp_path / "app/src")
+    init(tmp_path / "app", **{key: filled(value) for key, value in given.items()})
+    assert written in b"".join(contents(tmp_path).values()).decode()
+
+
+def test_an_argument_that_no_commit_has_is_pointed_out(tmp_path, capsys):
+    commit(tmp_path, "Start", {"serve.py": ""})
+    (tmp_path / "model.gguf").touch()
+    init(tmp_path, cmd="python serve.py -m model.gguf")
+    said = capsys.readouterr().out
+    assert "No commit has model.gguf" in said
+    assert "has serve.py" not in said
+
+
 def test_init_copes_with_a_program_named_benchmarks_and_says_what_it_left(tmp_path, capsys):
     commit(tmp_path, "Start", {"benchmarks": "", "makefile": "all:"})
     init(tmp_path, cmd="./one")
@@ -164,6 +204,9 @@ def test_the_contract_follows_the_flags_or_else_the_name(tmp_path, given, file, 
         ({"case": "gelu"}, "--case goes with --impl"),
         ({"impl": "k.py:gelu", "dtype": "int4"}, "--dtype is one of float32"),
         ({"impl": "k.py:gelu", "model": "gpt2"}, "takes no model"),
+        ({"impl": "k.py:gelu", "option": ["sede=1"]}, "no option 'sede'"),
+        ({"impl": "k.py:f", "suite": "module", "model": "net.py:Net"}, "net.py does not exist"),
+        ({"suite": "module", "model": "gpt2"}, "go with --impl"),
     ],
 )
 def test_init_writes_no_benchmark_that_is_a_guess_or_cannot_run(tmp_path, given, says):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import perfpar
-from perfpar.cli.options import Impl, checked_implementation
+from perfpar.cli.options import Impl, Options, checked_implementation, checked_options
 from perfpar.cli.output import show
 from perfpar.core.precision import canonical_name
 from perfpar.errors import UsageError
@@ -34,6 +34,7 @@ def command(
         str | None,
         typer.Option(help="The checkpoint that is loaded, where --model is its original."),
     ] = None,
+    option: Options = None,
     dtype: Annotated[str | None, typer.Option(help="Only this precision.")] = None,
     build: Annotated[
         list[str] | None, typer.Option(help="A command that builds a commit; may be repeated.")
@@ -43,8 +44,9 @@ def command(
     ] = False,
 ) -> None:
     """Set perfpar up in your repo. Files that exist are left as they are."""
-    from perfpar.core.suite import Request
+    from perfpar.core.suite import PATH_OPTIONS, Request
     from perfpar.project.contract import chosen_contract
+    from perfpar.project.paths import located
     from perfpar.project.scaffold import InitOptions, planned_files
     from perfpar.runner.registry import find_suite
 
@@ -60,21 +62,21 @@ def command(
     suite, case = chosen_contract(suite, case, impl)
     if cmd is not None:
         perfpar.Command(suite, cmd)  # refuses a line or a suite that no program can serve
-    # asv runs benchmarks in a folder of its own.
-    model, weights = (
-        str(Path(x).resolve()) if x and Path(x).exists() else x for x in (model, weights)
-    )
-    if weights and not (impl or cmd):
-        raise UsageError("--weights goes with --impl or --cmd")
-    if weights or ((impl or cmd) and find_suite(suite).declares_dtype):  # refuses a lack now
-        given = {"weights": weights} if weights else {}
+    model = model and located(model, folder)
+    given = {
+        key: located(value, folder) if key in PATH_OPTIONS else value
+        for key, value in checked_options(option, weights=weights).items()
+    }
+    if (model or given) and not (impl or cmd):
+        raise UsageError("--model, --weights and --option go with --impl or --cmd")
+    if given or ((impl or cmd) and find_suite(suite).declares_dtype):  # refuses a lack now
         find_suite(suite).cases_for(Request(suite, model, dtype, options=given))
-    elif (impl or cmd) and not find_suite(suite).takes_model:
-        cases = find_suite(suite).cases_for(Request(suite, model))
+    if (impl or cmd) and not find_suite(suite).takes_model:
+        cases = find_suite(suite).cases_for(Request(suite, model, options=given))
         offered = list(dict.fromkeys(each for one in cases for each in one.dtypes))
         if dtype and canonical_name(dtype) not in offered:
             raise UsageError(f"--dtype is one of {', '.join(offered)}, not {dtype!r}")
-    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype, weights, case)
+    options = InitOptions(suite, impl, cmd, model, build or (), github, dtype, given, case)
     files, notes = planned_files(folder, options)
     if is_assumed:
         notes.append(

@@ -3,8 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 from perfpar.asv.config_file import CONFIG_NAMES, PLUGIN
 from perfpar.asv.project import Project
 from perfpar.core.naming import as_word
+from perfpar.core.suite import PATH_OPTIONS
+from perfpar.project.paths import ProjectPaths
 from perfpar.system import git
-from perfpar.system.command_line import join_command, split_command
 
 WORKFLOW = Path(".github/workflows/perfpar.yml")
 
@@ -59,7 +60,7 @@ def asv_config(project: str, build_commands: Sequence[str] = ()) -> dict[str, An
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What was given to `perfpar init`."""
+    """What was given to `perfpar init`. The paths of the model and the options are absolute."""
 
     suite: str = "softmax"
     impl: str | None = None
@@ -68,7 +69,7 @@ class InitOptions:
     build: Sequence[str] = ()
     github: bool = False
     dtype: str | None = None
-    weights: str | None = None
+    suite_options: Mapping[str, str] = field(default_factory=dict)
     case: str | None = None  # of a catalogue
 
 
@@ -87,48 +88,36 @@ def _config_for(folder: Path, options: InitOptions) -> dict[str, Any]:
         return asv_config(as_word(folder.name)) | _PYTHON_PACKAGE
     usual = next((steps for name, steps in _BUILDS.items() if (folder / name).is_file()), [])
     # asv fills in {names}, so a user's own braces are doubled.
-    given = [re.sub("[{}]", r"\g<0>\g<0>", step) for step in options.build]
+    steps = map(ProjectPaths(folder, folder).build_step, options.build)
+    given = [re.sub("[{}]", r"\g<0>\g<0>", step) for step in steps]
     return asv_config(as_word(folder.name), given or usual)
 
 
-def _in_each_commit(word: str, folder: Path) -> str:
-    """An absolute path into the repo would have the working tree judged as every commit."""
-    path = Path(word)
-    if not path.is_absolute() or (path.parent.parent / "pyvenv.cfg").exists():
-        return word  # a virtual environment's programs are in no commit
-    path = path.parent.resolve() / path.name
-    return f"./{path.relative_to(folder).as_posix()}" if path.is_relative_to(folder) else word
+def _keywords(options: InitOptions, paths: ProjectPaths) -> str:
+    """What follows the implementation in the call of `bind`."""
+    given = {"model": options.model, **options.suite_options}
+    written = ""
+    for key, value in given.items():
+        if value is not None:
+            value = paths.in_working_tree(value) if key in PATH_OPTIONS else value
+            written += f", {key}={value!r}" if key.isidentifier() else f", **{ {key: value}!r}"
+    return written
 
 
-def _command_in_each_commit(line: str, folder: Path) -> str:
-    program, *rest = words = split_command(line)
-    if (Path(program).parent.parent / "pyvenv.cfg").exists() and "/" in program:
-        program = str(Path(program).absolute())
-    # A script follows the commits. An argument that git does not know, such as a model, cannot.
-    moved = [_in_each_commit(program, folder)] + [
-        _in_each_commit(word, folder) if git.tracks(folder, word) else word for word in rest
-    ]
-    return line if moved == words else join_command(moved)
-
-
-def _binding(folder: Path, options: InitOptions) -> tuple[str, str]:
+def _binding(options: InitOptions, paths: ProjectPaths) -> tuple[str, str]:
     """The benchmark module's name and text."""
     if options.cmd:
-        line = _command_in_each_commit(options.cmd, folder)
-        target = f"perfpar.Command({options.suite!r}, {line!r})"
+        target = f"perfpar.Command({options.suite!r}, {paths.command(options.cmd)!r})"
     elif options.impl:
-        source, _, name = options.impl.rpartition(":")
-        target = repr(f"{_in_each_commit(source, folder)}:{name}")
+        target = repr(paths.target(options.impl))
     else:
         return "example", _template("example.py.txt")
     target += f", dtypes=[{options.dtype!r}]" if options.dtype else ""
     target += f", cases='^{options.case}$'" if options.case else ""
-    model = f", model={options.model!r}" if options.model else ""
-    model += f", weights={options.weights!r}" if options.weights else ""
     return options.case or options.suite, (
         "import perfpar\n\n"
         f"mine = perfpar.Implementation('mine', {target})\n"
-        f"perfpar.bind(globals(), {options.suite!r}, mine{model})\n"
+        f"perfpar.bind(globals(), {options.suite!r}, mine{_keywords(options, paths)})\n"
     )
 
 
@@ -144,11 +133,15 @@ def _own_source() -> str:
 def planned_files(folder: Path, options: InitOptions) -> tuple[dict[Path, str], list[str]]:
     """What to write where it does not exist yet, and what the user should know."""
     files, notes = {}, []
-    top = Path(git.text_or_empty(folder, "rev-parse", "--show-toplevel") or folder)
-    inner = folder.resolve().relative_to(top.resolve())
-    module, binding = _binding(folder, options)
-    if any((folder / name).exists() for name in CONFIG_NAMES):
-        conf = Project.load(folder).conf
+    top = git.top_folder(folder)
+    inner = folder.resolve().relative_to(top)
+    is_set_up = any((folder / name).exists() for name in CONFIG_NAMES)
+    conf = Project.load(folder).conf if is_set_up else None
+    paths = ProjectPaths(folder, top / (conf.repo_subdir or "") if conf else folder)
+    module, binding = _binding(options, paths)
+    for word in paths.in_no_commit(options.cmd) if options.cmd else ():
+        notes.append(f"No commit has {word}. Unless the build makes it, give its absolute path.")
+    if conf:
         benchmarks, results = folder / conf.benchmark_dir, conf.results_dir
         if PLUGIN not in conf.plugins:
             indented = re.sub(r"(?m)^(?=.)", "    ", binding)
