@@ -149,6 +149,20 @@ def test_a_quantised_model_is_held_to_what_quantising_explains():
     assert check(quantised).evidence["first_bad_layer"] == "layers.0.up (Linear)"
 
 
+def test_where_16_bits_lose_the_outputs_the_modules_decide():
+    torch.manual_seed(0)
+    want = nn.Sequential(*(part for _ in range(12) for part in (nn.Linear(32, 32), nn.Tanh())))
+    for layer in want[::2]:
+        layer.weight.data *= 8  # so that every error grows
+    got, x = copy.deepcopy(want).bfloat16(), torch.randn(8, 32)
+    with pytest.raises(AssertionError, match="too far off"):
+        perfpar.assert_module_parity(got.forward, want, x, dtype="bfloat16")
+    perfpar.assert_module_parity(got, want, x)
+    got[20].weight.data *= 1.1
+    with pytest.raises(AssertionError, match=r"of its own: 20 \(Linear"):
+        perfpar.assert_module_parity(got, want, x)
+
+
 def test_a_second_call_and_a_fault_that_hides_when_watched_are_seen():
     def change(model):
         calls, forward = [], model.forward

@@ -108,10 +108,13 @@ def _speech(model: Any, name: str | None, seed: int) -> Keywords:
     extractor, random = _feature_extractor(config, name), np.random.default_rng(seed)
     rate = extractor.sampling_rate
     samples, padding = _SECONDS * rate, dict[str, Any](padding="longest")
+    shares = _SHARES_FILLED[seed]
     if config.model_type == "whisper":  # which takes exactly two frames for each of its positions
         samples = 2 * config.max_source_positions * extractor.hop_length
         padding = {"padding": "max_length", "max_length": samples}
-    waves = [voice(int(samples * share), rate, random) for share in _SHARES_FILLED[seed]]
+    elif not extractor.return_attention_mask:  # such a model takes padding for a part of the voice
+        shares = 1, 1
+    waves = [voice(int(samples * share), rate, random) for share in shares]
     return dict(extractor(waves, sampling_rate=rate, return_tensors="pt", **padding))
 
 
@@ -149,8 +152,9 @@ def seeded(model: Any, name: str | None) -> list[ModuleInputs]:
     """For a `transformers` model of text, images or speech; else none. `name` has its files."""
     if not hasattr(model, "config"):
         return []
-    encoder = getattr(model, "encoder", None) if hasattr(model.config, "encoder") else model
-    if not (make := _BY_MAIN_INPUT.get(getattr(encoder, "main_input_name", ""))):
+    encoder = getattr(model, "encoder", None)  # a model that joins two may not know its own input
+    main = getattr(encoder, "main_input_name", None) if hasattr(model.config, "encoder") else None
+    if not (make := _BY_MAIN_INPUT.get(main or getattr(model, "main_input_name", None) or "")):
         return []
     sets = [make(model, name, seed) for seed in SEEDS]
     takes_ids = "decoder_input_ids" in inspect.signature(model.forward).parameters

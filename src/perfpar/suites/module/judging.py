@@ -29,7 +29,7 @@ from perfpar.system.targets import in_commit
 from perfpar.system.worker import run_apart
 
 _BY_MODULE_ALONE = (
-    "quantising moves the outputs too far to judge them as a whole, "
+    "this precision moves the outputs too far to judge them as a whole, "
     "so each module was judged on the original's inputs"
 )
 _OWN_ORIGINAL = (
@@ -93,15 +93,17 @@ class ModuleJudge:
         self.progress(1, 4)
         if verdict.status is Status.FAIL:
             return with_layers(verdict, self._blame)
-        too_coarse = verdict.status is Status.ERROR and bool(verdict.metrics)
-        if not (self.precision.weight_bits and (verdict.passed or too_coarse)):
+        is_quantised = bool(self.precision.weight_bits)
+        is_narrow = is_quantised or self.precision.limits.bits == 16
+        too_coarse = is_narrow and verdict.status is Status.ERROR and bool(verdict.metrics)
+        if not (too_coarse or (is_quantised and verdict.passed)):
             return verdict
         if self.names and len(self._observed) == 1:  # it shows no module to judge in their place
             return verdict
         # The losses of all the layers add up, and would hide a fault in one of them.
         alone = worst(sorted(self._own.values(), key=lambda each: each.status is Status.ERROR))
         if alone.status is Status.FAIL:
-            failure = replace(alone, message="a module is further off than quantising explains")
+            failure = replace(alone, message="a module is further off than its precision explains")
             return with_layers(replace(failure, metrics=verdict.metrics), self._blame)
         if too_coarse and alone.passed:
             verdict = replace(alone, message=_BY_MODULE_ALONE, metrics=verdict.metrics)
@@ -203,8 +205,8 @@ class ChangedModel:
         for when, given, answer in self._calls():
             judge = ModuleJudge(self.changed, self.original, self.names, given, answer, *rest)
             verdicts.append(judge.of_outputs(self.fetch).about(when))
-            if not verdicts[-1].passed:
-                break
+            if verdicts[-1].status is Status.FAIL:
+                return judge.with_modules(verdicts[-1])
         return judge.with_modules(worst(verdicts))
 
 
