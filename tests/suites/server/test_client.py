@@ -34,18 +34,22 @@ def test_a_bad_address_is_refused_and_not_repeated(typed):
         ("busy", PLAIN, "6 times", 6),
         ("redirect", PLAIN, "not followed", 1),
         ("stalls", STREAM, "stalled", 1),
+        ("endless", STREAM, "did not end in 0.5 s", 1),
+        ("drips", PLAIN, "did not end in 0.5 s", 1),
         ("cut", STREAM, "was cut", 1),
     ],
 )
 def test_a_server_that_gives_no_reply_is_given_up(tiny, habit, question, says, requests):
     with serving(tiny, habit) as server, pytest.raises(ServerError, match=says):
-        Client(server.url, 0.5 if habit == "stalls" else None).ask("tiny", question)
+        Client(server.url, 0.5 if habit in ("stalls", "endless", "drips") else None).ask(
+            "tiny", question
+        )
     assert len(server.engine.requests) == requests
 
 
 def test_a_stream_may_wait_its_turn_behind_the_other_users(tiny):
-    with serving(tiny, "stalls") as server, pytest.raises(ServerError, match=r"for 0\.6 s"):
-        Client(server.url, 0.3).ask("tiny", Question("Hello", 4, stream=True, users=2))
+    with serving(tiny, "stalls") as server, pytest.raises(ServerError, match=r" 0\.6 s"):
+        Client(server.url, 0.3).ask("tiny", Question("Hello", 4, stream=True, patience=2))
 
 
 def test_the_key_is_sent_and_never_shown(tiny):
@@ -64,6 +68,15 @@ def test_a_proxy_in_the_environment_is_not_used(tiny, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         Client(server.url).ask("tiny", PLAIN)
     assert (len(server.engine.requests), len(proxy.engine.requests)) == (1, 0)
+
+
+def test_bad_embeddings_are_a_short_error(tiny):
+    entries = [{"embedding": "%"}, {"embedding": "AAA="}, {"embedding": [[1]]}, {"index": 3}, 1]
+    with serving(tiny) as server:
+        for data in ([], None, *([each] for each in entries)):
+            server.canned = json.dumps({"data": data}).encode()
+            with pytest.raises(ServerError, match="not in OpenAI's form"):
+                Client(server.url).embed("tiny", "a")
 
 
 def choice(**fields):
@@ -85,6 +98,7 @@ BAD_REPLIES = {
     "a text without end": choice(text="a" * 200_000),
     "a finish_reason that is a list": choice(finish_reason=[1]),
     "an infinite count": b'{"choices": [{"text": "a"}], "usage": {"prompt_tokens": 1e999}}',
+    "a call that is a number": choice(message={"tool_calls": [1]}),
     "no value": choice(logprobs={"content": [{"token": "a"}]}),
     "bytes that are a count": choice(logprobs={"content": [{"logprob": 0, "bytes": 10**12}]}),
     "an id that is a list": choice(logprobs={"content": [{"logprob": 0, "id": [1]}]}),

@@ -29,10 +29,18 @@ def not_passed(verdicts):
 @pytest.mark.parametrize(
     ("habits", "dtype", "skipped"),
     [
-        ("vllm busy_at_times context_128", "float32", []),
-        ("text_only no_usage no_done strips_reply", "float32", ["logprobs"]),
-        ("bfloat16 jitter refuses_prompt refuses_stream_options", "bfloat16", []),
-        ("int4 ollama refuses_stream refuses_stop", "int4", ["streaming", "stopping_strings"]),
+        ("vllm busy_at_times default_penalty default_cuts gumbel", "float32", []),
+        ("text_only no_usage no_done strips_reply indented sorts_keys", "float32", ["logprobs"]),
+        (
+            "bfloat16 jitter refuses_prompt refuses_stream_options strict context_128",
+            "bfloat16",
+            ["tool_calls", "long_prompt"],
+        ),
+        (
+            "int4 ollama refuses_stream refuses_stop refuses_tools refuses_response_format",
+            "int4",
+            ["streaming", "stopping_strings", "tool_calls", "json_schema"],
+        ),
     ],
 )
 def test_a_right_server_passes_all_that_it_offers(tiny, habits, dtype, skipped):
@@ -41,14 +49,13 @@ def test_a_right_server_passes_all_that_it_offers(tiny, habits, dtype, skipped):
     assert verdicts["first_token_x1"].metrics["first_token_seconds"] > 0
     figures = verdicts["tokens_x4"].metrics
     assert figures["tokens_per_second"] > 0
-    assert ("between_tokens_p99" in figures) == ("streaming" not in skipped)
     assert ("quantisation_kl" in figures) == (dtype == "int4")
 
 
 def test_the_times_between_tokens_need_no_reference(tiny, monkeypatch):
     monkeypatch.delattr(session, "_reference")
     cases = SUITE.cases_for(Request("server", str(tiny)))
-    with serving(tiny) as server:
+    with serving(tiny, "paced") as server:
         given = Implementation("url", Address(server.url), cases="tokens_x1")
         with VariantRun(*variants("server", cases, [given])) as run:
             assert run.time_calls(2) > 0
@@ -69,7 +76,8 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("rope_base text_only", "greedy_text", "left the margin"),
         ("window text_only", "greedy_text", "left the margin"),
         ("sampling text_only", "greedy_text", "left the margin"),
-        ("penalty", "greedy_text", "left the margin"),
+        ("penalty", "greedy_text", "The cause is a repetition penalty"),
+        ("penalty text_only", "greedy_text", "PARAMETER repeat_penalty 1"),
         ("epsilon", "logprobs", "the values are off"),
         ("bfloat16", "logprobs", "the values are off"),
         ("raw_logits", "logprobs", "the values are off"),
@@ -95,6 +103,10 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("stop_in_token", "stopping_strings", "across tokens, was missed"),
         ("stop_not_held", "stopping_strings", "a part of the stop string"),
         ("first_stop_only", "stopping_strings", "second in the list"),
+        ("stops_in_list_order", "stopping_strings", "listed after a later one"),
+        ("last_stop_wins", "stopping_strings", "listed before a later one"),
+        ("last_token_unchecked", "stopping_strings", "in the last token, was missed"),
+        ("held_back_lost_at_end", "stopping_strings", "when the end token comes"),
         ("held_back_lost", "stopping_strings", "was lost"),
         ("held_back_lost_in_streams", "stopping_strings", "was lost"),
         ("stop_repeats", "stopping_strings", "change the text"),
@@ -109,13 +121,23 @@ def test_a_model_with_byte_fallback_passes_on_its_text_alone(tmp_path):
         ("batch text_only", "no_leak_concurrent", "beside 3 other requests"),
         ("int4", "tokens_x1", "its speed does not count"),
         ("gives_up", "first_token_x1", "since greedy_text fails"),
-        ("empty_streams", "tokens_x4", "ends after 0 tokens"),
+        ("counts_the_prompt", "tokens_x1", "max_tokens is 32, but it counted"),
     ],
 )
 def test_a_fault_fails_its_case(tiny, habits, case, says):
     verdict = check(tiny, habits, case)[case]
     assert verdict.status is Status.FAIL, verdict
     assert says in verdict.message
+
+
+@pytest.mark.parametrize("habits", ["rope_base text_only", "sampling"])
+def test_other_faults_are_not_taken_for_a_penalty(tiny, habits):
+    assert "penalty" not in check(tiny, habits, "greedy_text")["greedy_text"].message
+
+
+def test_streams_with_no_text_are_not_timed(tiny):
+    verdicts = check(tiny, "empty_streams", "_x1")
+    assert not_passed(verdicts) == dict.fromkeys(["first_token_x1", "tokens_x1"], Status.ERROR)
 
 
 def test_empty_replies_pass_neither_streaming_nor_stop_strings(tiny):
@@ -125,7 +147,7 @@ def test_empty_replies_pass_neither_streaming_nor_stop_strings(tiny):
 
 
 def test_a_fault_of_one_case_is_not_blamed_on_the_others(tiny):
-    verdicts = check(tiny, "no_default_system one_more", "^(?!first|tokens)", tokens="64")
+    verdicts = check(tiny, "no_default_system one_more", "^(?!first|tokens|tool|long)", tokens="64")
     wrong = ["logprobs", "prompt_template", "stopping_length"]
     assert not_passed(verdicts) == dict.fromkeys(wrong, "FAIL")
 

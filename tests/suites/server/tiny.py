@@ -11,7 +11,9 @@ from perfpar.originals.texts import MAIN
 HIDDEN, HEADS, MLP, LAYERS = 32, 2, 48, 2
 TEMPLATE = (
     "{{ bos_token }}{% if messages[0].role != 'system' %}<|turn|>system\nBe kind.<|end|>\n"
-    "{% endif %}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% endif %}{% for t in tools or [] %}<|turn|>tool\n{{ t | tojson }}<|end|>\n{% endfor %}"
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls or [] %}"
+    "{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 SPECIAL = ["<s>", "<|end|>", "<|turn|>"]
