@@ -21,7 +21,7 @@ def judged(model, habits, **options):
 
 @pytest.mark.parametrize(
     ("habits", "says"),
-    [("", "2,113 tokens were judged"), ("context_700 text_only", "577 tokens were judged")],
+    [("", "2,178 tokens were judged"), ("context_700 text_only", "577 tokens were judged")],
 )
 def test_a_right_server_is_judged_as_far_as_it_accepts(roomy, habits, says):
     verdict = judged(roomy, habits)

@@ -36,7 +36,8 @@ def test_no_bet_gains_on_average_against_a_right_sampler(setting, noise):
         is_scored[logits.argmax()] = True
         right = chances(logits, setting) * is_scored
         paid = sum(
-            right[id] * np.exp(draws.evidence([draws.draw(logits, id, is_scored, setting, noise)]))
+            right[id]
+            * np.exp(draws.evidence([draws.draw(logits, [id], is_scored, setting, noise)]))
             for id in np.flatnonzero(right)
         )
         assert (paid <= right.sum() * (1 + 1e-9)).all()
@@ -49,7 +50,7 @@ def test_logits_that_are_off_by_the_allowed_noise_raise_no_alarm():
         for logits in random.normal(0, 2.5, (200, 300)):
             own = chances(logits + random.normal(0, 0.3, 300), setting)
             id = random.choice(300, p=own / own.sum())
-            steps.append(draws.draw(logits, id, shown, setting, Noise(0.5, 0.02)))
+            steps.append(draws.draw(logits, [id], shown, setting, Noise(0.5, 0.02)))
         assert draws.evidence(steps).max() < draws.enough_evidence(1) / 2
 
 
@@ -59,7 +60,7 @@ def test_logits_that_are_off_by_the_allowed_noise_raise_no_alarm():
     [
         ("temperature_last default_cuts", ""),
         ("gumbel text_only four_a_chunk refuses_seed", "it takes no seed"),
-        ("text_only refuses_stream refuses_prompt", "only first tokens were judged"),
+        ("text_only refuses_stream refuses_messages", ""),
         ("strict", "top_k 3 was not tried"),
     ],
 )

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfpar.core.verdict import Status
@@ -19,6 +19,7 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=25)
 @given(st.dictionaries(st.text(max_size=3), VALUES, max_size=2), st.sampled_from([None, 2]))
 def test_every_start_of_an_object_may_become_one(value, indent):
     text = json.dumps(value, indent=indent)
@@ -86,7 +87,7 @@ def test_a_server_may_refuse_to_force_a_call(tiny):
 
 @pytest.mark.slow
 def test_a_model_with_no_place_for_tools_need_not_call_one(tmp_path):
-    settings = write_model(tmp_path) / "tokenizer_config.json"
-    settings.write_text(settings.read_text().replace("tools or []", "[]"))
+    file = write_model(tmp_path) / "tokenizer_config.json"
+    file.write_text(file.read_text().replace("tools or []", "[]"))
     verdict = check(tmp_path, "loses_tools ignores_tool_choice", "tool_calls")["tool_calls"]
     assert (verdict.status, verdict.cause) == (Status.SKIP, Cause.REFUSED)

@@ -56,14 +56,15 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True)
 class Draw:
-    """One step. The tokens are ranked, and grouped into cells."""
+    """One step."""
 
-    cell: int  # of the token that was drawn
     rank: int
-    chances: Array  # [cells], under the setting
-    events: Array  # [events, cells]
-    gains: Array  # [bets, cells]: the log of what each bet pays
-    faulty: Array  # [cells]: for a server that ignores the setting or, for a hot one, is greedy
+    chance: float  # of that token, or of all in its cell
+    happened: Array  # [events]
+    expected: Array  # [events]: their chances
+    gains: Array  # [bets]: the log of what each has paid
+    # And would pay on average if the server ignored the setting or, at a hot one, were greedy.
+    faulty_gains: Array
 
 
 def _cuts(ranked: Array, setting: Setting, tie: float) -> list[int]:
@@ -80,11 +81,16 @@ def _cuts(ranked: Array, setting: Setting, tie: float) -> list[int]:
     return [fewest, exact, int((ranked >= ranked[most - 1] - tie).sum())]
 
 
-def draw(logits: Array, token: int, is_scored: Array, setting: Setting, noise: Noise) -> Draw:
-    """The chances are those given that the token is one for which `is_scored` is true."""
+def draw(
+    logits: Array, ids: Sequence[int], is_scored: Array, setting: Setting, noise: Noise
+) -> Draw:
+    """One of `ids` was drawn, and each bet takes the one that pays it least.
+
+    The chances are those given that `is_scored` is true of the token. Others pay the stake back.
+    """
     costs = np.sort(-logits)
     ranked = np.maximum(costs[0] - costs.astype(np.float64), -100.0)
-    rank, cuts = int(np.searchsorted(costs, -logits[token])), _cuts(ranked, setting, noise.size)
+    cuts = _cuts(ranked, setting, noise.size)
     scored = np.ones(len(costs), bool)
     scored[np.searchsorted(costs, -logits[~is_scored])] = False
     wide = _SINGLE_RANKS * _WIDENING ** np.arange(math.log(len(costs), _WIDENING))
@@ -115,24 +121,26 @@ def draw(logits: Array, token: int, is_scored: Array, setting: Setting, noise: N
         faulty = uncut[0]
     else:
         faulty = weights(1.0) if setting.temperature < 1 else (starts == 0) * 1.0
+    gains = np.log(payouts / np.maximum(prices, 1e-30)[:, None])
+    ranks = np.searchsorted(costs, -logits[list(ids)])
+    cells = np.searchsorted(starts, ranks, "right") - 1
     return Draw(
-        int(np.searchsorted(starts, rank, "right")) - 1,
-        rank,
-        chances,
-        events,
-        np.log(payouts / np.maximum(prices, 1e-30)[:, None]),
-        normalised(faulty),
+        int(ranks.min()),
+        float(chances[cells].sum()),
+        events[:, cells.min()],
+        events @ chances,
+        (gains[:, cells] * is_scored[list(ids)]).min(1),
+        gains @ normalised(faulty) * (len(ids) == 1),
     )
 
 
 def evidence(draws: Sequence[Draw]) -> Array:
     """For each bet, the log of what has become of its stake."""
-    return sum((each.gains[:, each.cell] for each in draws), np.zeros(BETS))
+    return sum((each.gains for each in draws), np.zeros(BETS))
 
 
 def evidence_against_faulty(draws: Sequence[Draw]) -> float:
-    """What is to be expected on these steps from the `faulty` server."""
-    return float(sum((each.gains @ each.faulty for each in draws), np.zeros(BETS)).max())
+    return float(sum((each.faulty_gains for each in draws), np.zeros(BETS)).max())
 
 
 def enough_evidence(groups: int) -> float:
@@ -142,7 +150,7 @@ def enough_evidence(groups: int) -> float:
 
 def surprise(draws: Sequence[Draw]) -> float:
     """At least so many nats: minus the log of the chance of drawing these again."""
-    return -sum(math.log(max(each.chances[each.cell], 0.01)) for each in draws)
+    return -sum(math.log(max(each.chance, 0.01)) for each in draws)
 
 
 def described(draws: Sequence[Draw], setting: Setting) -> str:
@@ -152,8 +160,8 @@ def described(draws: Sequence[Draw], setting: Setting) -> str:
     by_event = by_event.reshape(len(EVENTS), -1).max(1)
     deepest = max(each.rank for each in draws) + 1
     event = 1 if deepest == 1 else 0 if by_event[0] > gained.max() / 2 else int(by_event.argmax())
-    seen = sum(each.events[event, each.cell] for each in draws)
-    expected = sum(each.events[event] @ each.chances for each in draws)
+    seen = sum(each.happened[event] for each in draws)
+    expected = sum(each.expected[event] for each in draws)
     counted = f"{seen} of {len(draws)} tokens are {EVENTS[event]}"
     if event == 0:
         cut = "top_k" if setting.top_k else "top_p"

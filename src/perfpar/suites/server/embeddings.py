@@ -1,5 +1,6 @@
 """Whether a server's embeddings are the original's: alone, in a batch, and in base64."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +49,7 @@ class Embeddings:
 
     def judge(self, asked: Sequence[str], vectors: Sequence[Array]) -> Verdict:
         """OpenAI's have the length 1, so a server may normalise where the original does not."""
-        is_unit = all(abs(np.linalg.norm(vector) - 1) < _NEARLY_UNIT for vector in vectors)
+        is_unit = all(abs(math.hypot(*vector) - 1) < _NEARLY_UNIT for vector in vectors)
 
         def embedded(outputs: Arrays) -> Array:
             vector = self.embedder(outputs["last_hidden_state"][0])
@@ -58,9 +59,16 @@ class Embeddings:
         plain = np.array([embedded(self.states[text].plain) for text in asked])
         if wrong := {len(vector) for vector in vectors} - {want.shape[1]}:
             return Verdict(Status.FAIL, f"it gives {min(wrong)} numbers, not {want.shape[1]}")
-        baseline = want + (plain - want) * self.declared.multiple / BASELINE_MULTIPLE
         name = self.declared.activations.name
-        verdict = judge_tensor(np.array(vectors), want, baseline=baseline, precision=name)
+        # A baseline of few bits may be too far off for a multiple. To be as near as it is will do.
+        shares = (multiple / BASELINE_MULTIPLE for multiple in (self.declared.multiple, 1))
+        usual, strict = (
+            judge_tensor(
+                np.array(vectors), want, baseline=want + (plain - want) * x, precision=name
+            )
+            for x in shares
+        )
+        verdict = strict if usual.status is Status.ERROR and strict.passed else usual
         return verdict.about(
             f"for {quoted(asked[verdict.mismatch.index[0]])}" if verdict.mismatch else ""
         )

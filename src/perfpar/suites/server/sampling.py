@@ -1,20 +1,21 @@
 """Whether a server samples as it is asked to: by its temperature, top-k, top-p and seed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, count, pairwise
 from typing import Any, NamedTuple
 
 from perfpar.core.verdict import Status, Verdict
-from perfpar.errors import Cause, Refused
+from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, draws, texts
 from perfpar.suites.server.draws import Draw, Noise, Setting
 from perfpar.suites.server.margin import quoted
-from perfpar.suites.server.replies import Question, Reply, shared_length
+from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.sampled import Sampled, read_sampled
 from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.streaming import comparable
 
 Asked = tuple[Setting, bool]  # and whether in a chat
 
@@ -25,10 +26,11 @@ _LIMITS = {
     _FEW: Setting(2.0, top_k=1),
     Setting(1.0, top_p=0.5): Setting(1.0, top_p=0.001),
 }
-_REPLY_TOKENS, _REPEATED_TOKENS, _ROUNDS = 20, 16, 4
-_MOST_GROUPS = 500  # each reply, each setting at each endpoint and at both, and all of them
+_REPLY_TOKENS, _REPEATED_TOKENS, _ROUNDS = 20, 16, 8
+_MOST_REPLIES = 8  # that are spent on a setting, to see whether it is ignored
+_ENOUGH = draws.enough_evidence(groups=200)  # each reply, and each setting in five ways
+_SUSPICIOUS = 5.0
 _MISREAD = 0.02  # the share of tokens that are allowed for where the spelling is a guess
-_NEVER_BY_CHANCE = 18.0  # in nats
 _TRIES = 7
 _TO_BE_SURE = 1.75  # times the evidence that fails a server: a faulty one may be lucky
 
@@ -38,15 +40,7 @@ class Taken(NamedTuple):
 
     setting: Setting
     reply: Reply
-    ids: Sequence[int]
-    draws: Sequence[Draw | None]  # None for a token that a text need not show
-
-    @property
-    def scored(self) -> list[Draw]:
-        return [each for each in self.draws if each]
-
-    def surprise_shared_with(self, other: "Taken") -> float:
-        return draws.surprise([*filter(None, self.draws[: shared_length(self.ids, other.ids)])])
+    draws: list[Draw]
 
 
 def _where(is_chat: bool) -> str:
@@ -60,7 +54,6 @@ class Sampler:
     session: ServerSession
     taken: list[Taken] = field(default_factory=list)
     refusals: dict[Asked, Refused] = field(default_factory=dict)
-    max_tokens: int = _REPLY_TOKENS
     _seeds: Iterator[int] = field(default_factory=lambda: count(101))
 
     def uncut(self, is_chat: bool) -> dict[str, Any]:
@@ -73,7 +66,7 @@ class Sampler:
         fields = self.uncut(is_chat) | {name: x for name, x in setting._asdict().items() if x}
         if fields.pop("seed", None) and seed is not None:
             fields["seed"] = seed
-        return self.session.question(text, self.max_tokens, is_chat).given(**fields)
+        return self.session.question(text, _REPLY_TOKENS, is_chat).given(**fields)
 
     def _showing_tokens(self, question: Question) -> list[Question]:
         """The ways to ask it in which its tokens show. Each may have a sampler of its own."""
@@ -82,25 +75,21 @@ class Sampler:
         ways += [replace(question, stream=True)] * self.session.has_streams(question.is_chat)
         return ways or [question]
 
-    def _noise(self, sampled: Sampled) -> Noise:
+    def _draws(self, setting: Setting, steps: Iterable[Sampled]) -> Iterator[Draw]:
+        """A token that a text need not show is not scored."""
         size = self.session.allowance.logprobs.whole
-        return Noise(size, min(size, 1) / 25 + _MISREAD * (not sampled.is_certain))
-
-    def _draws(self, setting: Setting, sampled: Sampled) -> Iterator[Draw | None]:
-        for id, logits in zip(sampled.ids, sampled.logits, strict=False):
+        for logits, ids, is_guess in steps:
             shown = self.session.original.always_shown[: len(logits)]
-            yield (
-                draws.draw(logits, id, shown, setting, self._noise(sampled)) if shown[id] else None
-            )
+            if shown[list(ids)].any():
+                noise = Noise(size, min(size, 1) / 25 + _MISREAD * is_guess)
+                yield draws.draw(logits, ids, shown, setting, noise)
 
     def take_round(self, wanted: Sequence[Asked], number: int) -> None:
         """Requests with different settings run side by side, as they do in a batch."""
         asked = []
-        for turn in range(2 * _REPLY_TOKENS // self.max_tokens):
+        for turn in range(2):
             for place, (setting, is_chat) in enumerate(wanted):
-                text = texts.OPEN_ENDED[
-                    (place % 4 + 4 * number + turn // 2) % len(texts.OPEN_ENDED)
-                ]
+                text = texts.OPEN_ENDED[(place % 4 + 4 * number) % len(texts.OPEN_ENDED)]
                 seed = None if setting == _HOT else next(self._seeds)
                 ways = self._showing_tokens(self.question(setting, is_chat, text, seed))
                 asked.append((setting, ways[turn % len(ways)]))
@@ -112,16 +101,8 @@ class Sampler:
             elif isinstance(outcome, Reply):
                 replies.append((setting, outcome))
         read = read_sampled(self.session, [reply for _, reply in replies])
-        taken = [
-            Taken(setting, reply, sampled.ids, [*self._draws(setting, sampled)])
-            for (setting, reply), sampled in zip(replies, read, strict=True)
-        ]
-        unclear = sum(bool(each.reply.text and not each.ids) for each in taken)
-        if 4 * unclear > len(taken) and self.max_tokens > 1:
-            self.max_tokens = 1  # the clear replies are no fair sample, and one token is clear
-            return self.take_round(wanted, number)
-        self.taken += taken
-        return None
+        for (setting, reply), steps in zip(replies, read, strict=True):
+            self.taken.append(Taken(setting, reply, [*self._draws(setting, steps)]))
 
     def groups(self) -> dict[tuple[Setting, str], list[Draw]]:
         """A fault may lie at one endpoint, or tie the draws of each reply together."""
@@ -129,16 +110,16 @@ class Sampler:
         for number, each in enumerate(self.taken):
             question = each.reply.question
             wheres = ["", _where(question.is_chat), "in a stream" if question.stream else "plainly"]
-            wheres += [f"in reply {number + 1}, to {quoted(question.text)}"] * (len(each.ids) > 1)
+            wheres += [f"in reply {number + 1}, to {quoted(question.text)}"]
             for where in wheres:
-                groups[each.setting, where] += each.scored
+                groups[each.setting, where] += each.draws
         return groups
 
 
 def _judge_draws(sampler: Sampler) -> Verdict:
-    groups, enough = sampler.groups(), draws.enough_evidence(_MOST_GROUPS)
-    ratios = {name: float(draws.evidence(group).max()) / enough for name, group in groups.items()}
-    metrics = {"tokens": sum(len(each.scored) for each in sampler.taken)}
+    groups = sampler.groups()
+    ratios = {name: float(draws.evidence(group).max()) / _ENOUGH for name, group in groups.items()}
+    metrics = {"tokens": sum(len(each.draws) for each in sampler.taken)}
     setting, where = worst = max(ratios, key=ratios.__getitem__)
     if ratios[worst] <= 1:
         return Verdict(Status.PASS, metrics=metrics)
@@ -146,24 +127,20 @@ def _judge_draws(sampler: Sampler) -> Verdict:
     return Verdict(Status.FAIL, f"at {setting}{', ' * bool(where)}{where}: {what}", metrics=metrics)
 
 
-def _sharpness(sampler: Sampler, setting: Setting, is_chat: bool) -> float:
+def _sharpness(group: Sequence[Draw]) -> float:
     """From 1 up, a server that ignores the setting, or is greedy, would have failed."""
-    expected = draws.evidence_against_faulty(sampler.groups()[setting, _where(is_chat)])
-    return expected / (_TO_BE_SURE * draws.enough_evidence(_MOST_GROUPS))
+    return draws.evidence_against_faulty(group) / (_TO_BE_SURE * _ENOUGH)
 
 
-def _repeated(sampler: Sampler) -> str | None:
-    """Replies to one prompt with different seeds, or with none, must differ."""
-    earlier: dict[object, Taken] = {}
-    for each in sampler.taken:
-        question = each.reply.question
-        other = earlier.setdefault((each.setting, question.prompt), each)
-        if other is not each and each.surprise_shared_with(other) > _NEVER_BY_CHANCE:
-            seeds = [x.reply.question.fields.get("seed") for x in (other, each)]
-            which = "no seed" if None in seeds else f"the seeds {seeds[0]} and {seeds[1]}"
-            same = f"two requests with {which} both gave {quoted(each.reply.text)}"
-            return f"its random numbers repeat: {_where(question.is_chat)}, {same}"
-    return None
+def _needs_more(sampler: Sampler, setting: Setting, is_chat: bool) -> bool:
+    """Bets hold however long they go on, so a suspicion is followed up."""
+    groups = sampler.groups()
+    here = groups[setting, _where(is_chat)]
+    if max(draws.evidence(each).max() for each in (here, groups[setting, ""])) > _SUSPICIOUS:
+        return True
+    spent = sum((x.setting, x.reply.question.is_chat) == (setting, is_chat) for x in sampler.taken)
+    is_hopeless = len(here) + spent > _REPLY_TOKENS / 2 and _sharpness(here) * _MOST_REPLIES < spent
+    return _sharpness(here) < 1 and not is_hopeless
 
 
 def _text(session: ServerSession, question: Question) -> str | None:
@@ -171,11 +148,32 @@ def _text(session: ServerSession, question: Question) -> str | None:
     return outcome.text if isinstance(outcome, Reply) else None
 
 
+def _repeated(sampler: Sampler, is_chat: bool, seeds: tuple[int | None, ...]) -> str | None:
+    """Replies to one prompt must differ, whether their seeds differ or they have none."""
+    here = [each for each in sampler.taken if each.reply.question.is_chat == is_chat]
+    said = defaultdict(set)
+    for setting, reply, _ in here:
+        if ("seed" in reply.question.fields) == (None not in seeds):
+            said[setting, reply.question.text].add(comparable(reply))
+    if any(len(each) > 1 for each in said.values()):
+        return None
+    hottest = max((each.setting for each in here), key=lambda each: each.temperature)
+    for text in texts.OPEN_ENDED:
+        pair = {_text(sampler.session, sampler.question(hottest, is_chat, text, x)) for x in seeds}
+        if len(pair) > 1:
+            return None
+    which = "no seed" if None in seeds else "different seeds"
+    what = (
+        f"two requests with {which} got the same reply to each of {len(texts.OPEN_ENDED)} prompts"
+    )
+    return f"it is greedy, or its random numbers repeat: at {hottest}, {_where(is_chat)}, {what}"
+
+
 def _ignored_seed(sampler: Sampler, is_chat: bool) -> str | None:
     """Rounding may part two replies now and then, so one repetition is enough."""
     here = [each for each in sampler.taken if each.reply.question.is_chat == is_chat]
     few = [each for each in here if each.setting == _FEW] or here  # which has the fewest near ties
-    setting, reply, *_ = max(few, key=lambda each: draws.surprise(each.scored[:_REPEATED_TOKENS]))
+    setting, reply, *_ = max(few, key=lambda each: draws.surprise(each.draws[:_REPEATED_TOKENS]))
     for seed in (0, 7):  # careless code takes 0 for no seed
         question = sampler.question(setting, is_chat, reply.question.text, seed)
         said = (_text(sampler.session, question) or "" for _ in range(_TRIES))
@@ -201,20 +199,19 @@ def _ignored_limit(sampler: Sampler, limit: Setting, is_chat: bool) -> str | Non
 
 def _draw_until_sharp(sampler: Sampler, wanted: Sequence[Asked]) -> tuple[Verdict, list[Asked]]:
     """The verdict on the draws, and the settings of which they say too little."""
-    sharpness = dict.fromkeys(wanted, 0.0)
+    open_ones = wanted
     for number in range(_ROUNDS):
-        sampler.take_round(wanted, number)
+        sampler.take_round(open_ones, number)
         if not sampler.taken and sampler.refusals:
             raise next(iter(sampler.refusals.values()))
-        if not any(each.scored for each in sampler.taken):
+        if not any(each.draws for each in sampler.taken):
             return Verdict(Status.ERROR, "nothing was compared: no reply held a token"), []
-        verdict = _judge_draws(sampler)
-        sharpness = {x: _sharpness(sampler, *x) for x in sharpness if x not in sampler.refusals}
-        # Those that the remaining rounds may yet make sharp.
-        wanted = [x for x, value in sharpness.items() if (number + 1) / (_ROUNDS + 1) < value < 1]
-        if not (verdict.passed and wanted):
+        wanted = [each for each in wanted if each not in sampler.refusals]
+        open_ones = [each for each in wanted if _needs_more(sampler, *each)]
+        if not ((verdict := _judge_draws(sampler)).passed and open_ones):
             break
-    return verdict, [each for each, value in sharpness.items() if value < 1]
+    groups = sampler.groups()
+    return verdict, [(x, at) for x, at in wanted if _sharpness(groups[x, _where(at)]) < 1]
 
 
 def sampling(session: ServerSession) -> Verdict:
@@ -228,18 +225,16 @@ def sampling(session: ServerSession) -> Verdict:
     endpoints = dict.fromkeys(each.reply.question.is_chat for each in sampler.taken)
     seeded = [is_chat for is_chat in endpoints if "seed" in sampler.uncut(is_chat)]
     faults = chain(
-        [_repeated(sampler)],
+        (_repeated(sampler, is_chat, (None, None)) for is_chat in endpoints),
+        (_repeated(sampler, is_chat, (1, 2)) for is_chat in seeded),
         (_ignored_limit(sampler, _LIMITS[each], x) for each, x in blunt if each in _LIMITS),
         (_ignored_seed(sampler, is_chat) for is_chat in seeded),
     )
     if fault := next(filter(None, faults), None):
         return Verdict(Status.FAIL, fault)
-    if any(setting == _HOT for setting, _ in blunt):
-        message = f"its replies show too little: at {_HOT}, even a greedy server might pass"
-        return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
     remarks = [f"{each} was not tried, since {why}" for (each, _), why in sampler.refusals.items()]
-    remarks += [f"at {each}, only a setting that is ignored would show" for each, _ in blunt]
+    if blunt:
+        names = "; at ".join(dict.fromkeys(str(each) for each, _ in blunt))
+        remarks.append(f"only a gross fault would show at {names}")
     remarks += ["it takes no seed"] * (not seeded)
-    if sampler.max_tokens == 1:
-        remarks.append("only first tokens were judged, since it does not show the others")
     return replace(verdict, message="; ".join(dict.fromkeys(remarks)))

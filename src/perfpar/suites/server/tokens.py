@@ -22,6 +22,7 @@ from perfpar.system.hub import model_file
 Ids = tuple[int, ...]
 
 _OPTIONAL_FILES = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
+_LONGEST_TOKEN = 64  # in bytes, but for a few rows of dashes
 _ANCHOR = "\n"  # goes before a text that does not begin a sequence, and so gets no leading space
 
 
@@ -181,6 +182,11 @@ class ChatTokenizer:
         for id, data in self._bytes.items():
             table[data].append(id)
         return dict(table)
+
+    def starts_of(self, text: str) -> list[int]:
+        """The tokens with which a text may begin."""
+        data = text.encode()[:_LONGEST_TOKEN]
+        return [id for end in range(len(data)) for id in self._by_bytes.get(data[: end + 1], ())]
 
     def spell_bytes(self, data: bytes) -> Ids:
         """One token a byte, as far as the vocabulary has them."""

@@ -209,6 +209,8 @@ def tool_calls(session: ServerSession) -> Verdict:
             raise
         remarks.append(f"no call was forced, since {refusal}")
 
+    if has_tools and (fault := _uncalled(replies)):
+        return Verdict(Status.FAIL, fault)
     prompts = [_judge_prompt(session, _ASKING, replies[0])] if has_tools else []
     if has_tools and prompts[0].passed:
         answering = replace(free, prompt=_ANSWERED, max_tokens=_ANSWER_TOKENS)
@@ -218,8 +220,7 @@ def tool_calls(session: ServerSession) -> Verdict:
             remarks.append(f"a tool's result was not tried, since {refusal}")
     if prompts and prompts[-1].status is Status.FAIL:
         return prompts[-1]
-    fault = next(filter(None, _faults(session, replies, remarks)), None)
-    if fault := fault or (_uncalled(replies) if has_tools else None):
+    if fault := next(filter(None, _faults(session, replies, remarks)), None):
         return Verdict(Status.FAIL, fault)
     if prompts and not prompts[-1].passed:
         return prompts[-1]
