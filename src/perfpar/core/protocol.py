@@ -41,6 +41,9 @@ class Connection(Protocol):
     ) -> list[bytes]:
         """The `count` parts of the reply, or any for None, with `most_bytes` in all."""
 
+    def close(self) -> None:
+        """End the program now, and not with its case."""
+
 
 Connect = Callable[[str], Connection]  # starts the program, and has it load this model or ""
 

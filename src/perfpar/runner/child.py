@@ -11,12 +11,13 @@ from perfpar.errors import Cause, Refused
 from perfpar.system.process import Process, ProcessError
 
 MARKER = b"PFP1"  # the last character is the protocol's version
+_SECONDS_TO_LEAVE = 1.0
 _REQUEST = struct.Struct("<4sII")  # marker, operation, number of parts
 _REPLY = struct.Struct("<IId")  # after the marker: status, number of parts, compute seconds
 _LENGTH = struct.Struct("<Q")
 _DONE, _FAILED, _REFUSED = range(3)
 _LONGEST_MESSAGE = 1 << 16
-_MOST_PARTS = 1024  # where the operation does not fix their number
+_MOST_PARTS = 1 << 18  # where the operation does not fix their number
 _SPARE_BYTES = 1 << 20  # lets a reply of the wrong size arrive, to be named as such
 _TAIL_BYTES = 512  # which any pipe takes in one piece
 
@@ -76,6 +77,9 @@ class Child:
                 self._waited += self._answered_at - self._asked_at
                 self._overhead += allowed_overhead(sum(map(len, [*parts, *answer])))
             return answer
+
+    def close(self) -> None:
+        self._process.stop(_SECONDS_TO_LEAVE)
 
     def take_wait(self) -> Wait:
         """How long it has kept us waiting since the last time, which its clock must account for."""

@@ -14,8 +14,6 @@ from perfpar.runner.registry import find_suite
 from perfpar.system.command_line import split_command
 from perfpar.system.process import Process, ProcessError
 
-_SECONDS_TO_LEAVE = 1.0
-
 
 @dataclass
 class Command:
@@ -41,10 +39,10 @@ class Command:
         self._give_up_after_hangs()
 
         def connect(model: str) -> Child:
-            process = Process(self.arguments, folder=folder)
-            processes.callback(process.stop, _SECONDS_TO_LEAVE)
             usual = adapter.reply_seconds * (adapter.patience(model) if adapter.patience else 1)
+            process = Process(self.arguments, folder=folder)
             child = Child(process, self.timeout or usual, self.arguments)
+            processes.callback(child.close)
             self._children.append(child)
             child.load(self.suite, model, dtype, device)
             return child
