@@ -1,13 +1,13 @@
 """Any kernel case, as calls to a child process with named arrays and scalars."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.precision import ARRAY_TYPES, INPUT_TYPES
-from perfpar.core.protocol import Adapter, Connect, Operation, Served, pack, unpack
+from perfpar.core.protocol import Adapter, Connect, Connection, Operation, Served, pack, unpack
 from perfpar.errors import Cause, Stopped
 
 _TYPES = (*ARRAY_TYPES, *INPUT_TYPES)
@@ -36,6 +36,14 @@ def decoded(parts: Sequence[bytes]) -> Iterator[tuple[str, Array]]:
         yield name, unpack(parts[start + 3], kind, tuple(shape.tolist()), "an output")
 
 
+def call_kernel(
+    connection: Connection, arguments: Mapping[str, Any]
+) -> Iterator[tuple[str, Array]]:
+    """Each output with its name, which may be empty."""
+    parts = [part for name, value in arguments.items() for part in encoded(name, value)]
+    return decoded(connection.call(Operation.KERNEL, parts, None, _MOST_REPLY_BYTES))
+
+
 class ServedKernel(Served):
     arrays = "numpy"
 
@@ -47,10 +55,8 @@ class ServedKernel(Served):
 
     def __call__(self, /, **arguments: Any) -> Any:
         given = {name: value for name, value in arguments.items() if value is not None}
-        parts = [part for name, value in given.items() for part in encoded(name, value)]
         returned: dict[str | int, Array] = {}
-        reply = self.connection.call(Operation.KERNEL, parts, None, _MOST_REPLY_BYTES)
-        for name, array in decoded(reply):
+        for name, array in call_kernel(self.connection, given):
             if isinstance(given.get(name), np.ndarray) and given[name].shape == array.shape:
                 given[name][...] = array
             else:

@@ -17,8 +17,9 @@ from perfpar.suites.onnx.implementations import for_check
 from tests.judging import judge_all
 
 
-def graph(text, **weights):
-    model = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {text}')
+def graph(text, opset=17, **weights):
+    opsets = f'["": {opset}, "com.microsoft": 1]' if "com.microsoft" in text else f'["": {opset}]'
+    model = parser.parse_model(f"<ir_version: 8, opset_import: {opsets}> g {text}")
     model.graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in weights.items())
     return model
 
@@ -71,8 +72,18 @@ def with_outputs(change):
     return load
 
 
-def verdict_on(path, load=open_session):
-    [verdict] = judge_all(check_cases(Request("onnx", str(path))), load).values()
+def with_inputs(change):
+    """An implementation that passes its inputs, by name, through `change`."""
+
+    def load(path):
+        session = open_session(path)
+        return SimpleNamespace(run=lambda inputs: session.run(change(inputs)))
+
+    return load
+
+
+def verdict_on(path, load=open_session, **asked):
+    [verdict] = judge_all(check_cases(Request("onnx", str(path), **asked)), load).values()
     return verdict
 
 

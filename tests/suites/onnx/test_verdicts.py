@@ -79,7 +79,7 @@ def test_an_output_that_is_not_stored_is_still_judged(tmp_path):
     store(tmp_path / "test_data_set_0", input_0=x, output_0=np.exp(x))
     verdict = verdict_on(tmp_path, with_outputs(lambda out: out | {"b": out["b"] + 1}))
     assert verdict.status is Status.FAIL
-    assert "'b', against the unoptimised CPU run" in verdict.message
+    assert "'b', against the reference run" in verdict.message
 
 
 @pytest.mark.parametrize(

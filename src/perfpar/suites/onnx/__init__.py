@@ -5,11 +5,13 @@ The contract: `load(model)` takes the path of a model, and returns an object who
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from perfpar.core.case import Case, PreparedCase
 from perfpar.core.context import Context
+from perfpar.core.precision import canonical_name
 from perfpar.core.profile import Profile
 from perfpar.core.suite import Request, Suite
 from perfpar.errors import Cause, UsageError, require
@@ -17,11 +19,13 @@ from perfpar.suites.onnx.causes import attributed_to
 from perfpar.suites.onnx.copies import COPIES
 from perfpar.suites.onnx.entries import Entry, entries, is_manifest
 from perfpar.suites.onnx.implementations import for_check
+from perfpar.suites.onnx.protocol import ADAPTER
 from perfpar.suites.onnx.summary import summarise
 
 Source = Callable[[Any], Any]  # from the module `models` to one model's `GraphReference`
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
+_INT8 = "int8"
 _RUNTIME_MEMORY = 256 * 2**20
 _COPIES_OF_THE_WEIGHTS = 4  # each of two sessions holds the parsed file and its packed weights
 _USER_MODEL_SECONDS = 600.0
@@ -32,8 +36,8 @@ def _prepare(source: Source, context: Context) -> PreparedCase:
     from perfpar.suites.onnx import judging, models  # listing the cases must not need onnx
 
     with attributed_to(Cause.MODEL_FILES):
-        reference = source(models)
-    return judging.prepare(context, reference)
+        reference = models.with_fixed_noise(source(models))
+    return judging.prepare(context, replace(reference, allows_int8=context.dtype == _INT8))
 
 
 def _case(
@@ -74,13 +78,16 @@ def cases() -> list[Case]:
     ]
 
 
-def _listed_case(entry: Entry) -> Case:
+def _listed_case(entry: Entry, declared: str | None) -> Case:
     from perfpar.suites.onnx import graphs
+    from perfpar.suites.onnx.operators.products import INT8_LEVEL
 
     try:
         model = graphs.read_model(entry.file)
         files = {entry.file, *graphs.external_files(model, entry.file.parent)}
         dtype, size = graphs.precision_of(model), sum(file.stat().st_size for file in files)
+        if canonical_name(declared) == _INT8 and graphs.accuracy_level(model) == INT8_LEVEL:
+            dtype = _INT8
     except (UsageError, OSError):  # running the case raises it again, as that case's verdict
         dtype, size = "float32", 0
     return Case(
@@ -102,7 +109,7 @@ def check_cases(request: Request) -> list[Case]:
     if not is_manifest(request.model):
         for entry in listed:  # one unreadable model is a job that cannot be done, not a verdict
             models.listed(entry)
-    return [_listed_case(entry) for entry in listed]
+    return [_listed_case(entry, request.dtype) for entry in listed]
 
 
 _OPTIONS = {
@@ -111,4 +118,13 @@ _OPTIONS = {
     "reference": "the torch original: a Hugging Face name, a folder, or FILE.py:NAME",
     "folder": "where a manifest's files lie",
 }
-SUITE = Suite("onnx", check_cases, for_check, _OPTIONS, takes_model=True, summarise=summarise)
+SUITE = Suite(
+    "onnx",
+    check_cases,
+    for_check,
+    _OPTIONS,
+    ADAPTER,
+    takes_model=True,
+    declares_dtype=True,
+    summarise=summarise,
+)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from perfpar.core.arrays import Array, is_floating
-from perfpar.suites.onnx import graphs
+from perfpar.suites.onnx import graphs, masks
 from perfpar.suites.onnx.entries import InputSpec
 from perfpar.suites.onnx.inputs import KEEPS_IDS, table_rows
 from perfpar.system.tensor_files import Tensors
@@ -29,7 +29,7 @@ _COUNTS = re.compile(r"ids?\b|ind(ex|ices)|len|position|segment|token|shape|size
 
 
 def _holds_numbers(model: onnx.ModelProto, name: str, array: Array) -> bool:
-    if "mask" in name.lower() or not array.size:
+    if masks.is_mask(name) or not array.size:
         return False
     if is_floating(array):
         return True
@@ -59,17 +59,14 @@ def _of_both_signs(name: str, array: Array, wide: bool) -> Array:
     return np.array(np.where(zeros, 0, values), array.dtype)
 
 
-def _padded_pair(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
-    """Masks whose last third is off, and token types whose second half is a second sentence."""
-    changed = {}
-    for name, array in inputs.items():
-        length = array.shape[-1] if array.ndim else 0
-        if "mask" in name.lower() and length > 2:
-            changed[name] = array.copy()
-            changed[name][..., -(length // 3) :] = 0
-        elif re.search("token_type|segment", name.lower()) and (table_rows(model, name) or 0) > 1:
-            changed[name] = np.array(array + (np.arange(length) >= length // 2), array.dtype)
-    return changed
+def _second_sentence(model: onnx.ModelProto, inputs: Tensors) -> Tensors:
+    """Token types whose second half is 1."""
+    return {
+        name: np.array(array + (np.arange(length) >= length // 2), array.dtype)
+        for name, array in inputs.items()
+        if re.search("token_type|segment", name.lower()) and (table_rows(model, name) or 0) > 1
+        if (length := array.shape[-1] if array.ndim else 0)
+    }
 
 
 def draws(path: Path, first: Tensors, spec: InputSpec) -> Iterator[Draw]:
@@ -85,5 +82,9 @@ def draws(path: Path, first: Tensors, spec: InputSpec) -> Iterator[Draw]:
     # One input may have to stay positive, as a variance does, while another need not.
     for name in list(negated)[: _MOST_NEGATED_ALONE * (len(negated) > 1)]:
         yield f"a negative {name!r}", first | {name: negated[name]}
-    if changed := _padded_pair(model, free):
+    varied = {n: x for n, x in free.items() if masks.is_mask(n) and x.ndim and x.shape[-1] > 1}
+    padded = {name: masks.right_padded(mask) for name, mask in varied.items()}
+    if changed := padded | _second_sentence(model, free):
         yield f"a varied {' and '.join(map(repr, changed))}", first | changed
+    for label, changed in masks.scattered(model, varied):
+        yield label, first | changed

@@ -15,17 +15,12 @@ from perfpar.parity.pairing import blame_by_value
 from perfpar.suites.onnx import graphs
 from perfpar.suites.onnx.original import named
 from perfpar.suites.onnx.reference import GraphReference
-from perfpar.suites.onnx.unoptimised import run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
 # Opens the model at a path, runs it, and returns every output by name.
 Run = Callable[[Path, Tensors], Tensors]
 
 _MOST_ELEMENTS = 2**27  # exposed at once; a graph with more shows every n-th layer
-
-
-def label_of(node: onnx.NodeProto, output: str = "") -> str:
-    return f"{node.name or output or node.output[0]} ({node.op_type})"
 
 
 def _element_counts(model: onnx.ModelProto, inputs: Tensors) -> dict[str, int]:
@@ -45,7 +40,7 @@ def _layers(reference: GraphReference) -> tuple[dict[str, str], int]:
     model = graphs.read_model(reference.model)
     varying, counts = graphs.precisions(model), _element_counts(model, reference.inputs)
     labels = {
-        name: label_of(node, name)
+        name: graphs.label_of(node, name)
         for node in model.graph.node
         for name in node.output
         if name in varying
@@ -59,7 +54,7 @@ def _layers(reference: GraphReference) -> tuple[dict[str, str], int]:
 def passes_through_nan(reference: GraphReference) -> bool:
     """Right runtimes differ in what a maximum, a comparison or a cast makes of NaN."""
     with suppress(UsageError), graphs.exposing(reference.model, _layers(reference)[0]) as path:
-        values = run_unoptimised(path, reference.inputs).values()
+        values = reference.of(path).computed.values()
         return any(is_floating(each) and np.isnan(each).any() for each in values)
     return False
 
@@ -70,20 +65,20 @@ def trace(reference: GraphReference, run: Run) -> Blame:
         return _trace_nodes(reference, run)
     try:
         of_the_graph = not reference.judge(reference.computed).passed
-    except UsageError:  # the CPU provider cannot run it
+    except UsageError:  # the reference cannot run it
         of_the_graph = None
     labels, _ = _layers(reference)
     with graphs.exposing(reference.model, labels) as path:
-        got = (run_unoptimised if of_the_graph else run)(path, reference.inputs)
+        got = reference.of(path).computed if of_the_graph else run(path, reference.inputs)
     values = {label: got[name] for name, label in labels.items() if name in got}
     modules = named(original, reference.output_names).trace(reference.inputs, reference.precision)
     note, evidence = blame_by_value(modules, values, reference.precision)
     if of_the_graph is None:
         return note, evidence
     if of_the_graph:
-        return f"the export is at fault: its unoptimised CPU run is as wrong\n{note}", evidence
-    by_node, of_nodes = _trace_nodes(GraphReference(reference.model, reference.inputs), run)
-    side = "the runtime is at fault: the graph's unoptimised CPU run agrees with the original"
+        return f"the export is at fault: its reference run is as wrong\n{note}", evidence
+    by_node, of_nodes = _trace_nodes(reference.of(reference.model), run)
+    side = "the runtime is at fault: the graph's reference run agrees with the original"
     if "first_bad_layer" not in evidence:
         return f"{side}\n{by_node}", of_nodes
     return f"{side}\n{note}" + f"\n{by_node}" * ("first_bad_layer" in of_nodes), evidence
@@ -93,7 +88,7 @@ def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
     """The error of each layer, and a note that names the first to diverge."""
     labels, step = _layers(reference)
     with graphs.exposing(reference.model, labels) as path:
-        exposed = GraphReference(path, reference.inputs)
+        exposed = reference.of(path)
         got = run(path, reference.inputs)
         layers = [
             JudgedLayer(label, exposed.judge_one(name, got[name]))
@@ -101,7 +96,7 @@ def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
             if name in got and name in exposed.wanted
         ]
     ends = {name: got[name] for name in reference.wanted if name in got}
-    otherwise = "no layer diverges from the unoptimised CPU run"
+    otherwise = "no layer diverges from the reference run"
     if reference.stored:
         otherwise += ", so the stored outputs may not be this model's"
         otherwise += ". If they are torch's, --option reference=MODEL names the module at fault"

@@ -1,6 +1,7 @@
 """Each kind of model as a file, with its inputs and what it should give."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import onnx.parser
 
 from perfpar.errors import Cause, Skip, missing_extra
+from perfpar.suites.onnx import noise
 from perfpar.suites.onnx.copies import Copy
 from perfpar.suites.onnx.draws import draws
 from perfpar.suites.onnx.entries import CANDIDATE, Entry, InputSpec
@@ -28,12 +30,29 @@ def listed(entry: Entry) -> GraphReference:
         raise Skip(f"{entry.file} is missing", cause)
     model = read_model(entry.file)
     if entry.data_set:
-        return GraphReference(
-            entry.file, *stored_set(model, entry.data_set), original=entry.original
-        )
+        inputs, stored = stored_set(model, entry.data_set)
+        return GraphReference(entry.file, inputs, stored, original=entry.original)
     inputs = seeded_inputs(model, entry.spec)
     further = partial(draws, entry.file, inputs, entry.spec)
     return GraphReference(entry.file, inputs, draws=further, original=entry.original)
+
+
+def with_fixed_noise(reference: GraphReference) -> GraphReference:
+    """What was stored, or the original gives, holds other noise wherever that reaches."""
+    path = reference.model
+    if not (sources := noise.sources(read_model(path))):
+        return reference
+    fixed = replace(reference, model=noise.fixed(path), noisy_model=path)
+    # Torch drops nothing in evaluation, so a graph that does is a wrong export.
+    original_draws = reference.original and any(node.op_type != "Dropout" for node in sources)
+    if not (reference.stored or original_draws):
+        return fixed
+    one, other = (fixed.of(noise.fixed(path, seed)).computed for seed in (0, 1))
+    noisy = {name for name in one if not np.array_equal(one[name], other.get(name, ()))}
+    if noisy and original_draws:
+        why = "the graph draws noise, which cannot be fixed in the torch original: judge it without"
+        raise Skip(why, Cause.REFERENCE)
+    return replace(fixed, stored={n: x for n, x in reference.stored.items() if n not in noisy})
 
 
 def downloaded(model: str, shape: tuple[int, ...]) -> GraphReference:

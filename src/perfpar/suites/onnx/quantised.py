@@ -10,14 +10,13 @@ from functools import partial
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from perfpar.core.arrays import Array
 from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import wrong_shape
 from perfpar.parity.layers import JudgedLayer, blame
 from perfpar.suites.onnx import graphs
-from perfpar.suites.onnx.layers import Run, label_of
+from perfpar.suites.onnx.layers import Run
 from perfpar.suites.onnx.reference import GraphReference
 from perfpar.system.tensor_files import Tensors
 
@@ -35,6 +34,22 @@ def _quantisers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
+def _unfuse(model: onnx.ModelProto) -> None:
+    """Take the quantiser out of each product that holds one, so that its steps can be seen."""
+    for number, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == graphs.FUSED_QUANTISER:
+            a, b, b_scale, *rest = node.input
+            levels, scale, zero = made = [f"{node.output[0]}/{x}" for x in ("a", "scale", "zero")]
+            node.op_type = "MatMulIntegerToFloat"
+            node.input[:] = [levels, b, scale, b_scale, zero, *rest]
+            model.graph.node.insert(number, onnx.helper.make_node(_DYNAMIC, [a], made))
+
+
+def _show_steps(names: list[str], model: onnx.ModelProto) -> None:
+    _unfuse(model)
+    graphs.expose(model, names)
+
+
 def _own(name: str) -> str:
     """A new name for a quantiser's output, whose old name now is an input of the graph."""
     return f"{name} of the reference"
@@ -46,14 +61,12 @@ def _scale_and_zero_point(node: onnx.NodeProto) -> list[str]:
 
 def _go_on_from(chosen: Tensors, model: onnx.ModelProto) -> None:
     """Have it take the `chosen` values as inputs, and show those around each quantiser."""
+    _unfuse(model)
     for node in _quantisers(model):
         graphs.expose(model, [node.input[0], *_scale_and_zero_point(node)])
         node.output[:] = [_own(name) for name in node.output]
         graphs.expose(model, node.output[1:])
-    model.graph.input.extend(
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-        for name, a in chosen.items()
-    )
+    model.graph.input.extend(graphs.declaration(name, array) for name, array in chosen.items())
 
 
 def _judge_levels(
@@ -86,14 +99,15 @@ def _stretches(
     nodes = _quantisers(model)
     names = [name for node in nodes for name in node.output]
     softmaxes = {node.output[0] for node in model.graph.node if node.op_type == "Softmax"}
-    with graphs.exposing(reference.model, names) as path:
+    with graphs.altered(reference.model, partial(_show_steps, names)) as path:
         second = run(path, reference.inputs)
     chosen = {name: second[name] for name in names}
     with graphs.altered(reference.model, partial(_go_on_from, chosen)) as path:
-        following = GraphReference(path, reference.inputs | chosen)
+        following = reference.of(path, chosen)
         judge = partial(_judge_levels, following=following, softmaxes=softmaxes)
         layers = [
-            JudgedLayer(label_of(node), judge(node, chosen[node.output[0]])) for node in nodes
+            JudgedLayer(graphs.label_of(node), judge(node, chosen[node.output[0]]))
+            for node in nodes
         ]
         ends = [name for name in reference.wanted if name in got]
         layers += [
@@ -106,7 +120,7 @@ def step_by_step(
     verdict: Verdict, reference: GraphReference, got: Tensors, run: Run
 ) -> Verdict | None:
     """Settle a verdict that the usual tolerance could not. None where this tells nothing more."""
-    model = graphs.read_model(reference.model)
+    _unfuse(model := graphs.read_model(reference.model))
     if got.keys() != reference.wanted.keys() or not _quantisers(model):
         return None
     try:

@@ -18,11 +18,12 @@ from perfpar.parity import judge_ids, judge_tensor
 from perfpar.parity.calls import Answer
 from perfpar.parity.logits import agreement
 from perfpar.parity.tolerance import BASELINE_MULTIPLE, Errors
-from perfpar.suites.onnx import graphs
+from perfpar.suites.onnx import graphs, masks
 from perfpar.suites.onnx.causes import reference_error
 from perfpar.suites.onnx.draws import Draw
+from perfpar.suites.onnx.evaluation import Evaluation, evaluate
+from perfpar.suites.onnx.nodes import Manner
 from perfpar.suites.onnx.original import answers, named
-from perfpar.suites.onnx.unoptimised import run_unoptimised
 from perfpar.system.tensor_files import Tensors
 
 _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not a weight
@@ -71,7 +72,7 @@ def _most_are_explained(got: Array, want: Array, noise: Array, precision: str | 
 
 @dataclass(frozen=True)
 class GraphReference:
-    """Judges outputs against the original's, else stored ones, else the unoptimised CPU run."""
+    """Judges outputs against the original's, else stored ones, else the graph's reference run."""
 
     model: Path
     inputs: Tensors
@@ -80,28 +81,59 @@ class GraphReference:
     original: str | None = None  # the torch model that it was exported from
     answers: Answer | None = None  # that model's, which then come before all else
     undefined: frozenset[str] = frozenset()  # outputs that have no meaning for these inputs
+    padding: Tensors = field(default_factory=dict)  # true at the elements that are not judged
+    manner: Manner = field(default_factory=Manner)
+    noisy_model: Path | None = None  # of which `model` is a copy with the noise fixed
+    allows_int8: bool = False  # in each MatMulNBits that asks for it
+    # Parsed at the first need, and then shared with those that are derived from this one.
+    _graphs: dict[Path, ModelProto] = field(default_factory=dict)
+
+    @property
+    def graph(self) -> ModelProto:
+        if self.model not in self._graphs:
+            self._graphs[self.model] = graphs.read_inlined(self.model)
+        return self._graphs[self.model]
+
+    def _evaluate(self, inputs: Tensors, **otherwise: bool) -> Evaluation:
+        return evaluate(self.graph, self.model.parent, inputs, replace(self.manner, **otherwise))
+
+    def of(self, model: Path, more_inputs: Tensors | None = None) -> "GraphReference":
+        """The reference run alone, of an altered copy of the model."""
+        inputs = self.inputs | (more_inputs or {})
+        return GraphReference(model, inputs, manner=self.manner, allows_int8=self.allows_int8)
 
     @cached_property
     def output_names(self) -> list[str]:
-        return [value.name for value in graphs.read_model(self.model).graph.output]
+        return [value.name for value in self.graph.graph.output]
 
     @cached_property
     def _precisions(self) -> dict[str, str | None]:
-        return graphs.precisions(graphs.read_model(self.model))
+        return graphs.precisions(self.graph)
 
     @property
     def precision(self) -> Precision:
-        return Precision.named(graphs.precision_of(graphs.read_model(self.model)))
+        return Precision.named(graphs.precision_of(self.graph))
 
     @cached_property
+    def evaluation(self) -> Evaluation:
+        return self._evaluate(self.inputs)
+
+    @property
     def computed(self) -> Tensors:
-        return run_unoptimised(self.model, self.inputs)
+        return self.evaluation.outputs
+
+    @property
+    def _known(self) -> Tensors:
+        return self.stored | (self.answers.exact if self.answers else {})
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether any output is judged against the reference run."""
+        return not self._known.keys() >= set(self.output_names)
 
     @cached_property
     def wanted(self) -> Tensors:
-        known = self.stored | (self.answers.exact if self.answers else {})
-        is_whole = known.keys() >= set(self.output_names)
-        return self.defined(known if is_whole else self.computed | known)
+        return self.defined(self.computed | self._known if self.is_computed else self._known)
 
     def defined(self, outputs: Tensors) -> Tensors:
         return {name: values for name, values in outputs.items() if name not in self.undefined}
@@ -109,13 +141,38 @@ class GraphReference:
     def _source(self, name: str) -> str:
         if self.answers and name in self.answers.exact:
             return "the torch original"
-        return "its stored value" if name in self.stored else "the unoptimised CPU run"
+        return "its stored value" if name in self.stored else "the reference run"
+
+    def without_padding(self) -> "GraphReference | None":
+        """Leaves out padded positions and rows that see no key, where right runtimes differ."""
+
+        def run(inputs: Tensors) -> Tensors:
+            return self._evaluate(inputs, marks_empty_rows=True).outputs
+
+        if self.padding or not any(map(masks.is_mask, self.inputs)):
+            return None
+        try:
+            padding = masks.padded_elements(self.graph, self.inputs, self.computed, run)
+        except UsageError:
+            return None
+        return replace(self, padding=padding) if padding else None
+
+    def _meant(self, name: str, values: Array) -> Array:
+        padding = self.padding.get(name)
+        if padding is None or padding.shape != values.shape:
+            return values
+        return np.where(
+            padding, np.array(np.nan if is_floating(values) else 0, values.dtype), values
+        )
 
     def _on(self, inputs: Tensors) -> "GraphReference | None":
         """Of the outputs that are defined there, as a logarithm is not below zero."""
-        draw = GraphReference(self.model, inputs, original=self.original)
+        draw = replace(self, inputs=inputs, stored={}, draws=tuple)
         try:
             real = {name: values for name, values in draw.computed.items() if is_floating(values)}
+            if any(np.isnan(values).any() for values in real.values()):
+                draw = draw.without_padding() or draw  # a row that may see no key can be NaN
+                real = {n: x[~draw.padding[n]] if n in draw.padding else x for n, x in real.items()}
             lost = {
                 name
                 for name, values in real.items()
@@ -144,11 +201,14 @@ class GraphReference:
         return zip(labels, answered, strict=True)
 
     def _moved(self, seed: int) -> Tensors:
-        """How far each output moves when the inputs and weights move by one rounding."""
+        """How far each output moves when the inputs and weights move by one rounding.
+
+        That run sums in float32, and so has the errors of plain code too.
+        """
         random = np.random.default_rng(seed)
         with graphs.altered(self.model, partial(_nudge_weights, random)) as path:
             inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
-            moved = run_unoptimised(path, inputs)
+            moved = self.of(path)._evaluate(inputs, is_plain=True).outputs
         with np.errstate(invalid="ignore"):
             return {
                 name: np.nan_to_num(moved[name].astype(np.float64) - values, posinf=0, neginf=0)
@@ -159,17 +219,20 @@ class GraphReference:
     @cached_property
     def _noise(self) -> Tensors:
         noise = self._moved(0)
-        if any(
-            node.op_type in graphs.QUANTISERS for node in graphs.read_model(self.model).graph.node
-        ):
+        operators = {node.op_type for node in self.graph.graph.node}
+        if operators & {*graphs.QUANTISERS, graphs.FUSED_QUANTISER}:
             # A rounding tips a value into the next step only now and then, so one draw may miss it.
             for seed in range(1, _QUANTISED_DRAWS):
                 for name, moved in self._moved(seed).items():
                     noise[name] = max(noise.get(name, moved), moved, key=_energy)
         return noise
 
+    @cached_property
+    def _with_int8(self) -> Tensors:
+        return self._evaluate(self.inputs, allows_int8=True).outputs
+
     def judge_one(self, name: str, got: Array) -> Verdict:
-        want = self.wanted[name]
+        got, want = self._meant(name, got), self._meant(name, self.wanted[name])
         if not is_floating(want) or not want.size:
             return judge_ids(got, want)
         # The graph sets the precision, or returning a narrower type would widen the tolerance.
@@ -180,11 +243,16 @@ class GraphReference:
             return reference_error(f"{name}: {verdict.message}")
         if verdict.passed or verdict.error_ratio is None or plain is not None:
             return verdict
+        if self.allows_int8 and not np.array_equal(self._with_int8[name], self.computed[name]):
+            baseline = want + (self._with_int8[name].astype(np.float64) - self.computed[name])
+            as_int8 = judge_tensor(got, want, baseline=baseline, precision=precision)
+            is_useless = as_int8.status is Status.ERROR
+            return reference_error(f"{name}: {as_int8.message}") if is_useless else as_int8
         # Some graphs magnify rounding more than the default allows for, so measure this one's.
-        # The CPU run itself is no baseline: it would excuse any error in a stored output.
+        # The reference run itself is no baseline: it would excuse any error in a stored output.
         try:
             noise = self._noise.get(name)
-        except Exception as error:  # stored outputs still judge a model that the CPU cannot run
+        except Exception as error:  # stored outputs still judge a model that nothing here can run
             why = f"this graph's rounding noise, which might allow it, is unknown ({error})"
             return replace(verdict, message=f"{verdict.message}; {why}")
         if noise is None or noise.shape != want.shape:
