@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from perfpar.core.verdict import Status
 from perfpar.engine.ort_session import open_session
-from tests.suites.onnx.graphs import graph, save, verdict_on
+from tests.suites.onnx.graphs import graph, save, verdict_on, with_inputs
 
 POOL = "y = MaxPool<kernel_shape = [3, 3]"
 PADDED = f"at = Constant<value_ints = [0, 0, 1, 1, 0, 0, 1, 1]>() p = Pad(x, at) {POOL}>(p)"
@@ -108,3 +108,30 @@ def test_a_given_value_and_an_index_keep_their_sign(tmp_path):
     assert verdict_on(tmp_path / "zoo.toml", load).passed
     assert {(each["v"].item(), each["at"].item()) for each in seen} == {(2, 1)}
     assert min(each["x"].item() for each in seen) < 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(int32[64] a, int32[64] b) => (int32[64] y) { y = Div(a, b) }",
+        "(float[8, 64] x) => (int64[8, 1] y) { s = Sqrt(x) y = ArgMax<axis = 1>(s) }",
+        "(float[64] x) => (uint32[64] y) { h = Mul(x, x) c = Mul(h, x) y = Cast<to = 12>(c) }",
+    ],
+    ids=["by zero", "of NaN", "out of range"],
+)
+def test_an_answer_that_the_standard_leaves_open_is_no_false_alarm(tmp_path, text):
+    assert verdict_on(save(graph(text), tmp_path / "m.onnx")).passed
+
+
+def test_an_error_on_a_further_set_counts_unless_onnxruntime_raises_one_too(tmp_path):
+    def only_positive(inputs):
+        assert (inputs["x"] >= 0).all()
+        return inputs
+
+    path = save(built(FLOATS, "y = Exp(x)"), tmp_path / "m.onnx")
+    assert verdict_on(path, with_inputs(only_positive)).status is Status.ERROR
+    # NumPy takes any negative length for −1.
+    body = "s = Sign(x) t = ReduceSum(s) n = Cast<to = 7>(t) y = Reshape(x, n)"
+    verdict = verdict_on(save(built("(float[64] x) => (float[?] y)", body), path))
+    assert verdict.passed
+    assert "raised an error on negative inputs, as ONNX Runtime does" in verdict.message

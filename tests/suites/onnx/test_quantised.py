@@ -88,3 +88,11 @@ def test_right_steps_do_not_excuse_a_wrong_stored_output(tmp_path):
         output_0=open_session(path).run({"h0": x})["h4"] * np.float32(1.02),
     )
     assert verdict_on(path).status is Status.FAIL
+
+
+def test_a_quantiser_inside_a_product_is_followed_too(tmp_path):
+    path = int8_stack(tmp_path, "\nh{m} = com.microsoft.DynamicQuantizeMatMul(h{n}, w{n}, step{n})")
+    verdict = verdict_on(path, rounded_otherwise)
+    assert (verdict.status, verdict.message) == (Status.PASS, "")
+    assert verdict.metrics["max_abs_error"] > 1e-3
+    assert verdict_on(path, scaled(1.002, "step1")).status is Status.FAIL

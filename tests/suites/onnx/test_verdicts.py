@@ -266,3 +266,11 @@ def test_a_choice_that_flips_in_a_few_rows_does_not_excuse_the_others(tmp_path):
     assert rounded_otherwise.metrics["max_rel_error"] > 0.1
     too_large = with_outputs(lambda out: out | {"y": out["y"] * np.float16(1.05)})
     assert verdict_on(path, too_large).status is Status.FAIL
+
+
+def test_a_graph_that_one_rounding_changes_wholly_is_not_judged(tmp_path):
+    w = np.random.default_rng(0).normal(size=(256, 64)).astype(np.float32) * 1e7
+    text = "(float[4, 256] x) => (float[4, 64] y) { phase = MatMul(x, w) y = Sin(phase) }"
+    verdict = verdict_on(save(graph(text, w=w), tmp_path / "m.onnx"))
+    assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFERENCE)
+    assert "too much for it to be judged" in verdict.message

@@ -11,17 +11,19 @@ from onnx.shape_inference import infer_shapes
 
 from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context
-from perfpar.core.formatting import some_of
 from perfpar.core.protocol import Served
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Skip, Stopped
-from perfpar.parity.layers import with_layers
 from perfpar.suites.onnx import graphs, layers, masks, noise
 from perfpar.suites.onnx.causes import attributed_to, reference_error
 from perfpar.suites.onnx.evaluation import leaves
-from perfpar.suites.onnx.nodes import Manner, run_in_onnxruntime
-from perfpar.suites.onnx.operators.products import INT8_LEVEL
-from perfpar.suites.onnx.quantised import step_by_step
+from perfpar.suites.onnx.nodes import run_in_onnxruntime
+from perfpar.suites.onnx.outputs import (
+    are_identical,
+    judge_fairly,
+    saying_what_was_borrowed,
+    with_a_hint,
+)
 from perfpar.suites.onnx.reference import GraphReference
 from perfpar.system.tensor_files import Tensors
 
@@ -30,16 +32,6 @@ _MEETS_NAN = (
     "on {}, the outputs differ and the reference meets NaN inside the graph, on which right "
     "runtimes differ too. If the model takes no such input, give it one in a manifest's "
     "extra_inputs or a test_data_set folder. The difference is in {}"
-)
-_DISPUTED = (
-    "the reference run and ONNX Runtime differ at {}, an operator for which the reference is not "
-    "sure, and the outputs side with ONNX Runtime. Stored outputs or --option reference= settle it"
-)
-_BORROWED = "only ONNX Runtime computes {}, so that is no independent check of its own kernels"
-_IN_PADDING = "it differs only at positions that a mask has turned off"
-_INT8_HINT = (
-    f"MatMulNBits has accuracy_level={INT8_LEVEL}, with which a runtime may round its input to "
-    "int8. If you accept that loss, judge it with --dtype int8"
 )
 _FIXED_NOISE = "its noise was fixed, and the operators that draw it were tested alone"
 _OWN_NOISE = (
@@ -79,60 +71,12 @@ def _placed(context: Context, inputs: Tensors) -> dict[str, Any]:
     return {name: context.place(array.copy()) for name, array in inputs.items()}
 
 
-def _identical(one: Tensors, other: Tensors) -> bool:
-    return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)
-
-
 def _onnxruntime_refuses(reference: GraphReference) -> bool:
     try:
         run_in_onnxruntime(reference.model, reference.inputs)
     except Exception as error:  # its exceptions share no narrower base
         return "Status Message" in str(error)  # which a kernel gives, and not the loading
     return False
-
-
-def _judge_outputs(by: GraphReference, got: Tensors, run: layers.Run) -> Verdict:
-    """With all that may explain a difference, before it is blamed on the tested side."""
-    verdict = by.judge(got)
-    if verdict.status is Status.FAIL and (meant := by.without_padding()):
-        by, verdict = meant, meant.judge(got)
-        if verdict.passed and not verdict.message:
-            return replace(verdict, message=_IN_PADDING)
-    widened = verdict.passed and bool(verdict.message)
-    in_doubt = (widened or verdict.status is Status.FAIL) and not by.answers
-    if in_doubt and (settled := step_by_step(verdict, by, got, run)):
-        return settled
-    if verdict.status is Status.FAIL:
-        return with_layers(verdict, lambda: layers.trace(by, run))
-    return verdict
-
-
-def _judge_fairly(by: GraphReference, got: Tensors, run: layers.Run) -> Verdict:
-    """A FAIL must not rest on a node for which the reference itself may be wrong."""
-    verdict = _judge_outputs(by, got, run)
-    if not (verdict.status is Status.FAIL and by.is_computed and by.evaluation.is_doubted):
-        return verdict
-    second = replace(by, manner=Manner(defers=True))
-    if not (disputed := second.evaluation.disputed):
-        return verdict
-    verdict = _judge_outputs(second, got, run)
-    return reference_error(_DISPUTED.format(some_of(disputed, 2))) if verdict.passed else verdict
-
-
-def _saying_what_was_borrowed(verdict: Verdict, by: GraphReference, got: Tensors) -> Verdict:
-    if not (verdict.passed and by.is_computed and by.evaluation.borrowed):
-        return verdict
-    note = _BORROWED.format(some_of(by.evaluation.borrowed, 4))
-    if by.evaluation.is_only_borrowed and not by.stored and _identical(got, by.computed):
-        why = f"nothing was judged: {note}, and the outputs are its own to the last bit"
-        return Verdict(Status.SKIP, f"{why}. Give stored outputs", cause=Cause.REFERENCE)
-    return replace(verdict, message="; ".join(filter(None, [verdict.message, note])))
-
-
-def _with_a_hint(failure: Verdict, by: GraphReference) -> Verdict:
-    if by.allows_int8 or graphs.accuracy_level(by.graph) != INT8_LEVEL:
-        return failure
-    return replace(failure, message=f"{failure.message}\n{_INT8_HINT}")
 
 
 def prepare(context: Context, reference: GraphReference) -> PreparedCase:
@@ -165,7 +109,7 @@ def prepare(context: Context, reference: GraphReference) -> PreparedCase:
         verdicts = []
         for verdict in each_run(got):
             if verdict.status is Status.FAIL:
-                return _with_a_hint(verdict, reference)
+                return with_a_hint(verdict, reference)
             if not verdict.passed:
                 return verdict
             verdicts.append(verdict)
@@ -181,14 +125,14 @@ def prepare(context: Context, reference: GraphReference) -> PreparedCase:
         _, first = next(references)
         # From the second run on, a runtime reuses its plans and buffers.
         again = _fetched(context, call(), reference.output_names)
-        is_steady = _identical(got, again)
+        is_steady = are_identical(got, again)
         if reference.noisy_model and not (
             is_steady or first.judge(got).passed or first.judge(again).passed
         ):
             yield Verdict(Status.SKIP, _OWN_NOISE, cause=Cause.REFERENCE)
-        yield _saying_what_was_borrowed(_judge_fairly(first, got, run_afresh), first, got)
+        yield saying_what_was_borrowed(judge_fairly(first, got, run_afresh), first, got)
         if not is_steady:
-            yield _judge_fairly(first, again, run_afresh).about("run a second time")
+            yield judge_fairly(first, again, run_afresh).about("run a second time")
         undecided = []
         for label, other in references:
             try:
@@ -200,7 +144,7 @@ def prepare(context: Context, reference: GraphReference) -> PreparedCase:
                 yield Verdict(Status.PASS, f"it raised an error on {label}, as ONNX Runtime does")
                 continue
             fetched = _fetched(context, outputs, reference.output_names)
-            verdict = _judge_fairly(other, other.defined(fetched), run_afresh)
+            verdict = judge_fairly(other, other.defined(fetched), run_afresh)
             # A mask makes NaN only in the rows that see no key, and those were left out.
             is_masked = any(
                 masks.is_mask(n) and x is not first.inputs[n] for n, x in other.inputs.items()
@@ -209,6 +153,8 @@ def prepare(context: Context, reference: GraphReference) -> PreparedCase:
                 undecided.append(reference_error(_MEETS_NAN.format(label, verdict.message)))
             elif verdict.status is Status.ERROR:
                 undecided.append(verdict.about(f"on {label}"))
+            elif verdict.passed and verdict.message:
+                yield replace(verdict, message=f"on {label}, {verdict.message}")
             else:
                 yield verdict.about(f"on {label}")
         if reference.noisy_model:

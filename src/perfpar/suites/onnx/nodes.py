@@ -51,6 +51,10 @@ _SLOW = _names(
     NonMaxSuppression Resize RoiAlign Scatter ScatterElements"""
 )
 _MOST_SLOW_ELEMENTS = 1 << 14
+_COMPARE = _names(
+    """ArgMax ArgMin Clip DynamicQuantizeLinear Max MaxPool Min QuantizeLinear ReduceMax ReduceMin
+    Relu Sign TopK"""
+)
 _FIRST_EVALUATED = {"DequantizeLinear": 19}  # whose earlier opsets mean the same
 _RECURRENT = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
@@ -103,6 +107,20 @@ def _is_beyond_the_evaluator(node: onnx.NodeProto, inputs: Sequence[Any]) -> boo
     return bool(graphs.subgraphs(node))
 
 
+def _is_undefined(node: onnx.NodeProto, inputs: Sequence[Any]) -> bool:
+    """Whether the standard leaves the answer open, so that NumPy's is no better than another."""
+    if node.op_type in ("Div", "Mod"):
+        return inputs[1].dtype.kind in "iu" and not inputs[1].all()
+    if node.op_type == "Cast" and is_real(inputs[0], "float32", "float64"):
+        to = helper.tensor_dtype_to_np_dtype(graphs.attributes(node)["to"])
+        if to.kind in "iu":
+            limits = np.iinfo(to)
+            return not ((inputs[0] > limits.min - 1.0) & (inputs[0] < limits.max + 1.0)).all()
+    return node.op_type in _COMPARE and any(
+        is_real(x, "float32", "float64") and np.isnan(x).any() for x in inputs
+    )
+
+
 def _differ(ours: Any, theirs: Any) -> bool:
     is_comparable = isinstance(ours, np.ndarray) and ours.size > 0
     return is_comparable and judge_tensor(theirs, ours).status is Status.FAIL
@@ -135,6 +153,8 @@ class Nodes:
     def compute(self, node: onnx.NodeProto, values: Mapping[str, Any]) -> dict[str, Any]:
         """Its outputs by name."""
         inputs = [values[name] if name else None for name in node.input]
+        if _is_undefined(node, inputs):
+            return self._borrow(node, values)
         name, found = node.op_type, None
         if ours := operators.find(node.domain, name, self.opsets.get(node.domain, 1)):
             found = self._attempt(
@@ -147,13 +167,16 @@ class Nodes:
             )
             is_trusted = name in _ROUNDED_ONCE or name in _ROUNDED_OFTEN
         if found is None:
-            self.borrowed.add(node.op_type)
-            return self._by_onnxruntime(node, values)
+            return self._borrow(node, values)
         self.is_any_independent |= node.op_type not in MOVES
         if self.manner.marks_empty_rows and node.op_type == "Attention":
             y = found[node.output[0]]
             found[node.output[0]] = y + ~y.any(-1, keepdims=True)
         return found if is_trusted else self._doubt(node, values, found)
+
+    def _borrow(self, node: onnx.NodeProto, values: Mapping[str, Any]) -> dict[str, Any]:
+        self.borrowed.add(node.op_type)
+        return self._by_onnxruntime(node, values)
 
     def _doubt(
         self, node: onnx.NodeProto, values: Mapping[str, Any], found: dict[str, Any]

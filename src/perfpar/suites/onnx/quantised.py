@@ -131,6 +131,8 @@ def step_by_step(
     note, evidence = blame(layers)
     if first := next((layer for layer in layers if layer.is_wrong), None):
         return replace(first.verdict, message=note, metrics=verdict.metrics, evidence=evidence)
+    if any(layer.verdict.status is Status.ERROR for layer in layers):
+        return None
     if not first_run.passed:  # exposing the steps changed them
         return None
     stored = reference.judge(reference.computed)  # stored outputs come without their levels

@@ -30,6 +30,10 @@ _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not 
 _SCALED = ("QuantizeLinear", "DequantizeLinear")
 _QUANTISED_DRAWS = 8
 _WIDESPREAD_QUANTILE = 0.9
+_CHAOTIC = (
+    "one rounding of the inputs and weights changes {!r} too much for it to be judged. "
+    "Realistic inputs may help, or else a graph that ends earlier"
+)
 
 
 def _nudged(values: Array, random: np.random.Generator) -> Array:
@@ -259,8 +263,11 @@ class GraphReference:
             return verdict
         measured = judge_tensor(got, want, baseline=want + noise, precision=precision)
         closer = measured.error_ratio is not None and measured.error_ratio < verdict.error_ratio
-        if not (closer and _most_are_explained(got, want, noise, precision)):
+        is_chaotic = measured.status is Status.ERROR
+        if not ((closer or is_chaotic) and _most_are_explained(got, want, noise, precision)):
             return verdict
+        if is_chaotic:
+            return reference_error(_CHAOTIC.format(name))
         if not measured.passed:
             return measured
         off = f"{name!r} is {verdict.error_ratio:.3g}× the usual tolerance off"
