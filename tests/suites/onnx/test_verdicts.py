@@ -274,3 +274,14 @@ def test_a_graph_that_one_rounding_changes_wholly_is_not_judged(tmp_path):
     verdict = verdict_on(save(graph(text, w=w), tmp_path / "m.onnx"))
     assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFERENCE)
     assert "too much for it to be judged" in verdict.message
+
+
+def test_a_right_layer_that_magnifies_an_error_is_not_blamed(tmp_path):
+    w = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    text = """(float[4, 64] x) => (float[4, 64] y) { a = MatMul(x, w) b = MatMul(x, near)
+        small = Sub(a, b) sum = Add(a, small) y = MatMul(sum, last) }"""
+    path = save(graph(text, w=w, near=w + w.T / 2**12, last=w), tmp_path / "m.onnx")
+    factors = {"near": np.float32(1 + 2**-18), "last": np.float32(1.01)}
+    verdict = verdict_on(path, with_weights(lambda name, w: w * factors.get(name, 1)))
+    assert verdict.evidence["by_layer"][2]["error_ratio"] > 1
+    assert verdict.evidence["first_bad_layer"] == "y (MatMul)"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -84,17 +85,45 @@ def trace(reference: GraphReference, run: Run) -> Blame:
     return f"{side}\n{note}" + f"\n{by_node}" * ("first_bad_layer" in of_nodes), evidence
 
 
+def _own(name: str) -> str:
+    return f"{name} from the tested inputs"
+
+
+def _feed(values: Tensors, model: onnx.ModelProto) -> None:
+    """Nodes read these values from outside, and what they make of them is all that is output."""
+    for node in model.graph.node:
+        node.output[:] = [_own(name) if name in values else name for name in node.output]
+    model.graph.input.extend(graphs.declaration(*each) for each in values.items())
+    del model.graph.output[:]
+    graphs.expose(model, map(_own, values))
+
+
+def _first_wrong_itself(reference: GraphReference, got: Tensors, suspects: list[str]) -> int:
+    """A right node may magnify the rounding that it is given, so each gets the tested inputs."""
+    made = {name for node in reference.graph.graph.node for name in node.output}
+    given = {name: values for name, values in got.items() if name in made and is_floating(values)}
+    with suppress(UsageError), graphs.altered(reference.model, partial(_feed, given)) as path:
+        alone = reference.of(path, given)
+        for number, name in enumerate(suspects):
+            if name not in given or not alone.judge_one(_own(name), got[name]).passed:
+                return number
+    return 0
+
+
 def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
     """The error of each layer, and a note that names the first to diverge."""
     labels, step = _layers(reference)
     with graphs.exposing(reference.model, labels) as path:
         exposed = reference.of(path)
         got = run(path, reference.inputs)
-        layers = [
-            JudgedLayer(label, exposed.judge_one(name, got[name]))
+        layers = {
+            name: JudgedLayer(label, exposed.judge_one(name, got[name]))
             for name, label in labels.items()
             if name in got and name in exposed.wanted
-        ]
+        }
+    suspects = [name for name, layer in layers.items() if layer.is_wrong]
+    if len(suspects) > 1:
+        suspects = suspects[_first_wrong_itself(reference, got, suspects) :]
     ends = {name: got[name] for name in reference.wanted if name in got}
     otherwise = "no layer diverges from the reference run"
     if reference.stored:
@@ -102,5 +131,9 @@ def _trace_nodes(reference: GraphReference, run: Run) -> Blame:
         otherwise += ". If they are torch's, --option reference=MODEL names the module at fault"
     heading = "first layer to diverge" + f" of those shown, one in {step}" * (step > 1)
     return blame(
-        layers, went_away=reference.judge(ends).passed, heading=heading, otherwise=otherwise
+        [*layers.values()],
+        wrong=[layers[name] for name in suspects],
+        went_away=reference.judge(ends).passed,
+        heading=heading,
+        otherwise=otherwise,
     )
