@@ -127,3 +127,16 @@ def test_as_int8_they_pass_unless_massive_channels_leave_nothing_to_judge(tmp_pa
     assert verdict_on(path, scaled(1.1), dtype="int8").status is Status.FAIL
     verdict = verdict_on(int4_product(tmp_path, 4, 1000), dtype="int8")
     assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.REFERENCE)
+
+
+@pytest.mark.parametrize("activation", ["Sigmoid(h)", "Sigmoid(h) Mul", "com.microsoft.Gelu(h)"])
+def test_the_flat_tail_of_an_activation_is_judged_to_a_few_roundings_of_one(tmp_path, activation):
+    last = "y = Mul(a, h)" if activation.endswith("Mul") else "y = Identity(a)"
+    nine = "nine = Constant<value = float {9}>() h = Sub(x, nine)"
+    path = built(tmp_path, f"{nine} a = {activation.split()[0]} {last}")
+    assert verdict_on(path).passed
+    shifted = with_outputs(lambda out: out | {"y": out["y"] + np.float32(1e-5)})
+    assert verdict_on(path, shifted).status is Status.FAIL
+    assert (
+        verdict_on(path, with_outputs(lambda out: {"y": out["y"] * np.nan})).status is Status.FAIL
+    )

@@ -57,6 +57,18 @@ _COMPARE = _names(
 )
 _FIRST_EVALUATED = {"DequantizeLinear": 19}  # whose earlier opsets mean the same
 _RECURRENT = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+# Usual code forms a term near 1 in these, and so knows a tiny result only to a few roundings of
+# that term. Each entry gives the term's size from the inputs and the output.
+FLAT_TAILS: dict[str, Callable[[list[Any], Any], Any]] = {
+    **dict.fromkeys(("Sigmoid", "Softplus"), lambda inputs, y: 1),
+    **dict.fromkeys(("Erf", "Tanh"), lambda inputs, y: -y),
+    **dict.fromkeys(("Celu", "Elu", "Selu"), lambda inputs, y: y < 0),
+    **dict.fromkeys(
+        ("BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu"),
+        lambda inputs, y: np.abs(sum(x for x in inputs if x is not None)),
+    ),
+}
+_TAIL_ROUNDINGS = 4
 
 
 def run_in_onnxruntime(model: Path | bytes, inputs: Tensors) -> list[Any]:
@@ -133,6 +145,7 @@ class Manner:
     is_plain: bool = False  # sums are in float32, as a runtime's are
     allows_int8: bool = False  # MatMulNBits rounds its input where `accuracy_level` says so
     defers: bool = False  # where a doubted node differs from ONNX Runtime's, that one is taken
+    lifts_tails: bool = False  # each of `FLAT_TAILS` errs by as much as it may
     marks_empty_rows: bool = False  # a query that may see no key gives ones, not zeros
 
 
@@ -172,6 +185,10 @@ class Nodes:
         if self.manner.marks_empty_rows and node.op_type == "Attention":
             y = found[node.output[0]]
             found[node.output[0]] = y + ~y.any(-1, keepdims=True)
+        if self.manner.lifts_tails and name in FLAT_TAILS:
+            y = found[node.output[0]]
+            error = _TAIL_ROUNDINGS * np.finfo(y.dtype).eps * FLAT_TAILS[name](inputs, y)
+            found[node.output[0]] = np.asarray(y + error, y.dtype)
         return found if is_trusted else self._doubt(node, values, found)
 
     def _borrow(self, node: onnx.NodeProto, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from perfpar.suites.onnx import graphs, masks
 from perfpar.suites.onnx.causes import reference_error
 from perfpar.suites.onnx.draws import Draw
 from perfpar.suites.onnx.evaluation import Evaluation, evaluate
-from perfpar.suites.onnx.nodes import Manner
+from perfpar.suites.onnx.nodes import FLAT_TAILS, Manner
 from perfpar.suites.onnx.original import answers, named
 from perfpar.system.tensor_files import Tensors
 
@@ -30,6 +30,10 @@ _MOST_SETTINGS = 16  # a constant this small may be a scale or an exponent, not 
 _SCALED = ("QuantizeLinear", "DequantizeLinear")
 _QUANTISED_DRAWS = 8
 _WIDESPREAD_QUANTILE = 0.9
+_IN_A_TAIL = (
+    "{!r} is right only to the absolute precision of a sigmoid or its like, "
+    "which says little of values near zero"
+)
 _CHAOTIC = (
     "one rounding of the inputs and weights changes {!r} too much for it to be judged. "
     "Realistic inputs may help, or else a graph that ends earlier"
@@ -213,6 +217,9 @@ class GraphReference:
         with graphs.altered(self.model, partial(_nudge_weights, random)) as path:
             inputs = {name: _nudged(values, random) for name, values in self.inputs.items()}
             moved = self.of(path)._evaluate(inputs, is_plain=True).outputs
+        return self._changes(moved)
+
+    def _changes(self, moved: Tensors) -> Tensors:
         with np.errstate(invalid="ignore"):
             return {
                 name: np.nan_to_num(moved[name].astype(np.float64) - values, posinf=0, neginf=0)
@@ -235,7 +242,31 @@ class GraphReference:
     def _with_int8(self) -> Tensors:
         return self._evaluate(self.inputs, allows_int8=True).outputs
 
+    @cached_property
+    def _tail_errors(self) -> Tensors:
+        """How far each element moves if the graph's activations err as usual code does."""
+        if self.answers or not any(n.op_type in FLAT_TAILS for n in graphs.all_nodes(self.graph)):
+            return {}
+        try:
+            return self._changes(self._evaluate(self.inputs, lifts_tails=True).outputs)
+        except UsageError:
+            return {}
+
     def judge_one(self, name: str, got: Array) -> Verdict:
+        verdict, want = self._judge_values(name, got), self.wanted[name]
+        if verdict.passed or not is_floating(got) or name not in self._tail_errors:
+            return verdict
+        slack = np.abs(self._tail_errors[name])
+        if not got.shape == want.shape == slack.shape:
+            return verdict
+        with np.errstate(invalid="ignore"):
+            nearer = np.asarray(np.clip(want, got - slack, got + slack))
+        if not (within := self._judge_values(name, nearer)).passed:
+            return verdict
+        metrics = verdict.metrics or within.metrics
+        return replace(within, message=_IN_A_TAIL.format(name), metrics=metrics)
+
+    def _judge_values(self, name: str, got: Array) -> Verdict:
         got, want = self._meant(name, got), self._meant(name, self.wanted[name])
         if not is_floating(want) or not want.size:
             return judge_ids(got, want)
