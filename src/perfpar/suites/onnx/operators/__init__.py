@@ -36,10 +36,13 @@ _STANDARD: dict[str, Operator] = {
     "QLinearMatMul": products.qlinear_matmul,
     "RMSNormalization": rows.rms_norm,
     "Resize": indexing.resize,
+    "STFT": windows.stft,
     "ScatterND": indexing.scatter_nd,
     "SimplifiedLayerNormalization": rows.rms_norm,
     "Softmax": rows.softmax,
     "Softplus": rows.softplus,
+    "Squeeze": indexing.squeeze,
+    "Unsqueeze": indexing.unsqueeze,
 }
 _CONTRIB: dict[str, Operator] = {
     "Attention": attention.attention,

@@ -15,6 +15,14 @@ _NEAREST: dict[str, Any] = {
 }
 
 
+def squeeze(x: Array, axes: Any = ()) -> Any:
+    return x.squeeze(tuple(np.ravel(axes)) or None)
+
+
+def unsqueeze(x: Array, axes: Any) -> Any:
+    return np.expand_dims(x, tuple(np.ravel(axes)))
+
+
 def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Any:
     places: list[Any] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices

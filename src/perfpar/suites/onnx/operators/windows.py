@@ -1,4 +1,4 @@
-"""Convolutions and pools, of [batch, channels, *space], one tap of the kernel at a time."""
+"""Sliding windows. Convolutions and pools take [batch, channels, *space]."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -162,6 +162,17 @@ def global_average_pool(x: Array) -> Any:
 
 def global_max_pool(x: Array) -> Any:
     return x.max(tuple(range(2, x.ndim)), keepdims=True)
+
+
+def stft(
+    signal: Array, step: Array, window: Any = None, length: Any = None, *, onesided: int = 1
+) -> Any:
+    """Of [batch, samples, 1], or with an imaginary part in a second column."""
+    samples = signal if signal.ndim == 2 else signal @ np.array([1, 1j])[: signal.shape[2]]
+    window = np.ones(length.item()) if window is None else window
+    frames = np.lib.stride_tricks.sliding_window_view(samples, len(window), 1)[:, :: step.item()]
+    spectra = np.fft.fft(frames * window)[..., : len(window) // 2 + 1 if onesided else None]
+    return np.stack([spectra.real, spectra.imag], -1)
 
 
 def local_response_norm(
