@@ -13,8 +13,8 @@ from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Place, ReplyText
 from perfpar.suites.server.tokens import Ids
 
-# A token that looks the same as the usual one counts unless it is so many nats less likely. One that
-# ends elsewhere must also be followed by just the rest, so it counts only if it is the likelier.
+# A token that looks the same as the usual one counts unless it is so many nats less likely. One
+# that ends elsewhere must also be followed by just the rest, so it counts only if it is the likelier.
 _LEAST_ALIKE = 4.0
 
 
@@ -31,6 +31,7 @@ class _Spelled(NamedTuple):
     ids: Ids
     is_named: bool = False
     is_by_chunk: bool = False  # so that where each token ends is known
+    is_counted: bool = False  # the server wrote just so many tokens
 
 
 def _spelled(session: ServerSession, reply: Reply) -> _Spelled:
@@ -48,12 +49,13 @@ def _spelled(session: ServerSession, reply: Reply) -> _Spelled:
     is_single = all(len(piece) == 1 or original.is_fragment(piece[0]) for piece in pieces if piece)
     if is_single and count and 0 <= count - len(ids) <= (len(pieces) > 1):  # the last may not show
         return _Spelled(text, ids, is_by_chunk=True)
-    return _Spelled(text, original.continuation(space + text.whole))
+    ids = original.continuation(space + text.whole)
+    return _Spelled(text, ids, is_counted=reply.finish == "length" and count == len(ids))
 
 
 def _steps(spelled: _Spelled, rows: Array, temperature: float) -> Iterator[Sampled]:
     text, place = spelled.text, spelled.text.start
-    for id, logits in zip(spelled.ids, rows, strict=False):
+    for number, (id, logits) in enumerate(zip(spelled.ids, rows, strict=False)):
         if spelled.is_named:
             yield Sampled(logits, [id], False)
             continue
@@ -65,6 +67,7 @@ def _steps(spelled: _Spelled, rows: Array, temperature: float) -> Iterator[Sampl
             if other != id
             and ((is_alike := end[:2] == then[:2]) or not spelled.is_by_chunk)
             and (logits[id] - logits[other]) / temperature < _LEAST_ALIKE * is_alike
+            and not (spelled.is_counted and number + 1 + len(text.guess(end)) > len(spelled.ids))
         ]
         yield Sampled(logits, [id, *others], not spelled.is_by_chunk)
         if others:  # the context of what follows is not known
