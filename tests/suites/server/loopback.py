@@ -174,7 +174,7 @@ class Engine:
         if "tools" not in body or len(body["messages"]) > 1 or has("ignores_tool_choice"):
             return None
         if has("calls_as_text") and "tool_choice" not in body:
-            return {"content": '{"name": "get_weather", "arguments": {}}'}, "stop"
+            return {"content": 'get_weather{"city": "Oslo", "days": 3}'}, "stop"
         calls = []
         for number, city in enumerate(("Zürich", "Oslo")):
             arguments = {"city": city, "days": "3" if has("quotes_numbers") else 3}

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.precision import Precision
-from perfpar.core.verdict import Status, Verdict, worst
+from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Refused
 from perfpar.originals.torch_original import TorchOriginal
 from perfpar.parity import judge_tensor
@@ -19,6 +19,7 @@ from perfpar.suites.server import texts
 from perfpar.suites.server.declared import Declared
 from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.pooling import POOLINGS, Embedder, unit
+from perfpar.suites.server.remarks import with_remarks
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.tokens import ChatTokenizer
 
@@ -137,6 +138,4 @@ class TimedBatch:
         verdicts += _in_other_ways(session, right, asked)
         if timed:
             verdicts.append(right.judge(timed, self._vectors).about("in the timed batch"))
-        verdict = worst(verdicts)
-        remarks = "; ".join(each.message for each in verdicts if each.message)
-        return replace(verdict, message=remarks) if verdict.passed else verdict
+        return with_remarks(verdicts)

@@ -14,7 +14,7 @@ from perfpar.suites.server.spelling import Place, ReplyText
 from perfpar.suites.server.tokens import Ids
 
 # A token that looks the same as the usual one counts unless it is so many nats less likely. One
-# that ends elsewhere must also be followed by just the rest, so it counts only if it is the likelier.
+# that ends elsewhere must be followed by just the rest, so it counts only if it is the likelier.
 _LEAST_ALIKE = 4.0
 
 

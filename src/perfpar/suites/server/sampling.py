@@ -117,14 +117,16 @@ class Sampler:
 
 
 def _judge_draws(sampler: Sampler) -> Verdict:
-    groups = sampler.groups()
-    ratios = {name: float(draws.evidence(group).max()) / _ENOUGH for name, group in groups.items()}
+    """A failure has a line for each setting that fails, on its most telling group."""
+    groups, faults = sampler.groups(), {}
+    evidence = {name: draws.evidence(group).max() for name, group in groups.items()}
+    for setting, where in sorted(groups, key=lambda name: -evidence[name]):
+        if evidence[setting, where] > _ENOUGH and setting not in faults:
+            what = draws.described(groups[setting, where], setting)
+            faults[setting] = f"at {setting}{', ' * bool(where)}{where}: {what}"
     metrics = {"tokens": sum(len(each.draws) for each in sampler.taken)}
-    setting, where = worst = max(ratios, key=ratios.__getitem__)
-    if ratios[worst] <= 1:
-        return Verdict(Status.PASS, metrics=metrics)
-    what = draws.described(groups[worst], setting)
-    return Verdict(Status.FAIL, f"at {setting}{', ' * bool(where)}{where}: {what}", metrics=metrics)
+    status = Status.FAIL if faults else Status.PASS
+    return Verdict(status, "\n".join(faults.values()), metrics=metrics)
 
 
 def _sharpness(group: Sequence[Draw]) -> float:
