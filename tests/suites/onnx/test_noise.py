@@ -50,7 +50,9 @@ def test_a_graph_is_judged_with_its_noise_fixed(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", DRAWS)
-def test_the_fixed_noise_is_distributed_as_the_graph_says(tmp_path, kind):
+def test_the_fixed_noise_is_distributed_as_the_graph_says(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(noise, "_DRAWS", noise._PERIOD // 3)  # after which it repeats
+
     def with_fixed_noise(path, inputs):
         return open_session(noise.fixed(path)).run(inputs)
 
@@ -69,12 +71,32 @@ def test_a_wrong_distribution_fails(tmp_path):
     def load(path):
         model = onnx.load(path)
         for node in noise.sources(model):
-            node.attribute.append(onnx.helper.make_attribute("scale", 1.3))
+            node.attribute.append(onnx.helper.make_attribute("scale", 1.1))
         return open_session(model.SerializeToString())
 
     verdict = verdict_on(noisy(tmp_path), load)
     assert verdict.status is Status.FAIL
     assert verdict.message.startswith("n (RandomNormalLike), run alone")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "says"),
+    [
+        (lambda y: y + 0.1, "not distributed"),
+        (lambda y: y.clip(-2, 2), "not distributed"),
+        (lambda y: y[:-1], "262,143 values"),
+        (lambda y: np.append(y[:-1], -np.inf), "infinity"),
+        (lambda y: y[::2].repeat(2), "those 1 apart"),
+        (lambda y: np.tile(y[:65536], 4), "those 65,536 apart"),
+    ],
+)
+def test_a_faulty_generator_fails(tmp_path, spoil, says):
+    def run(path, inputs):
+        return {"y": spoil(open_session(path).run(inputs)["y"])}
+
+    [verdict] = noise.judge_draws(noisy(tmp_path), run)
+    assert verdict.status is Status.FAIL
+    assert says in verdict.message
 
 
 def test_dropout_that_is_off_draws_nothing(tmp_path):

@@ -26,8 +26,10 @@ _PERIOD = 16_381  # of the fixed noise; a prime, so that no row of it repeats it
 _FIRST_OPSET = 10  # in which Slice takes its bounds as inputs
 _CHANCES = (0.125, 0.5, 0.375)
 _DROPPED = 0.75
-# Two samples of one distribution lie this far apart, by Kolmogorov and Smirnov, once in 10¹² tries.
-_MOST_DISTANCE = math.sqrt(math.log(2e12) / _PERIOD)
+_DRAWS = 1 << 18
+# Right draws pass each of these, over the root of their number, in all but one of 10¹² tries.
+_MOST_DISTANCE = math.sqrt(math.log(2e12))  # by Kolmogorov and Smirnov
+_MOST_CORRELATION = 10.0
 _INVERTED = (
     "the graph is right with its noise fixed, but Bernoulli gives 1 with the chance 1 − p. The "
     "standard says p in its text, and 1 − p in the function that it gives for this operator"
@@ -53,13 +55,13 @@ def sources(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
-def _plain_noise(node: onnx.NodeProto, random: np.random.Generator) -> Array:
+def _plain_noise(node: onnx.NodeProto, random: np.random.Generator, count: int = _PERIOD) -> Array:
     settings = graphs.attributes(node)
     if "Normal" in node.op_type:
-        normal = random.standard_normal(_PERIOD)
+        normal = random.standard_normal(count)
         return np.asarray(settings.get("mean", 0) + settings.get("scale", 1) * normal)
     low, high = settings.get("low", 0), settings.get("high", 1)
-    return np.asarray(low + (high - low) * random.random(_PERIOD))
+    return np.asarray(low + (high - low) * random.random(count))
 
 
 @dataclass
@@ -170,28 +172,45 @@ def _trial(node: onnx.NodeProto) -> tuple[Tensors, dict[str, Any], Array]:
     """Inputs and attributes with which this operator draws many values, and a right sample."""
     random, settings = np.random.default_rng(0), graphs.attributes(node)
     settings.pop("dtype", None)
-    ones, uniform = np.ones(_PERIOD, np.float32), random.random(_PERIOD)
+    ones, uniform = np.ones(_DRAWS, np.float32), random.random(_DRAWS)
     if node.op_type == "Multinomial":
         logits = np.log([_CHANCES], dtype=np.float32)
-        sample = random.choice(len(_CHANCES), _PERIOD, p=_CHANCES)
-        return {"x": logits}, settings | {"sample_size": _PERIOD}, sample
+        sample = random.choice(len(_CHANCES), _DRAWS, p=_CHANCES)
+        return {"x": logits}, settings | {"sample_size": _DRAWS}, sample
     if node.op_type == "Bernoulli":
         return {"x": ones * _CHANCES[0]}, settings, uniform < _CHANCES[0]
     if node.op_type == "Dropout":
         inputs = {"x": ones, "ratio": np.array(_DROPPED, np.float32), "training": np.array(True)}
         return inputs, settings, (uniform >= _DROPPED) / (1 - _DROPPED)
-    sample = _plain_noise(node, random).astype(np.float32)
+    sample = _plain_noise(node, random, _DRAWS).astype(np.float32)
     if node.input:
         return {"x": ones}, settings, sample
-    return {}, settings | {"shape": [_PERIOD]}, sample
+    return {}, settings | {"shape": [_DRAWS]}, sample
 
 
-def _distance(got: Array, want: Array) -> float:
-    """The largest gap between the two cumulative distributions."""
+def _are_alike(got: Array, want: Array) -> bool:
+    """By the largest gap between the two cumulative distributions."""
     one, other = (np.sort(each.astype(np.float64), None) for each in (got, want))
     points = np.concatenate([one, other])
     shares = (np.searchsorted(each, points, "right") / max(1, len(each)) for each in (one, other))
-    return float(np.abs(np.subtract(*shares)).max())
+    return bool(np.abs(np.subtract(*shares)).max() <= _MOST_DISTANCE / math.sqrt(_DRAWS))
+
+
+def _fault(got: Array, want: Array) -> str | None:
+    if got.size != want.size:
+        return f"are {got.size:,} values"
+    if not np.isfinite(got).all():
+        return "hold NaN or infinity"
+    if not _are_alike(got, want):
+        ours, theirs = (f"{np.mean(each):.3g} ± {np.std(each):.3g}" for each in (want, got))
+        return f"are not distributed rightly: expected {ours}, got {theirs}"
+    centred = got.ravel() - got.mean(dtype=np.float64)
+    by_lag = np.abs(np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * got.size)) ** 2))[: got.size]
+    lag = 1 + int(by_lag[1:].argmax())
+    if by_lag[lag] > by_lag[0] * _MOST_CORRELATION / math.sqrt(_DRAWS):
+        correlation = by_lag[lag] / by_lag[0]
+        return f"are not independent: those {lag:,} apart correlate by {correlation:.2g}"
+    return None
 
 
 def judge_draws(path: Path, run: Callable[[Path, Tensors], Tensors]) -> Iterator[Verdict]:
@@ -201,7 +220,7 @@ def judge_draws(path: Path, run: Callable[[Path, Tensors], Tensors]) -> Iterator
     for node in kinds.values():
         inputs, settings, want = _trial(node)
         element = TensorProto.INT32 if node.op_type == "Multinomial" else TensorProto.FLOAT
-        shape = [1, _PERIOD] if node.op_type == "Multinomial" else [_PERIOD]
+        shape = [1, _DRAWS] if node.op_type == "Multinomial" else [_DRAWS]
         graph = helper.make_graph(
             [helper.make_node(node.op_type, list(inputs), ["y"], **settings)],
             node.op_type,
@@ -214,14 +233,8 @@ def judge_draws(path: Path, run: Callable[[Path, Tensors], Tensors]) -> Iterator
         with tempfile.TemporaryDirectory(prefix="perfpar-", ignore_cleanup_errors=True) as folder:
             onnx.save_model(alone, file := Path(folder, "model.onnx"))
             got = run(file, inputs).get("y", np.zeros(0))
-        if node.op_type == "Bernoulli" and _distance(got, ~want) <= _MOST_DISTANCE:
+        if node.op_type == "Bernoulli" and _are_alike(got, ~want):
             yield Verdict(Status.SKIP, _INVERTED, cause=Cause.REFERENCE)
-        elif _distance(got, want) > _MOST_DISTANCE:
-            ours, theirs = (
-                f"{np.mean(each):.3g} ± {np.std(each):.3g}" if each.size else "nothing"
-                for each in (want, got)
-            )
-            message = (
-                f"{_PERIOD:,} draws are not distributed rightly: expected {ours}, got {theirs}"
-            )
+        elif fault := _fault(got, want):
+            message = f"{_DRAWS:,} draws {fault}"
             yield Verdict(Status.FAIL, message).about(f"{graphs.label_of(node)}, run alone")
