@@ -8,6 +8,7 @@ import pytest
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause, UsageError
 from perfpar.suites.onnx import nodes, operators
+from perfpar.suites.onnx.reference import GraphReference
 from tests.suites.onnx.graphs import graph, save, stack, store, verdict_on, with_outputs
 
 HEAD = "(float[4, 64] x) => (float[4, 64] y)"
@@ -140,3 +141,18 @@ def test_the_flat_tail_of_an_activation_is_judged_to_a_few_roundings_of_one(tmp_
     assert (
         verdict_on(path, with_outputs(lambda out: {"y": out["y"] * np.nan})).status is Status.FAIL
     )
+
+
+@pytest.mark.parametrize(
+    "body", ["y = ReduceSumSquare(x)", "y = ReduceL2(x)", "t = Transpose(x) y = MatMul(x, t)"]
+)
+@pytest.mark.parametrize(("terms", "fault"), [(1 << 20, 3e-3), (1 << 10, 3e-5)])
+def test_a_sum_may_err_as_much_as_a_plain_loop_of_its_length(tmp_path, body, terms, fault):
+    path = save(
+        graph(f"(float[1, {terms}] x) => (float[1, 1] y) {{ {body} }}"), tmp_path / "m.onnx"
+    )
+    x = np.random.default_rng(0).random((1, terms), np.float32)
+    y = (x * x).cumsum(1)[:, -1:] ** (0.5 if "L2" in body else 1)
+    reference = GraphReference(path, {"x": x})
+    assert reference.judge({"y": y}).passed
+    assert reference.judge({"y": y * (1 + fault)}).status is Status.FAIL

@@ -133,6 +133,13 @@ NODES = [
     node("Hardmax", X, opset=11),
     node("Gelu", X, approximate="tanh"),
     node("MatMul", X, f(6, 3)),
+    node("Gemm", f(6, 2), f(3, 6), f(3), alpha=0.5, beta=2.0, transA=1, transB=1),
+    *(node(name, X * X, i64([-1, 0]), keepdims=0) for name in operators.sums.REDUCTIONS),
+    node("ReduceMean", X, axes=[1], opset=13),
+    node("ReduceSum", X),
+    node("ReduceSum", X, i64([]), noop_with_empty_axes=1),
+    *(node("LpNormalization", np.maximum(X, 0), axis=0, p=p) for p in (1, 2)),
+    node("InstanceNormalization", X, f(4), f(4), epsilon=0.1),
     node("ConvTranspose", X, f(4, 2, 3), strides=[2], output_padding=[1], pads=[1, 1]),
     node("BatchNormalization", X, *np.abs(f(4, 4)), opset=9, momentum=0.9),
     node("LayerNormalization", X, f(4, 6), f(4, 6), axis=1, epsilon=0.1, outputs="y,m,s"),
@@ -188,6 +195,14 @@ def test_an_operator_agrees_with_onnxruntime(monkeypatch, name, inputs, outputs,
     )
     opsets = [helper.make_opsetid(*each) for each in ({domain: 1} | {"": opset}).items()]
     assert_agrees(helper.make_model(only, opset_imports=opsets, ir_version=10), feed)
+
+
+@pytest.mark.parametrize("before", [(), (2,), (3, 1, 2)])
+@pytest.mark.parametrize(("batch", "after"), [((), ()), ((), (3,)), ((2,), (3,))])
+def test_a_long_product_that_is_summed_in_order_is_the_product(monkeypatch, before, batch, after):
+    monkeypatch.setattr(operators.sums, "LONG", 4)
+    a, b = f(*before, 5), f(*batch, 5, *after)
+    np.testing.assert_allclose(operators.products.matmul(a, b), a @ b, atol=1e-5, strict=True)
 
 
 def test_every_operator_is_tried():

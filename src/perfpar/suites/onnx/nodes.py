@@ -36,8 +36,8 @@ _ROUNDED_ONCE = MOVES | _names(
 )
 _ROUNDED_OFTEN = _names(
     """Acos Acosh Asin Asinh Atan Atanh Cos Cosh CumSum Einsum Elu Exp Gemm HardSigmoid HardSwish
-    InstanceNormalization LeakyRelu Log Mean Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum
-    ReduceSumSquare Selu Sigmoid Sin Sinh Softsign Sum Tan Tanh"""
+    LeakyRelu Log Mean Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare Selu
+    Sigmoid Sin Sinh Softsign Sum Tan Tanh"""
 )
 # Of perfpar's own operators, those that float64 does not help, or whose steps it would change.
 _NOT_WIDENED = MOVES | _names(

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from perfpar.suites.onnx.operators import attention, indexing, products, rows, windows
+from perfpar.suites.onnx.operators import attention, indexing, products, rows, sums, windows
 
 Operator = Callable[..., Any]  # gives one array, or a tuple with None for an output that it lacks
 
 _STANDARD: dict[str, Operator] = {
+    **{name: partial(sums.reduce, name) for name in sums.REDUCTIONS},
     "AveragePool": windows.average_pool,
     "BatchNormalization": rows.batch_norm,
     "Conv": windows.conv,
@@ -22,12 +23,15 @@ _STANDARD: dict[str, Operator] = {
     "GatherElements": indexing.gather_elements,
     "GatherND": indexing.gather_nd,
     "Gelu": rows.gelu,
+    "Gemm": products.gemm,
     "GlobalAveragePool": windows.global_average_pool,
     "GlobalMaxPool": windows.global_max_pool,
     "GroupNormalization": rows.group_norm,
+    "InstanceNormalization": rows.instance_norm,
     "LRN": windows.local_response_norm,
     "LayerNormalization": rows.layer_norm,
     "LogSoftmax": rows.log_softmax,
+    "LpNormalization": sums.lp_normalization,
     "MatMul": products.matmul,
     "MatMulInteger": products.matmul_integer,
     "MaxPool": windows.max_pool,

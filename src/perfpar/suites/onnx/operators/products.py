@@ -5,14 +5,26 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
+from perfpar.suites.onnx.operators import sums
 from perfpar.suites.onnx.operators.windows import conv
 
 INT8_LEVEL = 4  # the `accuracy_level` at which MatMulNBits may round its input to int8
 _WEIGHTS_AT_ONCE = 1 << 18  # widened in blocks that stay in the CPU's cache
+_MOST_IN_ORDER = 1 << 27  # multiplications that a plain loop does in about a second
 
 
 def matmul(a: Array, b: Array) -> Any:
-    return a @ b
+    y = a @ b
+    if y.dtype != np.float32 or not sums.LONG < a.shape[-1] <= _MOST_IN_ORDER / max(1, y.size):
+        return y
+    columns = [b] if b.ndim == 1 else np.moveaxis(b, -1, 0)[..., None, :]
+    return np.concatenate([sums.total(a * column) for column in columns], -1).reshape(y.shape)
+
+
+def gemm(a: Array, b: Array, c: Any = 0.0, *, beta: float = 1.0, **settings: Any) -> Any:
+    if a.dtype.kind != "f":
+        raise NotImplementedError
+    return fused_matmul(a, b, **settings) + (beta * c if beta else 0.0)
 
 
 def fused_matmul(
@@ -29,7 +41,7 @@ def fused_matmul(
         x = np.moveaxis(x, 0, -2) if batch else x
         return x.mT if matrix and x.ndim > 1 else x
 
-    return alpha * (turned(a, transBatchA, transA) @ turned(b, transBatchB, transB))
+    return alpha * matmul(turned(a, transBatchA, transA), turned(b, transBatchB, transB))
 
 
 def _steps(levels: Array, zero: Array | None, axes_after: int = 0) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from perfpar.core.arrays import Array
+from perfpar.suites.onnx.operators import sums
 
 _CONTRIB_EPSILON = 1e-12
 
@@ -36,12 +37,12 @@ def softplus(x: Array) -> Any:
 
 def softmax(x: Array, *, axis: int = -1) -> Any:
     powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(axis, keepdims=True)
+    return powers / sums.total(powers, axis)
 
 
 def log_softmax(x: Array, *, axis: int = -1) -> Any:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - np.log(sums.total(np.exp(shifted), axis))
 
 
 def hardmax(matrix: Array) -> Any:
@@ -58,14 +59,14 @@ def rms_norm(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Any, Any]:
     axes = tuple(range(axis % x.ndim, x.ndim))
-    inverse = 1 / np.sqrt(np.square(x).mean(axes, keepdims=True) + epsilon)
+    inverse = 1 / np.sqrt(sums.mean(np.square(x), axes) + epsilon)
     return x * inverse * scale, inverse
 
 
 def layer_norm(
     x: Array, scale: Array, bias: Any = 0.0, *, axis: int = -1, **settings: Any
 ) -> tuple[Any, Any, Any]:
-    mean = x.mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
+    mean = sums.mean(x, tuple(range(axis % x.ndim, x.ndim)))
     y, inverse = rms_norm(x - mean, scale, axis=axis, **settings)
     return y + bias, mean, inverse
 
@@ -82,6 +83,10 @@ def group_norm(
     """Before opset 21, there is one scale for a group, and not for a channel."""
     y, _, _ = layer_norm(x.reshape(len(x), num_groups, -1), np.ones(1, x.dtype), epsilon=epsilon)
     return (y.reshape(len(x), len(scale), -1) * scale[:, None] + bias[:, None]).reshape(x.shape)
+
+
+def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Any:
+    return group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 
 def batch_norm(

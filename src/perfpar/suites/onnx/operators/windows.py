@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
+from perfpar.suites.onnx.operators import sums
 
 Tap = tuple[int, ...]
 
@@ -157,7 +158,7 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **settings: Any) -> An
 
 
 def global_average_pool(x: Array) -> Any:
-    return x.mean(tuple(range(2, x.ndim)), keepdims=True)
+    return sums.mean(x, tuple(range(2, x.ndim)))
 
 
 def global_max_pool(x: Array) -> Any:
