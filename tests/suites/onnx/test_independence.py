@@ -156,3 +156,15 @@ def test_a_sum_may_err_as_much_as_a_plain_loop_of_its_length(tmp_path, body, ter
     reference = GraphReference(path, {"x": x})
     assert reference.judge({"y": y}).passed
     assert reference.judge({"y": y * (1 + fault)}).status is Status.FAIL
+
+
+def test_a_recurrent_gate_that_is_shut_is_a_flat_tail_too(tmp_path):
+    head = "(float[1, 3, 2] x) => (float[1, 3, 3] y)"
+    weights = {"w": np.full((1, 12, 2), 0.1, np.float32), "r": np.full((1, 12, 3), 0.1, np.float32)}
+    body = "none, y = LSTM<hidden_size = 3>(x, w, r, b)"
+    model = graph(f"{head} {{ {body} }}", b=np.full((1, 24), -3, np.float32), **weights)
+    model.graph.node[0].output[0] = ""
+    path = save(model, tmp_path / "m.onnx")
+    assert verdict_on(path).passed
+    shifted = with_outputs(lambda out: {"y": out["y"] + np.float32(2e-6)})
+    assert verdict_on(path, shifted).status is Status.FAIL

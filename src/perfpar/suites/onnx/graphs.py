@@ -89,7 +89,7 @@ def attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def label_of(node: onnx.NodeProto, output: str = "") -> str:
-    return f"{node.name or output or node.output[0]} ({node.op_type})"
+    return f"{node.name or output or next(filter(None, node.output), '')} ({node.op_type})"
 
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:

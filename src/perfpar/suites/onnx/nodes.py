@@ -60,7 +60,7 @@ _RECURRENT = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "
 # Usual code forms a term near 1 in these, and so knows a tiny result only to a few roundings of
 # that term. Each entry gives the term's size from the inputs and the output.
 FLAT_TAILS: dict[str, Callable[[list[Any], Any], Any]] = {
-    **dict.fromkeys(("Sigmoid", "Softplus"), lambda inputs, y: 1),
+    **dict.fromkeys(("Sigmoid", "Softplus", "GRU", "LSTM"), lambda inputs, y: 1),
     **dict.fromkeys(("Erf", "Tanh"), lambda inputs, y: -y),
     **dict.fromkeys(("Celu", "Elu", "Selu"), lambda inputs, y: y < 0),
     **dict.fromkeys(
@@ -186,9 +186,9 @@ class Nodes:
             y = found[node.output[0]]
             found[node.output[0]] = y + ~y.any(-1, keepdims=True)
         if self.manner.lifts_tails and name in FLAT_TAILS:
-            y = found[node.output[0]]
-            error = _TAIL_ROUNDINGS * np.finfo(y.dtype).eps * FLAT_TAILS[name](inputs, y)
-            found[node.output[0]] = np.asarray(y + error, y.dtype)
+            for output, y in found.items():
+                error = _TAIL_ROUNDINGS * np.finfo(y.dtype).eps * FLAT_TAILS[name](inputs, y)
+                found[output] = np.asarray(y + error, y.dtype)
         return found if is_trusted else self._doubt(node, values, found)
 
     def _borrow(self, node: onnx.NodeProto, values: Mapping[str, Any]) -> dict[str, Any]:
