@@ -135,3 +135,12 @@ def test_an_error_on_a_further_set_counts_unless_onnxruntime_raises_one_too(tmp_
     verdict = verdict_on(save(built("(float[64] x) => (float[?] y)", body), path))
     assert verdict.passed
     assert "raised an error on negative inputs, as ONNX Runtime does" in verdict.message
+
+
+def test_a_graph_may_find_nothing_in_a_further_set(tmp_path):
+    head, body = "(float[8] x) => (int64[1, ?] y)", "on = Greater(x, zero) y = NonZero(on)"
+    path = save(built(head, body), tmp_path / "m.onnx")
+    assert verdict_on(path).passed
+    verdict = verdict_on(path, with_inputs(lambda inputs: {"x": np.abs(inputs["x"])}))
+    assert verdict.status is Status.FAIL
+    assert "negative inputs" in verdict.message

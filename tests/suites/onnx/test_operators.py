@@ -130,6 +130,7 @@ NODES = [
     node("Unsqueeze", X, i64([3, 0, -1])),
     node("STFT", f(2, 90, 1), i64(7), f(20)),
     node("STFT", f(1, 40, 2), i64(5), None, i64(16), onesided=0),
+    node("OneHot", f32([[0.7, -1.2], [2.5, 9]]), f32(3), f32([2, 5]), axis=1),
     node("Hardmax", X, opset=11),
     node("Gelu", X, approximate="tanh"),
     node("MatMul", X, f(6, 3)),

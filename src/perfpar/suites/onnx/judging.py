@@ -152,7 +152,8 @@ def prepare(context: Context, reference: GraphReference) -> PreparedCase:
             if verdict.status is Status.FAIL and not is_masked and layers.passes_through_nan(other):
                 undecided.append(reference_error(_MEETS_NAN.format(label, verdict.message)))
             elif verdict.status is Status.ERROR:
-                undecided.append(verdict.about(f"on {label}"))
+                if any(each.size for each in other.wanted.values()):  # a detector may find nothing
+                    undecided.append(verdict.about(f"on {label}"))
             elif verdict.passed and verdict.message:
                 yield replace(verdict, message=f"on {label}, {verdict.message}")
             else:

@@ -41,7 +41,7 @@ _ROUNDED_OFTEN = _names(
 )
 # Of perfpar's own operators, those that float64 does not help, or whose steps it would change.
 _NOT_WIDENED = MOVES | _names(
-    "DynamicQuantizeMatMul MatMulIntegerToFloat MaxPool QLinearConv QLinearMatMul ScatterND"
+    "DynamicQuantizeMatMul MatMulIntegerToFloat MaxPool OneHot QLinearConv QLinearMatMul ScatterND"
 )
 # At a tie between two neighbours, the last bit of a coordinate decides.
 _DOUBTED_THOUGH_OURS = _names("Resize Upsample")

@@ -35,6 +35,7 @@ _STANDARD: dict[str, Operator] = {
     "MatMul": products.matmul,
     "MatMulInteger": products.matmul_integer,
     "MaxPool": windows.max_pool,
+    "OneHot": indexing.one_hot,
     "Pad": indexing.pad,
     "QLinearConv": products.qlinear_conv,
     "QLinearMatMul": products.qlinear_matmul,

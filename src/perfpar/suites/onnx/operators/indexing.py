@@ -43,6 +43,12 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     return y
 
 
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Any:
+    places, count = indices.astype(np.int64), int(depth.item())
+    is_on = np.where(places < 0, places + count, places)[..., None] == np.arange(count)
+    return values[np.moveaxis(is_on, -1, axis).astype(np.intp)]
+
+
 def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Any:
     """A negative width crops."""
     widths = np.zeros((x.ndim, 2), np.int64)
