@@ -105,6 +105,21 @@ def test_the_frames_of_padded_speech_are_left_out():
         perfpar.assert_module_parity(engine(7), Frames(), inputs)
 
 
+def test_an_answers_scores_are_left_out_in_the_padding_but_no_pooled_output_of_that_shape():
+    def judge(name):
+        class Scores(torch.nn.Module):
+            def forward(self, x, attention_mask):
+                return {name: x + 1}
+
+        engine = SimpleNamespace(run=lambda x, attention_mask: (x + 1) * attention_mask)
+        inputs = {"x": torch.ones(2, 3), "attention_mask": torch.tensor([[1, 1, 1], [1, 1, 0]])}
+        perfpar.assert_module_parity(engine, Scores(), inputs)
+
+    judge("start_logits")
+    with pytest.raises(AssertionError, match="FAIL"):
+        judge("logits")
+
+
 def test_outputs_too_coarse_to_judge_do_not_pass_for_modules_that_nobody_saw():
     torch.manual_seed(0)
     want = torch.nn.Sequential(*(torch.nn.Linear(32, 32, bias=False) for _ in range(6)))

@@ -85,6 +85,11 @@ def test_the_models_files_say_how_its_decoder_begins_and_its_speech_is_prepared(
     assert mask.sum(1).tolist() == [24000, 16000]
 
 
+def test_wav2vec2_bert_gets_features_and_not_samples():
+    model = hf.Wav2Vec2BertModel(hf.Wav2Vec2BertConfig(**ENCODER))
+    assert seeded(model, None)[0].run(model).last_hidden_state.shape[::2] == (2, 16)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_voice_does_not_clip_and_has_its_power_where_speech_does(seed):
     wave = voice(16000, 16000, np.random.default_rng(seed))

@@ -21,6 +21,7 @@ _BY_PRODUCT = re.compile(
     r"(\w*(hidden_states?|attentions|past_key_values|cache|cache_params)"
     r"|extract_features|pooler_output)(\.|$)"
 )
+_ONE_FOR_EACH_TOKEN = ("start_logits", "end_logits")  # by its shape, such an output may be pooled
 
 
 def is_engine(changed: Any) -> bool:
@@ -52,7 +53,8 @@ def _padding(inputs: ModuleInputs, place: str, output: Array) -> Array | None:
     """Where an output has a row for each token or frame of a padded input: those of the padding."""
     mask = inputs.kwargs.get("attention_mask")
     of_decoder = any(key.startswith("decoder_") for key in inputs.kwargs)
-    if mask is None or output.ndim != 3 or (of_decoder and not place.startswith("encoder_")):
+    has_rows = output.ndim == 3 or place in _ONE_FOR_EACH_TOKEN
+    if mask is None or not has_rows or (of_decoder and not place.startswith("encoder_")):
         return None
     mask = as_array(mask)
     if mask.dtype.kind not in "biu" or mask.shape[:-1] != output.shape[:1] or not mask.any():
@@ -97,5 +99,6 @@ class EngineJudge:
     def _judge(self, place: str, got: Array, inputs: ModuleInputs, answer: Answer) -> Verdict:
         exact, plain = answer.exact[place], answer.plain[place]
         if got.shape == exact.shape and (padding := _padding(inputs, place, exact)) is not None:
-            got, plain = (np.where(padding[..., None], exact, x) for x in (got, plain))
+            padding = padding[..., None] if exact.ndim == 3 else padding
+            got, plain = (np.where(padding, exact, x) for x in (got, plain))
         return self.compare({place: got}, Answer({place: exact}, {place: plain}))

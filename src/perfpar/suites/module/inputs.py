@@ -97,6 +97,8 @@ def _feature_extractor(config: Any, name: str | None) -> Any:
     if not settings and config.model_type == "whisper":
         settings = {"feature_size": config.num_mel_bins}
     named = getattr(transformers, settings.get("feature_extractor_type", ""), None)
+    if config.model_type == "wav2vec2-bert":  # for which transformers lists one that does not fit
+        named = named or transformers.SeamlessM4TFeatureExtractor
     if not (kind := named or transformers.FEATURE_EXTRACTOR_MAPPING.get(type(config), None)):
         why = "the model has no feature extractor: give --option inputs=FILE.py:NAME"
         raise Skip(why, Cause.MODEL_FILES)
