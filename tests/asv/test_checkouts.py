@@ -89,3 +89,14 @@ def test_a_project_in_a_subfolder_is_judged_there_and_its_workflow_is_at_the_top
     assert (code, document["commits"][0]["results"][0]["status"]) == (0, "PASS")
     (companion,) = tmp_path.glob("python/results/*/*.perfpar")
     assert json.loads(companion.read_text())["parents"] == {second: [first], first: []}
+
+
+@pytest.mark.slow
+def test_a_commit_from_before_the_projects_folder_is_judged(tmp_path):
+    commit(tmp_path, "Start", {"k.py": "def relu(x):\n    return x.clip(0)\n"})
+    (tmp_path / "bench").mkdir()
+    init(tmp_path / "bench")
+    example = tmp_path / "bench/benchmarks/example.py"
+    example.write_text(example.read_text().replace('"mine", rms_norm', '"mine", "../k.py:relu"'))
+    _, document = perfpar_json(tmp_path / "bench", "run", "--profile", "smoke")
+    assert document["commits"][0]["results"][0]["status"] == "FAIL"

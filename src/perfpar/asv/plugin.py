@@ -258,6 +258,8 @@ def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: 
         output = f"{error.stdout}{error.stderr}\n{error}"
         recorder.build_failed(commit, environment.name, why, output)
         raise
+    # A commit may be older than the project's folder, and still have what ../engine.py names.
+    Path(environment._build_root, conf.repo_subdir or "").mkdir(parents=True, exist_ok=True)
     provide_perfpar(environment, conf)
 
 
