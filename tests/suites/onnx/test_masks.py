@@ -118,3 +118,19 @@ def test_a_mask_that_is_documented_as_a_length_is_padded_only_on_the_right(tmp_p
     seen = set()
     assert verdict_on(path, with_mask(lambda mask: seen.add(tuple(mask[0])) or mask)).passed
     assert seen == {(1,) * 7, (1,) * 5 + (0,) * 2}
+
+
+def test_an_open_batch_gets_a_second_row(tmp_path):
+    path = attention(tmp_path, PLAIN, batch="N")
+    assert verdict_on(path).passed
+    first_row = with_inputs(lambda inputs: {n: x[[0] * len(x)] for n, x in inputs.items()})
+    verdict = verdict_on(path, first_row)
+    assert verdict.status is Status.FAIL
+    assert "on a batch of two" in verdict.message
+
+    def one_row(inputs):
+        if len(inputs["x"]) > 1:
+            raise NotImplementedError
+        return inputs
+
+    assert "it refused a batch of two" in verdict_on(path, with_inputs(one_row)).message

@@ -3,19 +3,22 @@
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from perfpar.core.arrays import Array, is_floating
+from perfpar.errors import UsageError
 from perfpar.suites.onnx import graphs, masks
 from perfpar.suites.onnx.entries import InputSpec
-from perfpar.suites.onnx.inputs import KEEPS_IDS, table_rows
+from perfpar.suites.onnx.inputs import KEEPS_IDS, seeded_inputs, table_rows
 from perfpar.system.tensor_files import Tensors
 
 Draw = tuple[str, Tensors]  # what is special about the inputs, and all of them
 
+BATCH = "a batch of two"
 _WIDE = 8.0  # past the bends of ReLU6, hard swish and their like
 _SHARE_OF_ZEROS = 1 / 8
 _MOST_NEGATED_ALONE = 4
@@ -88,3 +91,7 @@ def draws(path: Path, first: Tensors, spec: InputSpec) -> Iterator[Draw]:
         yield f"a varied {' and '.join(map(repr, changed))}", first | changed
     for label, changed in masks.scattered(model, varied):
         yield label, first | changed
+    with suppress(UsageError):  # it may be too large
+        pair = seeded_inputs(model, spec, batch=2)
+        if any(pair[name].shape != array.shape for name, array in first.items()):
+            yield BATCH, pair | {name: masks.right_padded(pair[name]) for name in varied}

@@ -21,12 +21,12 @@ _MOST_ELEMENTS = 2**29
 KEEPS_IDS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 
 
-def _free_length(value: onnx.ValueInfoProto, axis: int) -> int:
+def _free_length(value: onnx.ValueInfoProto, axis: int, batch: int) -> int:
     """A length for an axis that the graph leaves open: one image, or one sentence and no cache."""
     dims = value.type.tensor_type.shape.dim
     label = dims[axis].dim_param.lower()
     if "batch" in label or (axis == 0 and len(dims) > 1):
-        return 1
+        return batch
     if "past" in label and "+" not in label:
         return 0
     if len(dims) == 4 and not re.search("seq|len|mask", f"{label} {value.name}"):
@@ -39,7 +39,7 @@ def _is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
 
 
 def _shapes(
-    values: Sequence[onnx.ValueInfoProto], given: Mapping[str, Sequence[int]]
+    values: Sequence[onnx.ValueInfoProto], given: Mapping[str, Sequence[int]], batch: int
 ) -> dict[str, tuple[int, ...]]:
     """Axes that share a label share a length, so one given shape settles its neighbours too."""
     by_label: dict[str, int] = {}
@@ -59,7 +59,9 @@ def _shapes(
             raise UsageError(f"the input {value.name!r} declares no shape: give it one")
         else:
             shape = tuple(
-                d.dim_value if _is_fixed(d) else by_label.get(d.dim_param, _free_length(value, i))
+                d.dim_value
+                if _is_fixed(d)
+                else by_label.get(d.dim_param, _free_length(value, i, batch))
                 for i, d in enumerate(dims)
             )
         if math.prod(shape) > _MOST_ELEMENTS:
@@ -126,7 +128,7 @@ def _given_value(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     return array
 
 
-def seeded_inputs(model: onnx.ModelProto, spec: InputSpec) -> Tensors:
+def seeded_inputs(model: onnx.ModelProto, spec: InputSpec, batch: int = 1) -> Tensors:
     """The same on every run. Each input has its own seed, so two of one shape still differ."""
     values = real_inputs(model)
     dtypes = {}
@@ -139,7 +141,7 @@ def seeded_inputs(model: onnx.ModelProto, spec: InputSpec) -> Tensors:
     shapes |= {name: array.shape for name, array in given.items() if array.ndim}
 
     inputs = {}
-    for name, shape in _shapes(values, shapes).items():
+    for name, shape in _shapes(values, shapes, batch).items():
         if name in given:
             content = np.broadcast_to(given[name], shape)
         else:

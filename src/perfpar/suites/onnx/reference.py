@@ -85,7 +85,7 @@ class GraphReference:
     model: Path
     inputs: Tensors
     stored: Tensors = field(default_factory=dict)
-    draws: Callable[[], Iterable[Draw]] = tuple  # further inputs of the same shapes
+    draws: Callable[[], Iterable[Draw]] = tuple  # further inputs
     original: str | None = None  # the torch model that it was exported from
     answers: Answer | None = None  # that model's, which then come before all else
     undefined: frozenset[str] = frozenset()  # outputs that have no meaning for these inputs
