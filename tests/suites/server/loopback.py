@@ -91,6 +91,13 @@ class Sampler:
         deaf = {name for name in body if has(f"ignores_{name}")}
         deaf |= {name for name in body if has(f"chats_ignore_{name}") and "messages" in body}
         self.asked = {"temperature": 1, **defaults, **{k: body[k] for k in body.keys() - deaf}}
+        cuts = self.asked.get("top_k", 0) > 0, self.asked.get("top_p", 1) < 1
+        if has("cuts_drop_temperature") and any(cuts):
+            self.asked["temperature"] = 1
+        if has("top_k_beats_top_p") and cuts[0]:
+            self.asked["top_p"] = 1
+        if has("streams_ignore_seed") and body["stream"]:
+            self.asked.pop("seed", None)
         if not body["temperature"] or has("greedy") or (has("greedy_streams") and body["stream"]):
             self.asked["temperature"] = 0
         is_seeded = "seed" in self.asked and (seed or not has("seed_0_is_none"))
@@ -149,6 +156,9 @@ class Engine:
         has = self.habits.__contains__
         style = {"ensure_ascii": has("escapes_tools"), "sort_keys": has("sorts_keys")}
         style |= {"separators": (",", ":")} if has("packs_tools") else {}
+        if has("fills_in_strict"):
+            filled = (sorted({**tool["function"], "strict": False}.items()) for tool in tools)
+            tools = [{"type": "function", "function": dict(each)} for each in filled]
         shown = [] if has("loses_tools") else tools[: 1 if has("one_tool") else None]
         listed = [{"role": "tool", "content": json.dumps(tool, **style)} for tool in shown]
         for message in messages:
@@ -167,6 +177,8 @@ class Engine:
             schema = body["response_format"]["json_schema"]["schema"]
             value = instance(schema, has, schema)
             text = json.dumps(value, indent=2 if has("indented") else None)
+            if has("no_patterns") and "AB-1" in text:
+                return {"content": text[:-8] + "Once upon a time, " * 9}, "length"
             if has("endless_space"):
                 return {"content": text[:-1] + " " * 50}, "length"
             reasoning = {"reasoning_content": "Hm."} if has("indented") else {}
@@ -176,7 +188,11 @@ class Engine:
         if has("calls_as_text") and "tool_choice" not in body:
             return {"content": 'get_weather{"city": "Oslo", "days": 3}'}, "stop"
         calls = []
-        for number, city in enumerate(("Zürich", "Oslo")):
+        cities = [
+            "ZÃ¼rich" if has("mojibake") else "Zürich",
+            "Zürich" if has("same_city") else "Oslo",
+        ]
+        for number, city in enumerate(cities[: 1 if has("first_call_only") else 2]):
             arguments = {"city": city, "days": "3" if has("quotes_numbers") else 3}
             text = json.dumps(arguments, ensure_ascii=has("indented") and body["stream"])
             text = arguments if has("object_arguments") else text[: -1 if has("no_brace") else None]
@@ -242,6 +258,8 @@ class Engine:
         for room in (800, 2048):
             if has(f"keeps_last_{room}"):
                 ids = ids[-room:]
+        if has("cuts_chats") and messages:
+            ids = ids[-520:]
         if has("drops_middle") and len(ids) > 800:
             ids = ids[:400] + ids[-400:]
         return [BOS] * bool(has("double_bos") and messages) + ids[has("no_bos") :]
@@ -421,8 +439,12 @@ class Handler(BaseHTTPRequestHandler):
         if has("dies") and len(engine.requests) > 2:
             print("out of memory", key, os.environ.get("OPENAI_API_KEY"), flush=True)
             os._exit(3)
-        if has("strict") and {"repeat_penalty", "min_p", "top_k"} & body.keys():
+        if has("strict") and {"repeat_penalty", "top_k"} & body.keys():
             return self.reply(422, {"error": "unknown field"}) or True
+        if has("hangs_up_on_min_p") and "min_p" in body:
+            return True
+        if has("overflows") and len(engine.prompt(body)) > 550:
+            return self.reply(500, {"error": "index out of range"}) or True
         if has("drips"):
             with suppress(ConnectionError):
                 self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Wait: ")

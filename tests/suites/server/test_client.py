@@ -33,7 +33,7 @@ def test_a_bad_address_is_refused_and_not_repeated(typed):
     [
         ("busy", PLAIN, "6 times", 6),
         ("redirect", PLAIN, "not followed", 1),
-        ("stalls", STREAM, "stalled", 1),
+        ("stalls", STREAM, "stalled|did not end", 1),
         ("endless", STREAM, "did not end in 0.5 s", 1),
         ("drips", PLAIN, "did not end in 0.5 s", 1),
         ("cut", STREAM, "was cut", 1),

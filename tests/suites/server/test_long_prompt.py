@@ -36,6 +36,8 @@ def test_a_right_server_is_judged_as_far_as_it_accepts(roomy, habits, says):
         ("keeps_last_2048", "600", "tokens to 2,048, and answered with no error"),
         ("keeps_last_800 no_usage text_only", "1100", "left the margin"),
         ("drops_middle no_usage text_only", "1100", "left the margin"),
+        ("cuts_chats", "600", "in a chat: it cut"),
+        ("cuts_chats no_usage", "700", "left the margin"),
         ("wide_window", "1100", "though not after short ones"),
         ("deaf_chunks text_only", "600", "though not after short ones"),
     ],
@@ -44,6 +46,10 @@ def test_a_fault_past_512_tokens_fails(roomy, habits, context, says):
     verdict = judged(roomy, habits, context=context)
     assert verdict.status is Status.FAIL, verdict
     assert says in verdict.message
+
+
+def test_a_crash_is_no_refusal(roomy):
+    assert judged(roomy, "overflows", context="600").status is Status.ERROR
 
 
 def test_too_little_memory_for_the_whole_length_is_no_pass(roomy, monkeypatch):

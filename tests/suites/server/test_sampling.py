@@ -61,7 +61,7 @@ def test_logits_that_are_off_by_the_allowed_noise_raise_no_alarm():
         ("temperature_last default_cuts", ""),
         ("gumbel text_only four_a_chunk refuses_seed", "it takes no seed"),
         ("text_only refuses_stream refuses_messages", ""),
-        ("strict", "top_k 3 was not tried"),
+        ("strict hangs_up_on_min_p", "top_k 3 was not tried"),
     ],
 )
 def test_a_right_sampler_passes(tiny, habits, says):
@@ -92,9 +92,12 @@ def test_a_right_sampler_passes_where_a_space_is_stripped(tmp_path):
         ("top_k_one_less", "keeps too few"),
         ("chats_ignore_top_p", "in a chat"),
         ("ignores_top_p text_only", "top_p is ignored"),
-        ("top_p_drops_last", "top_p 0.5"),
+        ("top_p_drops_last", "keeps too few"),
         ("always_top_20", "is a default top_k"),
         ("chats_ignore_seed", "the seed is ignored in a chat"),
+        ("cuts_drop_temperature", "at temperature 0.5"),
+        ("top_k_beats_top_p", "beside a wide top_k or top_p"),
+        ("streams_ignore_seed", "no stream for"),
         ("seed_0_is_none", "with the seed 0"),
         ("one_seed", "its random numbers repeat"),
         ("reseeds", "at temperature"),

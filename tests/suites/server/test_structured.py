@@ -1,37 +1,20 @@
 """Tools, and replies in a JSON schema."""
 
-import json
+import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
-from perfpar.suites.server.schemas import may_become_an_object
+from perfpar.suites.server.scoring import Scorer
+from perfpar.suites.server.tokens import ChatTokenizer
+from perfpar.suites.server.tool_prompts import asking_ids
 from tests.suites.server.checking import check
 from tests.suites.server.tiny import write_model
 
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
-    max_leaves=5,
-)
+pytestmark = pytest.mark.slow
 
 
-@settings(max_examples=25)
-@given(st.dictionaries(st.text(max_size=3), VALUES, max_size=2), st.sampled_from([None, 2]))
-def test_every_start_of_an_object_may_become_one(value, indent):
-    text = json.dumps(value, indent=indent)
-    assert all(may_become_an_object(text[:end]) for end in range(len(text) + 1))
-
-
-@pytest.mark.parametrize("text", ["Sure", "```json\n{", "{ the ship sailed on and on", "[1, "])
-def test_other_texts_may_not(text):
-    assert not may_become_an_object(text)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("habits", "case", "says"),
     [
@@ -63,6 +46,7 @@ def test_other_texts_may_not(text):
         ("no_bounds", "json_schema", "$.year"),
         ("no_max_items", "json_schema", "$.even"),
         ("no_refs", "json_schema", "$.ship"),
+        ("no_patterns", "json_schema", "runs on for longer"),
         ("more_keys", "json_schema", "'note' was unexpected"),
     ],
 )
@@ -72,20 +56,62 @@ def test_a_fault_fails_its_case(tiny, habits, case, says):
     assert says in verdict.message
 
 
-@pytest.mark.slow
+@pytest.fixture
+def caller(tiny, monkeypatch):
+    """Makes the reference write what it is told after the request for two calls."""
+
+    def script(text):
+        original, logits = ChatTokenizer(str(tiny)), Scorer.logits
+        prompt = asking_ids(original)
+        whole = prompt + original.encode(text)
+
+        def scripted(self, asked, **settings):
+            for each, rows in zip(asked, logits(self, asked, **settings), strict=True):
+                ids = each.context + each.following
+                for at in range(len(each.context), len(ids) + 1):
+                    if len(prompt) <= at < len(whole) and ids[:at] == whole[:at]:
+                        rows[at - len(each.context), whole[at]] = 99
+                yield rows
+
+        monkeypatch.setattr(Scorer, "logits", scripted)
+
+    return script
+
+
+CALLS = 'get_weather{"city": "Zürich", "days": 3}get_weather{"city": "Oslo", "days": 3}<|end|>'
+
+
+@pytest.mark.parametrize(
+    ("writes", "habits", "status", "says"),
+    [
+        (CALLS, "fills_in_strict", "PASS", "^$"),
+        (CALLS.replace("ü", "\\u00fc"), "", "PASS", "^$"),
+        (CALLS.replace(": ", ":"), "", "PASS", "not held to the original"),
+        (CALLS.replace("3", '"3"'), "quotes_numbers", "PASS", "^$"),
+        (CALLS, "quotes_numbers", "FAIL", "breaks its schema"),
+        (CALLS, "first_call_only", "FAIL", "goes on to another call"),
+        (CALLS, "mojibake", "FAIL", "is not what the model writes"),
+        (CALLS, "same_city", "FAIL", "is not what the model writes"),
+    ],
+)
+def test_calls_are_held_to_what_the_model_writes(tiny, caller, writes, habits, status, says):
+    caller(writes)
+    verdict = check(tiny, habits, "tool_calls", tokens="64")["tool_calls"]
+    assert verdict.status == status, verdict.message
+    assert re.search(says, verdict.message)
+
+
 def test_no_pass_without_a_finished_reply(tiny):
     assert check(tiny, "endless_space", "json_schema")["json_schema"].is_unjudged
     assert not check(tiny, "ignores_tool_choice", "tool_calls")["tool_calls"].passed
 
 
-@pytest.mark.slow
 def test_a_server_may_refuse_to_force_a_call(tiny):
     verdict = check(tiny, "refuses_tool_choice", "tool_calls")["tool_calls"]
     assert verdict.passed, verdict.message
     assert "no call was forced" in verdict.message
 
 
-@pytest.mark.slow
 def test_a_model_with_no_place_for_tools_need_not_call_one(tmp_path):
     file = write_model(tmp_path) / "tokenizer_config.json"
     file.write_text(file.read_text().replace("tools or []", "[]"))

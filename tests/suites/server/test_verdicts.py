@@ -29,12 +29,16 @@ def not_passed(verdicts):
 @pytest.mark.parametrize(
     ("habits", "dtype", "skipped"),
     [
-        ("vllm busy_at_times default_penalty default_cuts gumbel", "float32", []),
+        (
+            "vllm busy_at_times default_penalty default_cuts gumbel context_128",
+            "float32",
+            ["tool_calls", "long_prompt"],
+        ),
         ("text_only no_usage no_done strips_reply indented sorts_keys", "float32", ["logprobs"]),
         (
-            "bfloat16 jitter refuses_prompt refuses_stream_options strict context_128",
+            "bfloat16 jitter refuses_prompt refuses_stream_options strict",
             "bfloat16",
-            ["tool_calls", "long_prompt"],
+            [],
         ),
         (
             "int4 ollama refuses_stream refuses_stop refuses_tools refuses_response_format",
@@ -147,9 +151,9 @@ def test_empty_replies_pass_neither_streaming_nor_stop_strings(tiny):
 
 
 def test_a_fault_of_one_case_is_not_blamed_on_the_others(tiny):
-    verdicts = check(tiny, "no_default_system one_more", "^(?!first|tokens|tool|long)", tokens="64")
+    verdicts = check(tiny, "no_default_system one_more", "^(?!first|tokens|tool|json)", tokens="64")
     wrong = ["logprobs", "prompt_template", "stopping_length"]
-    assert not_passed(verdicts) == dict.fromkeys(wrong, "FAIL")
+    assert not_passed(verdicts) == dict.fromkeys(wrong, "FAIL") | {"sampling": "SKIP"}
 
 
 def exit_code_of(verdicts):

@@ -9,10 +9,10 @@ from itertools import count, islice
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, Refused
 from perfpar.parity.logits import quantisation_loss
-from perfpar.suites.server import suspicion, texts
+from perfpar.suites.server import penalty, suspicion, texts
 from perfpar.suites.server.client import NotText, ServerError
 from perfpar.suites.server.logprobs import judge_logprobs
-from perfpar.suites.server.margin import cut_short, judge_text, passed_over_only_seen, within_margin
+from perfpar.suites.server.margin import cut_short, judge_text, within_margin
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading
@@ -23,12 +23,6 @@ _LONG_PROMPT_TOKENS = 384
 _SCORED_PROMPTS, _SCORED_TOKENS = 5, 24
 _FITTED_REPLIES = 32
 _LATE_PROMPT_TOKENS, _LATE_REPLY_TOKENS = (200, 270, 340, 410), 64
-_SIGNS_OF_A_PENALTY = 8
-_PENALTY = (
-    ". The cause is a repetition penalty: it passes over only tokens that it has seen, and the "
-    "request cannot turn that off. For Ollama, add `PARAMETER repeat_penalty 1` to the Modelfile. "
-    "Start vLLM with `--generation-config vllm`, and llama-server with `--repeat-penalty 1`"
-)
 
 
 def _prompts(session: ServerSession) -> Iterator[str]:
@@ -51,23 +45,11 @@ def answered(session: ServerSession, questions: Iterator[Question]) -> Iterator[
                 raise
 
 
-def _is_penalised(session: ServerSession, readings: Sequence[Reading]) -> bool:
-    """Wrong arithmetic, too, may pass over a token that it has seen, but not time after time."""
-    only_seen = passed_over_only_seen(session, readings)
-    if only_seen and all(only_seen) and len(only_seen) < _SIGNS_OF_A_PENALTY:
-        lengths = range(20, 20 + 9 * (_SIGNS_OF_A_PENALTY + 2), 9)
-        prompts = (session.original.cut(texts.LONG, length) for length in lengths)
-        questions = dict.fromkeys(session.question(text, _SCORED_TOKENS) for text in prompts)
-        replies = [each for each in session.ask_all([*questions]) if isinstance(each, Reply)]
-        only_seen += passed_over_only_seen(session, session.read_all(replies))
-    return len(only_seen) >= _SIGNS_OF_A_PENALTY and all(only_seen)
-
-
 def _hint(session: ServerSession, readings: Sequence[Reading]) -> str:
     counted, expected = readings[0].reply.prompt_tokens, len(readings[0].prompt)
     if counted not in (None, expected):
         return f". It counted {counted} tokens in a prompt of {expected}: see prompt_template"
-    return _PENALTY if _is_penalised(session, readings) else ""
+    return f". {penalty.CAUSE}" if penalty.is_penalised(session, readings) else ""
 
 
 def _explained(session: ServerSession, verdict: Verdict, readings: Sequence[Reading]) -> Verdict:
@@ -129,7 +111,7 @@ def greedy_text(session: ServerSession) -> Verdict:
         if not any(texts.LONG.startswith(each.reply.question.text) for each in readings):
             verdict = replace(verdict, message=f"{verdict.message}; only short prompts were judged")
     verdict = _explained(session, verdict, readings)
-    if not (is_vouched_for or is_off or verdict.message.endswith(_PENALTY)):
+    if not (is_vouched_for or is_off or verdict.message.endswith(penalty.CAUSE)):
         verdict = suspicion.by_choices(session, verdict, readings[:_FITTED_REPLIES])
     return verdict
 
@@ -211,7 +193,9 @@ def sharpest_way(session: ServerSession) -> tuple[bool | None, bool]:
 
 def left_unjudged(why: str) -> Verdict:
     """For a case that the original cannot settle, since the server does not compute it."""
-    return Verdict(Status.SKIP, f"{why}: see greedy_text and logprobs", cause=Cause.REFERENCE)
+    return Verdict(
+        Status.SKIP, f"{why}: see greedy_text, logprobs and prompt_template", cause=Cause.REFERENCE
+    )
 
 
 def is_sound(session: ServerSession) -> bool:

@@ -107,7 +107,7 @@ def _deadline(seconds: float, what: str) -> Iterator[Callable[[str, Mapping[str,
             if not is_over.is_set():
                 raise
         if is_over.is_set():
-            raise ServerError(f"{what} stalled: it did not end in {seconds:g} s", Cause.TIMED_OUT)
+            raise ServerError(f"{what} did not end in {seconds:g} s", Cause.TIMED_OUT)
 
 
 def _failure(response: httpx2.Response, key: ApiKey) -> Stopped:

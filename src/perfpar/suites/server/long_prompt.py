@@ -1,6 +1,7 @@
 """Whether a long prompt is read whole, and rightly past a window and a prefill's chunks."""
 
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
@@ -16,6 +17,7 @@ from perfpar.suites.server.logprobs import judge_reading
 from perfpar.suites.server.margin import cut_short
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
+from perfpar.suites.server.template import is_sound_everywhere
 
 _REPLY_TOKENS = 20
 _PAST = 65  # a power of two, so that the first note has left a window and a chunk has one token
@@ -24,6 +26,7 @@ _CHEAP_OPERATIONS = 2e11  # which a reference spends in a second or two
 _LONGEST_WINDOW = 4096  # that is passed by default
 # Servers cut at 2,048 or 4,096 by default. Past the model's own positions they refuse at once.
 _OVERLONG, _FEW_POSITIONS = 4096 + 256, 8192
+_TOO_LONG = re.compile("too (long|large|many)|exceed|context (len|size|window)|maximum", re.I)
 _TEMPLATE_TOKENS = 64  # by which a count may be short for other reasons
 
 
@@ -72,31 +75,36 @@ def _question(session: ServerSession, length: int, is_chat: bool | None, share: 
     return Question(prompt, _REPLY_TOKENS, patience=max(1, length // _USUAL_POWER))
 
 
-def _answered(session: ServerSession, question: Question) -> Reply | Refused:
-    """Some servers turn a long prompt down with an error of their own, or with an empty reply."""
+def _answered(
+    session: ServerSession, question: Question, any_error: bool = False
+) -> Reply | Refused:
+    """Some servers turn a long prompt down with the status 500, and say why."""
     try:
-        reply = session.ask(question)
-    except (Refused, ServerError) as error:
-        if error.cause not in (None, Cause.REFUSED):
+        return session.ask(question)
+    except Refused as refusal:
+        return refusal
+    except ServerError as error:
+        if error.cause or not (any_error or _TOO_LONG.search(str(error))):
             raise
         return Refused(str(error))
-    is_empty = reply.finish == "length" and not (reply.text or reply.completion_tokens)
-    return Refused("its reply is empty") if is_empty else reply
 
 
 def _cut(session: ServerSession, reply: Reply) -> Verdict | None:
     sent, counted = len(session.prompt_ids(reply.question.prompt)), reply.prompt_tokens
     if session.counts_prompts and counted and counted < sent - _TEMPLATE_TOKENS:
         message = f"it cut a prompt of {sent:,} tokens to {counted:,}, and answered with no error"
-        return Verdict(Status.FAIL, message)
+        return Verdict(Status.FAIL, message).about("in a chat" * reply.question.is_chat)
     return None
 
 
 def _judge(session: ServerSession, length: int) -> Verdict | Refused:
-    is_chat, logprobs = arithmetic.sharpest_way(session)
-    verdict = Verdict(Status.PASS)
-    # A lost middle changes the count and the log-probabilities, but no copy of the first note.
-    for share in (0.0,) if logprobs or session.counts_prompts else (0.0, 0.5):
+    first, has_logprobs = arithmetic.sharpest_way(session)
+    first = session.endpoints()[0] if first is None else first
+    verdict, ways = Verdict(Status.PASS), [(first, 0.0, has_logprobs)]
+    if not session.counts_prompts:  # which would show a lost middle, or a cut at the other endpoint
+        ways += [(first, 0.5, False)] * (not has_logprobs)
+        ways += [(other, 0.0, False) for other in session.endpoints() if other != first]
+    for is_chat, share, logprobs in ways:
         question = replace(_question(session, length, is_chat, share), logprobs=logprobs)
         if isinstance(reply := _answered(session, question), Refused):
             return reply
@@ -104,11 +112,13 @@ def _judge(session: ServerSession, length: int) -> Verdict | Refused:
             return cut
         longer = session.for_long_prompts(length)
         reading = longer.read(reply)
-        verdict = cut_short(longer, [reading]) or judge_reading(longer, reading)
+        may_be_full = reply.finish == "length" and reading.steps  # its context, that is
+        short = None if may_be_full else cut_short(longer, [reading])
+        verdict = short or judge_reading(longer, reading)
         if not reading.steps and verdict.passed:
             return Verdict(Status.SKIP, "the reply holds no text", cause=Cause.REFERENCE)
         if not verdict.passed:
-            if not arithmetic.is_sound(session):
+            if not is_sound_everywhere(session):
                 return arithmetic.left_unjudged("its reply is wrong, but so are short ones")
             return verdict.about(
                 f"after a prompt of {length:,} tokens, though not after short ones"
@@ -116,14 +126,19 @@ def _judge(session: ServerSession, length: int) -> Verdict | Refused:
     return verdict
 
 
-def _overlong(session: ServerSession, judged: int) -> Verdict | None:
-    """A prompt that the reference cannot afford must be refused, or counted in full."""
+def _counted_short(session: ServerSession, judged: int) -> Iterator[Verdict | None]:
+    """A prompt that the reference does not read must be refused, or counted in full."""
     positions = session.original.model.positions or 10**9
-    length = positions + 2 * _TEMPLATE_TOKENS if positions <= _FEW_POSITIONS else _OVERLONG
-    if length <= judged or not session.counts_prompts:
-        return None
-    reply = _answered(session, replace(_question(session, length, None, 0.0), max_tokens=1))
-    return None if isinstance(reply, Refused) else _cut(session, reply)
+    overlong = positions + 2 * _TEMPLATE_TOKENS if positions <= _FEW_POSITIONS else _OVERLONG
+    first, *others = sorted(
+        session.endpoints(), key=lambda x: x != arithmetic.sharpest_way(session)[0]
+    )
+    asked = [(other, judged) for other in others if judged]
+    asked += [(is_chat, overlong) for is_chat in (first, *others) if overlong > judged]
+    for is_chat, length in asked if session.counts_prompts else ():
+        question = replace(_question(session, length, is_chat, 0.0), max_tokens=1)
+        if isinstance(reply := _answered(session, question, length > positions), Reply):
+            yield _cut(session, reply)
 
 
 def long_prompt(session: ServerSession) -> Verdict:
@@ -137,7 +152,8 @@ def long_prompt(session: ServerSession) -> Verdict:
         refusal = refusal or f"it refused {length:,} tokens: {outcome}"
     if isinstance(outcome, Verdict) and outcome.status is Status.FAIL:
         return outcome
-    if cut := _overlong(session, length):
+    judged = length if isinstance(outcome, Verdict) else 0
+    if cut := next(filter(None, _counted_short(session, judged)), None):
         return cut
     if lengths and affordable[:1] != lengths[:1] and not refusal:
         why = f"the reference has too little memory for {lengths[0]:,} tokens"

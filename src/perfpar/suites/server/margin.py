@@ -1,7 +1,7 @@
 """The margin rule: how far below the reference's best token the chosen ones lie."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from perfpar.core.evidence import Departure
@@ -110,16 +110,3 @@ def judge_text(session: ServerSession, readings: Iterable[Reading]) -> Verdict:
         verdict = _failure(session, *places[gaps.index(worst)], why, finite)
     metrics = {"top1": gaps.count(0.0) / len(gaps), "tokens": len(gaps), "margin": allowance.margin}
     return replace(verdict, metrics=metrics)
-
-
-def passed_over_only_seen(session: ServerSession, readings: Sequence[Reading]) -> list[bool]:
-    """For each step outside the margin: whether the context holds all that it passed over."""
-    answers, margin = [], session.allowance.margin
-    for reading in readings:
-        seen = set(reading.prompt)
-        for step in reading.steps:
-            if step.id is not None:
-                if better := {id for id, x in step.row.items() if x > step.row[step.id] + margin}:
-                    answers.append(better <= seen)
-                seen.add(step.id)
-    return answers

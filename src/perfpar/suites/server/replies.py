@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 Chat = tuple[tuple[str, str], ...]  # the role and the text of each message
 Prompt = str | Chat
 
-CALL = "call"  # in a chat, the role of the assistant's call of a tool, whose text is JSON
-_CALL_ID = "a1b2c3d4e"  # Mistral's templates take nine letters or digits
+CALL = "call"  # in a chat, the role of the assistant's calls of tools, which are a list in JSON
+_CALL_ID = "a1b2c3d4"  # and a number, since Mistral's templates take nine letters or digits
 LOST = "\ufffd"  # what a decoder writes for bytes that are no whole character
 _MOST_CHARACTERS = 100_000
 _FINISHES = {"eos": "stop", "eos_token": "stop", "stop_sequence": "stop"}
@@ -92,13 +92,14 @@ def as_messages(chat: Chat, for_template: bool = False) -> list[dict[str, Any]]:
     def message(role: str, content: str) -> dict[str, Any]:
         if role != CALL:
             return {"role": role, "content": content} | (
-                {"tool_call_id": _CALL_ID} if role == "tool" else {}
+                {"tool_call_id": f"{_CALL_ID}0"} if role == "tool" else {}
             )
-        function = json.loads(content)
-        if not for_template:
-            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-        call = {"id": _CALL_ID, "type": "function", "function": function}
-        return {"role": "assistant", "content": "", "tool_calls": [call]}
+        calls = []
+        for number, function in enumerate(json.loads(content)):
+            if not for_template:
+                function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+            calls.append({"id": f"{_CALL_ID}{number}", "type": "function", "function": function})
+        return {"role": "assistant", "content": "", "tool_calls": calls}
 
     return [message(*each) for each in chat]
 

@@ -11,8 +11,8 @@ from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
 
-_REPLY_TOKENS, REASONING_TOKENS = 80, 1500
-_LONGEST_UNFINISHED = len("\\ud83d\\ude0")  # of a word, a number or an escape that is cut off
+_REPLY_TOKENS, REASONING_TOKENS = 96, 1500
+_LONGEST_VALID = 60  # characters but for white space, which any reply to these schemas stays under
 
 
 def strict_object(**properties: Any) -> dict[str, Any]:
@@ -56,19 +56,6 @@ def violation(text: str, schema: Mapping[str, Any]) -> str | None:
     )
 
 
-def may_become_an_object(start: str) -> bool:
-    """Whether a text that was cut off may be the start of a JSON object."""
-    try:
-        json.loads(start)
-    except json.JSONDecodeError as error:
-        is_at_end = len(start[error.pos :].strip()) <= _LONGEST_UNFINISHED
-        if not (is_at_end or error.msg.startswith("Unterminated")):
-            return False
-    except (RecursionError, ValueError):
-        return False
-    return start.lstrip()[:1] in ("", "{")
-
-
 def _questions(session: ServerSession) -> Iterator[Question]:
     """The mask may be applied in one place for greedy text and in another for sampling."""
     most = _REPLY_TOKENS + REASONING_TOKENS * session.original.reasons
@@ -86,7 +73,10 @@ def _questions(session: ServerSession) -> Iterator[Question]:
 def _fault(reply: Reply) -> str | None:
     if reply.finish != "length":
         return violation(reply.answer, _ASKED[reply.question.text])
-    return None if may_become_an_object(reply.answer) else "does not even begin as a JSON object"
+    start = "".join(reply.answer.split())
+    if start[:1] not in ("", "{"):
+        return "does not even begin as a JSON object"
+    return "runs on for longer than its schema allows" if len(start) > _LONGEST_VALID else None
 
 
 def json_schema(session: ServerSession) -> Verdict:

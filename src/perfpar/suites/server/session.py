@@ -239,8 +239,10 @@ class ServerSession:
                 self.ask(question)
                 self._accepted[question] = dict(fields)
             except (Refused, ServerError) as error:
-                if isinstance(error, ServerError) and error.cause:
+                if error.cause is Cause.TIMED_OUT:
                     raise
+                if error.cause is Cause.CRASHED:  # some hang up, and then go on as before
+                    self.ask(replace(question, fields_json="{}"))
                 alone = (self.accepted(is_chat, dict([each])) for each in fields.items())
                 self._accepted[question] = dict(ChainMap(*alone)) if len(fields) > 1 else {}
         return self._accepted[question]

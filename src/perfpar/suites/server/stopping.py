@@ -3,25 +3,25 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
 
 from perfpar.core.verdict import Mismatch, Status, Verdict, worst
 from perfpar.errors import Cause, Refused
 from perfpar.suites.server import arithmetic, texts
 from perfpar.suites.server.client import NotText
 from perfpar.suites.server.margin import could_end, quoted, within_margin
-from perfpar.suites.server.replies import LOST, Question, Reply
+from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.spelling import Reading
+from perfpar.suites.server.stop_places import (
+    AT_END_TOKEN,
+    IN_LAST_TOKEN,
+    KINDS_OF_STOP,
+    placed_stops,
+)
 from perfpar.suites.server.streaming import comparable
 
 _REPLY_TOKENS, _BRIEF_TOKENS = 12, 24
 _LIMITS = (1, 2, 5, 9)
-_NEVER = "\u2603\u2603"  # ends a stop string that no reply completes
-_KINDS_OF_STOP = 9  # that `_stops` places in a reply that max_tokens ends
-_IN_LAST_TOKEN = "in the last token"
-_AT_END_TOKEN = "that has begun when the end token comes"
 _PASS = Verdict(Status.PASS)
 
 
@@ -41,48 +41,6 @@ def _fail(reply: Reply, what: str, mismatch: Mismatch | None = None) -> Verdict:
     return Verdict(Status.FAIL, f"{what}, in {where}: {quoted(reply.text)}", mismatch=mismatch)
 
 
-def _stops(session: ServerSession, base: Reply) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Stop strings cut from the server's own reply, each with what it tries."""
-    text = base.text
-    tokens = session.original.offsets(text)[1:]
-
-    def first_at_home(spans: list[tuple[int, int]]) -> list[str]:
-        found = [(start, text[start:end]) for start, end in spans]
-        return [s for at, s in found if s.strip() and LOST not in s and text.find(s) == at]
-
-    whole = first_at_home(tokens)
-    inside = first_at_home([(start + 1, end - 1) for start, end in tokens])
-    across = first_at_home([(a[1] - 1, b[0] + 1) for a, b in pairwise(tokens)])
-    longer = first_at_home([(a[1] - 1, c[0] + 1) for a, c in zip(tokens, tokens[2:], strict=False)])
-    for name, found in (("in one token", inside or whole), ("across tokens", across)):
-        yield from ((name, (stop,)) for stop in found[len(found) // 3 :][:1])
-    yield from (("across three tokens", (stop,)) for stop in longer[len(longer) // 2 :][:1])
-    if len(whole) > 2 and text.find(whole[1]) + len(whole[1]) < text.find(whole[-1]):
-        yield "that is second in the list", (whole[-1], whole[1])
-    # One token completes both, so the order of the list must not decide.
-    for start, end in session.original.offsets(text):
-        early = first_at_home([(at, end - 1) for at in range(end - 2, max(start - 3, -1), -1)])[:1]
-        late = first_at_home([(at, end) for at in range(end - 1, max(start - 2, -1), -1)])[:1]
-        if (
-            end - start > 1
-            and early
-            and late
-            and text[text.find(early[0]) : text.find(late[0])].strip()
-        ):
-            yield "that is listed after a later one in its token", (*late, *early)
-            yield "that is listed before a later one in its token", (*early, *late)
-            break
-    if base.finish == "length":
-        last = first_at_home([(start, len(text)) for start, _ in tokens[::-1]])
-        yield from ((_IN_LAST_TOKEN, (stop,)) for stop in last[:1])
-    near = [*(stop + _NEVER for stop in whole[:1]), base.question.text[-6:] + text[:1]]
-    if near := [stop for stop in near if stop not in text and LOST not in stop]:
-        yield "that never comes", tuple(near)
-    if (tail := text[max(len(text.rstrip()) - 2, 0) :]).strip() and LOST not in tail:
-        is_cut = base.finish == "length"
-        yield "that has begun at max_tokens" if is_cut else _AT_END_TOKEN, (tail + _NEVER,)
-
-
 def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) -> Verdict | None:
     """None if, at a near tie, the reply has parted from the one that the stops were cut from."""
     stops = reply.question.stop
@@ -94,7 +52,7 @@ def _judge_stop(session: ServerSession, base: Reply, reply: Reply, kind: str) ->
         how = "missed" if reply.finish == "length" else "kept"
         return _fail(reply, f"the stop string {kept[0]!r}, {kind}, was {how}", mismatch)
     if got == expected:
-        if reply.finish == want.finish or (kind, reply.finish) == (_IN_LAST_TOKEN, "length"):
+        if reply.finish == want.finish or (kind, reply.finish) == (IN_LAST_TOKEN, "length"):
             return _PASS
         return _fail(reply, f"the finish_reason is {reply.finish!r}, not {want.finish!r}")
     if found and got.startswith(expected) and comparable(base).startswith(got):
@@ -134,20 +92,22 @@ def _each_kind(session: ServerSession, is_chat: bool) -> Iterator[tuple[str, Ver
     """Further replies are asked for while some kind of stop string has found no place."""
     tried: set[str] = set()
 
-    def judged(question: Question, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
+    def judged(
+        question: Question, is_wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Verdict]]:
         base = session.ask_once(question)
-        for kind, stops in _stops(session, base) if base.text else ():
+        for kind, stops in placed_stops(session, base) if base.text else ():
             if kind not in tried and is_wanted(kind):
                 for verdict in _stop_verdicts(session, base, kind, stops):
                     tried.add(kind)
                     yield kind, verdict
 
     for text in (texts.STORY, *texts.OPENINGS[:4]):
-        if len(tried - {_AT_END_TOKEN}) < _KINDS_OF_STOP:
+        if len(tried - {AT_END_TOKEN}) < KINDS_OF_STOP:
             yield from judged(session.question(text, _REPLY_TOKENS, is_chat), bool)
     for question in _ending_questions(session, is_chat):
-        if _AT_END_TOKEN not in tried:
-            yield from judged(question, _AT_END_TOKEN.__eq__)
+        if AT_END_TOKEN not in tried:
+            yield from judged(question, AT_END_TOKEN.__eq__)
 
 
 def stopping_strings(session: ServerSession) -> Verdict:
@@ -166,7 +126,7 @@ def stopping_strings(session: ServerSession) -> Verdict:
         message = "no text came twice, so no stop string could be placed in one"
         return Verdict(Status.SKIP, message, cause=Cause.REFERENCE)
     remarks = [f"not tried, since {refusal}" for refusal in refusals]
-    remarks += ["no reply ended at the end token"] * (_AT_END_TOKEN not in passed)
+    remarks += ["no reply ended at the end token"] * (AT_END_TOKEN not in passed)
     return Verdict(Status.PASS, "; ".join(remarks))
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Refused, Skip
-from perfpar.suites.server import arithmetic, texts
+from perfpar.suites.server import arithmetic, penalty, texts
 from perfpar.suites.server.logprobs import judge_logprobs
 from perfpar.suites.server.margin import judge_text, quoted
 from perfpar.suites.server.replies import Chat, Prompt, Question, Reply
@@ -121,6 +122,7 @@ def _diagnosis(
     return None
 
 
+@lru_cache(maxsize=1)
 def prompt_template(session: ServerSession) -> Verdict:
     session.endpoints()
     replies = _replies(session)
@@ -141,8 +143,15 @@ def prompt_template(session: ServerSession) -> Verdict:
     diagnosis = _diagnosis(session, replies, counts)
     if not (miscounted or diagnosis or arithmetic.is_sound(session)):
         return arithmetic.left_unjudged("its replies are wrong for any prompt that was tried")
+    if not (miscounted or diagnosis) and penalty.is_penalised(session, session.read_all(replies)):
+        return replace(verdict, message=f"{verdict.message}. {penalty.CAUSE}", metrics={})
     has_chat = any(reply.question.is_chat for reply in replies)
     diagnosis = diagnosis or f"it looks like a wrong {'chat template' if has_chat else 'tokenizer'}"
     parts = [diagnosis, *miscounted[:1], *[verdict.message] * (not verdict.passed)]
     ratio = None if verdict.passed else verdict.error_ratio
     return Verdict(Status.FAIL, "; ".join(parts), ratio, verdict.mismatch, {}, verdict.evidence)
+
+
+def is_sound_everywhere(session: ServerSession) -> bool:
+    """As `is_sound`, for a case that asks at both endpoints."""
+    return arithmetic.is_sound(session) and prompt_template(session).status is not Status.FAIL

@@ -1,11 +1,12 @@
 """The tools that a server is offered, and whether they reach its prompt as the original's do."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from perfpar.core.verdict import Status, Verdict
+from perfpar.errors import Skip
 from perfpar.suites.server import arithmetic
 from perfpar.suites.server.logprobs import judge_reading
 from perfpar.suites.server.replies import CALL, Chat, Reply
@@ -27,7 +28,7 @@ FUNCTIONS: dict[str, dict[str, Any]] = {
 ASKING: Chat = (("user", "Get the weather for the next 3 days in Zürich, and also in Oslo."),)
 ANSWERED: Chat = (
     ("user", "Will it rain in Köln?"),
-    (CALL, json.dumps({"name": "get_weather", "arguments": {"city": "Köln", "days": 1}})),
+    (CALL, json.dumps([{"name": "get_weather", "arguments": {"city": "Köln", "days": 1}}])),
     ("tool", "Hail, 4 °C"),
 )
 
@@ -41,20 +42,29 @@ def asking_ids(original: ChatTokenizer) -> Ids:
     return original.encode(original.render(ASKING, tools=offered()))
 
 
-def written(original: ChatTokenizer, name: str, arguments: Any) -> str | None:
-    """A call as the template writes it, if that follows straight on the prompt."""
-    call = CALL, json.dumps({"name": name, "arguments": arguments})
+def written(original: ChatTokenizer, calls: Sequence[tuple[str, Any]]) -> str | None:
+    """Calls, by name and arguments, as the template writes them straight after the prompt."""
+    made = json.dumps([{"name": name, "arguments": arguments} for name, arguments in calls])
     prompt = original.render(ASKING, tools=offered())
-    whole = original.render((*ASKING, call), False, offered())
-    is_whole = whole.startswith(prompt) and name in whole[len(prompt) :]
+    try:
+        whole = original.render((*ASKING, (CALL, made)), False, offered())
+    except Skip:  # it takes one call at a time
+        return None
+    is_whole = whole.startswith(prompt) and calls[0][0] in whole[len(prompt) :]
     return whole[len(prompt) :].rstrip() if is_whole else None
 
 
 def _renderings(original: ChatTokenizer, chat: Chat) -> Iterator[tuple[str, str]]:
-    """The right ones, which have no name, and then known mistakes. JSON's keys have no order."""
+    """The right ones, which have no name, and then known mistakes.
+
+    JSON's keys have no order, and a server may fill in a default.
+    """
     right = original.render(chat, tools=offered())
     yield "", right
-    yield "", original.render(chat, tools=json.loads(json.dumps(offered(), sort_keys=True)))
+    for tools in (offered(), offered(strict=False)):
+        by_name = [{**each, "function": dict(sorted(each["function"].items()))} for each in tools]
+        for same in (tools, by_name, json.loads(json.dumps(tools, sort_keys=True))):
+            yield "", original.render(chat, tools=same)
     yield "the tools are lost", original.render(chat)
     yield "only the first tool is there", original.render(chat, tools=offered()[:1])
     packed = right.replace('": ', '":').replace(', "', ',"')
@@ -84,7 +94,8 @@ def judge_prompt(session: ServerSession, chat: Chat, reply: Reply) -> Verdict:
                 mistake = f": it looks like {name}"
                 break
             failures.append(verdict.message)
-    if counted not in (None, expected := len(next(iter(prompts)))):
+    if counted and not any(len(ids) == counted for ids, name in prompts.items() if not name):
+        expected = len(next(iter(prompts)))
         failures = [f"it counted {counted} tokens where the original makes {expected}"]
     elif not (mistake or arithmetic.is_sound(session)):
         return arithmetic.left_unjudged("its reply beside tools is wrong, but so are others")

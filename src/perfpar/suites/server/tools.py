@@ -10,7 +10,7 @@ from perfpar.errors import UNJUDGED, Cause, Refused, Skip
 from perfpar.suites.server import arithmetic
 from perfpar.suites.server.client import ServerError
 from perfpar.suites.server.remarks import with_remarks
-from perfpar.suites.server.replies import Question, Reply, ToolCall
+from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.schemas import REASONING_TOKENS, violation
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.tool_prompts import (
@@ -22,6 +22,7 @@ from perfpar.suites.server.tool_prompts import (
     offered,
     written,
 )
+from perfpar.suites.server.tool_values import judge_values
 
 _CALL_TOKENS, _TOKENS_WITH_NO_TEMPLATE, _ANSWER_TOKENS = 128, 40, 16
 _TRIES = 3
@@ -31,24 +32,19 @@ def _shown(reply: Reply) -> str:
     return ", ".join(f"{call.name}({call.arguments:.120})" for call in reply.calls) or "no call"
 
 
-def _is_the_models_own(session: ServerSession, reply: Reply, call: ToolCall) -> bool | None:
-    """Whether the original writes such arguments. None if it has another way to write a call."""
-    original = session.original
-    try:
-        text = written(original, call.name, json.loads(call.arguments))
-    except (RecursionError, Skip, ValueError):
+def _is_excused(session: ServerSession, reply: Reply) -> bool:
+    """A model may break a schema by itself. Where that is not known, only a forced call fails."""
+    if any(violation(call.arguments, {}) for call in reply.calls):
         return False
-    if call is not reply.calls[0] or not text:
-        return None
-    (reading,) = session.read_all([replace(reply, text=text, scored=())], [asking_ids(original)])
-    off = [step.start for step in reading.steps if step.gap > session.allowance.margin]
-    if not off or not any(map(str.isalnum, original.without_markup(text[off[0] :]))):
-        return True
-    return False if off[0] > text.index(call.name) else None
+    status = judge_values(session, reply).status
+    return status is Status.PASS or (status is Status.SKIP and not _is_forced(reply))
+
+
+def _is_forced(reply: Reply) -> bool:
+    return "tool_choice" in reply.question.fields
 
 
 def _fault_of_calls(session: ServerSession, reply: Reply) -> str | None:
-    is_forced = "tool_choice" in reply.question.fields
     if reply.finish == "length":
         return None
     if reply.finish != (finish := "tool_calls" if reply.calls else "stop"):
@@ -56,10 +52,9 @@ def _fault_of_calls(session: ServerSession, reply: Reply) -> str | None:
     for call in reply.calls:
         if call.name not in FUNCTIONS:
             return f"it calls {call.name!r:.80}, which is none of the tools"
-        if broken := violation(call.arguments, FUNCTIONS[call.name]["parameters"]):
-            is_own = _is_the_models_own(session, reply, call)
-            if not (is_own or (is_own is None and not is_forced)):
-                return f"the text of the arguments in {_shown(reply)} {broken}"
+        broken = violation(call.arguments, FUNCTIONS[call.name]["parameters"])
+        if broken and not _is_excused(session, reply):
+            return f"the text of the arguments in {_shown(reply)} {broken}"
     if len({call.id for call in reply.calls} - {""}) < len(reply.calls):
         return f"its calls do not each have an id of their own: {_shown(reply)}"
     return None
@@ -109,9 +104,9 @@ def _uncalled(session: ServerSession, reply: Reply) -> str | None:
     original, name = session.original, next(iter(FUNCTIONS))
     if reply.calls or reply.finish != "stop":
         return None
-    if "tool_choice" in reply.question.fields:
+    if _is_forced(reply):
         return f"tool_choice is 'required', but it only wrote {reply.answer[:120]!r}"
-    if name in reply.answer and (call := written(original, name, {"city": "a"})):
+    if name in reply.answer and (call := written(original, [(name, {"city": "a"})])):
         (reading,) = session.read_all([reply], [asking_ids(original)])
         spelled = original.decode(tuple(step.id for step in reading.steps if step.id is not None))
         opening = "".join(call[: call.index(name) + len(name) + 1].split())
@@ -151,6 +146,11 @@ def _of_calls(session: ServerSession, replies: Sequence[Reply]) -> Iterator[Verd
     if not whole:
         yield Verdict(Status.SKIP, "it finished no call", cause=Cause.REFUSED)
         return
+    if not _is_forced(whole[0]):  # or a grammar may have chosen in the model's place
+        values = judge_values(session, whole[0])
+        if values.status is Status.FAIL and arithmetic.is_sound(session):
+            yield values.about(f"{_shown(whole[0])} is not what the model writes")
+        yield Verdict(Status.PASS, values.message if values.status is Status.SKIP else "")
     yield _unless(_fault_when_cut(session, whole[0]))
     try:
         yield from (_unless(_fault_of_stream(session, reply)) for reply in whole)
@@ -164,6 +164,8 @@ def _verdicts(session: ServerSession) -> Iterator[Verdict]:
     has_tools = asking_ids(original) != original.encode(original.render(ASKING))
     most = _CALL_TOKENS if has_tools else _TOKENS_WITH_NO_TEMPLATE
     free = Question(ASKING, most + REASONING_TOKENS * original.reasons).given(tools=offered())
+    if has_tools:  # llama-server allows only one call by default
+        free = free.given(**session.accepted(True, {"parallel_tool_calls": True}))
     replies = [session.ask(free)] if has_tools else []
     try:
         replies.append(session.ask(free.given(tools=offered(strict=True), tool_choice="required")))
