@@ -36,7 +36,7 @@ def test_a_right_server_is_judged_as_far_as_it_accepts(roomy, habits, says):
         ("keeps_last_2048", "600", "tokens to 2,048, and answered with no error"),
         ("keeps_last_800 no_usage text_only", "1100", "left the margin"),
         ("drops_middle no_usage text_only", "1100", "left the margin"),
-        ("cuts_chats", "600", "in a chat: it cut"),
+        ("cuts_chats", "700", "in a chat: it cut"),
         ("cuts_chats no_usage", "700", "left the margin"),
         ("wide_window", "1100", "though not after short ones"),
         ("deaf_chunks text_only", "600", "though not after short ones"),

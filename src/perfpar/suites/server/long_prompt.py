@@ -133,7 +133,7 @@ def _counted_short(session: ServerSession, judged: int) -> Iterator[Verdict | No
     first, *others = sorted(
         session.endpoints(), key=lambda x: x != arithmetic.sharpest_way(session)[0]
     )
-    asked = [(other, judged) for other in others if judged]
+    asked = [(other, min(judged, CONTEXT + 2 * _TEMPLATE_TOKENS)) for other in others if judged]
     asked += [(is_chat, overlong) for is_chat in (first, *others) if overlong > judged]
     for is_chat, length in asked if session.counts_prompts else ():
         question = replace(_question(session, length, is_chat, 0.0), max_tokens=1)

@@ -95,7 +95,7 @@ class Scorer:
         """
         if self._exact == FLOAT32:
             return usual
-        growth = 2 * length / min(_CALIBRATION_TOKENS, self._original.model.context)
+        growth = max(2 * length / min(_CALIBRATION_TOKENS, self._original.model.context), 1)
         errors = Errors(growth * usual.logprobs.worst, growth * usual.logprobs.whole)
         return replace(usual, margin=growth * usual.margin, logprobs=errors)
 
