@@ -6,7 +6,7 @@ import pytest
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
 from perfpar.suites.server import draws
-from perfpar.suites.server.draws import Noise, Setting
+from perfpar.suites.server.draws import LogitNoise, Setting
 from tests.suites.server.checking import check
 from tests.suites.server.tiny import write_model
 
@@ -27,7 +27,7 @@ def chances(logits, setting):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("noise", [Noise(), Noise(0.3, 0.02)])
+@pytest.mark.parametrize("noise", [LogitNoise(), LogitNoise(0.3, 0.02)])
 def test_no_bet_gains_on_average_against_a_right_sampler(setting, noise):
     """This is all that the budget for false alarms rests on."""
     random = np.random.default_rng(0)
@@ -50,7 +50,7 @@ def test_logits_that_are_off_by_the_allowed_noise_raise_no_alarm():
         for logits in random.normal(0, 2.5, (200, 300)):
             own = chances(logits + random.normal(0, 0.3, 300), setting)
             id = random.choice(300, p=own / own.sum())
-            steps.append(draws.draw(logits, [id], shown, setting, Noise(0.5, 0.02)))
+            steps.append(draws.draw(logits, [id], shown, setting, LogitNoise(0.5, 0.02)))
         assert draws.evidence(steps).max() < draws.enough_evidence(1) / 2
 
 

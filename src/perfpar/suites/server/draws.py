@@ -41,7 +41,7 @@ class Setting(NamedTuple):
         return ", ".join(f"{name} {value}" for name, value in self._asdict().items() if value)
 
 
-class Noise(NamedTuple):
+class LogitNoise(NamedTuple):
     """What a right server's rounding may do to its draws."""
 
     size: float = 0.0  # of its logits' error, in nats: tokens this close may swap places at a cut
@@ -55,7 +55,7 @@ class Noise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Draw:
+class TokenDraw:
     """One step."""
 
     rank: int
@@ -82,8 +82,8 @@ def _cuts(ranked: Array, setting: Setting, tie: float) -> list[int]:
 
 
 def draw(
-    logits: Array, ids: Sequence[int], is_scored: Array, setting: Setting, noise: Noise
-) -> Draw:
+    logits: Array, ids: Sequence[int], is_scored: Array, setting: Setting, noise: LogitNoise
+) -> TokenDraw:
     """One of `ids` was drawn, and each bet takes the one that pays it least.
 
     The chances are those given that `is_scored` is true of the token. Others pay the stake back.
@@ -124,7 +124,7 @@ def draw(
     gains = np.log(payouts / np.maximum(prices, 1e-30)[:, None])
     ranks = np.searchsorted(costs, -logits[list(ids)])
     cells = np.searchsorted(starts, ranks, "right") - 1
-    return Draw(
+    return TokenDraw(
         int(ranks.min()),
         float(chances[cells].sum()),
         events[:, cells.min()],
@@ -134,12 +134,12 @@ def draw(
     )
 
 
-def evidence(draws: Sequence[Draw]) -> Array:
+def evidence(draws: Sequence[TokenDraw]) -> Array:
     """For each bet, the log of what has become of its stake."""
     return sum((each.gains for each in draws), np.zeros(BETS))
 
 
-def evidence_against_faulty(draws: Sequence[Draw]) -> float:
+def evidence_against_faulty(draws: Sequence[TokenDraw]) -> float:
     return float(sum((each.faulty_gains for each in draws), np.zeros(BETS)).max())
 
 
@@ -148,12 +148,12 @@ def enough_evidence(groups: int) -> float:
     return math.log(groups * BETS / FALSE_ALARM_BUDGET)
 
 
-def surprise(draws: Sequence[Draw]) -> float:
+def surprise(draws: Sequence[TokenDraw]) -> float:
     """At least so many nats: minus the log of the chance of drawing these again."""
     return -sum(math.log(max(each.chance, 0.01)) for each in draws)
 
 
-def described(draws: Sequence[Draw], setting: Setting) -> str:
+def described(draws: Sequence[TokenDraw], setting: Setting) -> str:
     """What is wrong with draws that have failed."""
     gained = evidence(draws)
     by_event, by_heat = np.split(gained, [len(EVENTS) * len(_STAKES)])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from perfpar.errors import Refused
 from perfpar.suites.server import arithmetic, draws, texts
-from perfpar.suites.server.draws import Draw, Noise, Setting
+from perfpar.suites.server.draws import LogitNoise, Setting, TokenDraw
 from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.replies import Question, Reply
 from perfpar.suites.server.sampled import Sampled, read_sampled
@@ -29,7 +29,7 @@ class Taken(NamedTuple):
 
     setting: Setting
     reply: Reply
-    draws: list[Draw]
+    draws: list[TokenDraw]
 
 
 def at_endpoint(is_chat: bool) -> str:
@@ -71,13 +71,13 @@ class ServerSampler:
         ways += [replace(question, stream=True)] * self.session.has_streams(question.is_chat)
         return ways or [question]
 
-    def _draws(self, setting: Setting, steps: Iterable[Sampled]) -> Iterator[Draw]:
+    def _draws(self, setting: Setting, steps: Iterable[Sampled]) -> Iterator[TokenDraw]:
         """A token that a text need not show is not scored."""
         size = self.session.allowance.logprobs.whole
         for logits, ids, is_guess in steps:
             shown = self.session.original.always_shown[: len(logits)]
             if shown[list(ids)].any():
-                noise = Noise(size, min(size, 1) / 25 + _MISREAD * is_guess)
+                noise = LogitNoise(size, min(size, 1) / 25 + _MISREAD * is_guess)
                 yield draws.draw(logits, ids, shown, setting, noise)
 
     def take_round(self, wanted: Sequence[Asked], number: int) -> None:
@@ -103,9 +103,9 @@ class ServerSampler:
         for (setting, reply), steps in zip(replies, read, strict=True):
             self.taken.append(Taken(setting, reply, [*self._draws(setting, steps)]))
 
-    def groups(self) -> dict[tuple[Setting, str], list[Draw]]:
+    def groups(self) -> dict[tuple[Setting, str], list[TokenDraw]]:
         """A fault may lie at one endpoint, or tie the draws of each reply together."""
-        groups: dict[tuple[Setting, str], list[Draw]] = defaultdict(list)
+        groups: dict[tuple[Setting, str], list[TokenDraw]] = defaultdict(list)
         for number, each in enumerate(self.taken):
             question = each.reply.question
             wheres = [

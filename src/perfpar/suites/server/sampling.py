@@ -6,7 +6,7 @@ from itertools import chain
 
 from perfpar.core.verdict import Status, Verdict
 from perfpar.suites.server import arithmetic, draws
-from perfpar.suites.server.draws import Draw, Setting
+from perfpar.suites.server.draws import Setting, TokenDraw
 from perfpar.suites.server.repeating import ignored_limit, ignored_seed, repeated
 from perfpar.suites.server.sampler import (
     BESIDE,
@@ -46,7 +46,7 @@ def _judge_draws(sampler: ServerSampler) -> Verdict:
     return Verdict(status, "\n".join(faults.values()), metrics=metrics)
 
 
-def _sharpness(group: Sequence[Draw]) -> float:
+def _sharpness(group: Sequence[TokenDraw]) -> float:
     """From 1 up, a server that ignores the setting, or is greedy, would have failed."""
     return draws.evidence_against_faulty(group) / (_TO_BE_SURE * _ENOUGH)
 
