@@ -98,3 +98,14 @@ def test_a_dense_layer_follows_the_pooling(tmp_path):
     save_file(weights, tmp_path / "Dense/model.safetensors")
     states = np.array([[0.5, 0.75], [9.0, 9.0]])
     assert Embedder.of(str(tmp_path), None)(states) == pytest.approx([np.tanh(1.0)])
+
+
+def test_damaged_settings_are_not_taken_for_absent_ones(tmp_path):
+    declare(tmp_path, Pooling={"pooling_mode": "cls"})
+    settings = tmp_path / "sentence_bert_config.json"
+    settings.write_text('{"max_seq_length": 64.0, "do_lower_case": true}')
+    embedder = Embedder.of(str(tmp_path), None)
+    assert (repr(embedder.most_tokens), embedder.is_lower_case) == ("64", True)
+    settings.write_text('{"do_lower_case": true,}')
+    with pytest.raises(Skip, match=r"sentence_bert_config\.json cannot be read"):
+        Embedder.of(str(tmp_path), None)

@@ -69,6 +69,17 @@ def _dense(name: str, path: str) -> Callable[[Array], Array]:
     return lambda vector: _ACTIVATIONS[activation](weight @ vector + bias)
 
 
+def _text_settings(name: str) -> tuple[int | None, bool]:
+    """How many tokens the original reads, and whether it lowers their case."""
+    try:
+        path = model_file(name, "sentence_bert_config.json")
+    except Skip:
+        return None, False
+    settings = read_json(path)
+    with reading(path, Cause.MODEL_FILES):
+        return int(settings.get("max_seq_length") or 0) or None, bool(settings.get("do_lower_case"))
+
+
 @dataclass(frozen=True)
 class Embedder:
     pooling: str
@@ -80,9 +91,6 @@ class Embedder:
     def of(cls, name: str, pooling: str | None) -> "Embedder":
         """`pooling` takes the place of the model's own."""
         modules: list[tuple[str, str]] = []
-        settings: Mapping[str, Any] = {}
-        with suppress(Skip):
-            settings = read_json(model_file(name, "sentence_bert_config.json"))
         try:
             path = model_file(name, _MODULES)
         except Skip:
@@ -106,8 +114,7 @@ class Embedder:
                 raise Skip(f"there is no reference: {name} has a {kind}", Cause.REFERENCE)
         if not pooling:
             raise Skip(f"the {_MODULES} of {name} has no Pooling", Cause.MODEL_FILES)
-        most_tokens, lowers = settings.get("max_seq_length"), bool(settings.get("do_lower_case"))
-        return cls(pooling, tuple(layers), most_tokens, lowers)
+        return cls(pooling, tuple(layers), *_text_settings(name))
 
     def __call__(self, states: Array) -> Array:
         vector = POOLINGS[self.pooling](states.astype(np.float64))
