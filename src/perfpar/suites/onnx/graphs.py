@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -214,6 +214,18 @@ def expose(model: onnx.ModelProto, names: Iterable[str]) -> None:
     model.graph.output.extend(
         onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name not in already
     )
+
+
+def own_name(name: str) -> str:
+    """What `feed` calls a node's output, whose old name now is an input of the graph."""
+    return f"{name} of the reference"
+
+
+def feed(model: onnx.ModelProto, values: Mapping[str, Array]) -> None:
+    """Have nodes read these values from outside, and no longer from the nodes that make them."""
+    for node in model.graph.node:
+        node.output[:] = [own_name(name) if name in values else name for name in node.output]
+    model.graph.input.extend(declaration(*each) for each in values.items())
 
 
 def exposing(path: Path, names: Iterable[str]) -> AbstractContextManager[Path]:

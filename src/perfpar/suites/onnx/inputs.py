@@ -13,6 +13,7 @@ import onnx
 from perfpar.errors import UsageError
 from perfpar.suites.onnx.entries import InputSpec, numbered
 from perfpar.suites.onnx.graphs import real_inputs
+from perfpar.suites.onnx.masks import is_mask
 from perfpar.system.tensor_files import Tensors, read_tensors
 
 _SEQUENCE_LENGTH, _IMAGE_SIDE, _CHANNELS = 16, 224, 3
@@ -90,7 +91,7 @@ def _seeded(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], vocabulary:
     role = name.lower()
     if dtype.kind == "O":
         raise UsageError(f"the input {name!r} holds text: give it in a manifest's extra_inputs")
-    if "mask" in role:
+    if is_mask(name):
         return np.ones(shape)
     if "float" in dtype.name:
         return random.random(shape, np.float32)

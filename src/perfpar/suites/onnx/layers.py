@@ -85,17 +85,11 @@ def trace(reference: GraphReference, run: Run) -> Blame:
     return f"{side}\n{note}" + f"\n{by_node}" * ("first_bad_layer" in of_nodes), evidence
 
 
-def _own(name: str) -> str:
-    return f"{name} from the tested inputs"
-
-
 def _feed(values: Tensors, model: onnx.ModelProto) -> None:
     """Nodes read these values from outside, and what they make of them is all that is output."""
-    for node in model.graph.node:
-        node.output[:] = [_own(name) if name in values else name for name in node.output]
-    model.graph.input.extend(graphs.declaration(*each) for each in values.items())
+    graphs.feed(model, values)
     del model.graph.output[:]
-    graphs.expose(model, map(_own, values))
+    graphs.expose(model, map(graphs.own_name, values))
 
 
 def _first_wrong_itself(reference: GraphReference, got: Tensors, suspects: list[str]) -> int:
@@ -105,7 +99,7 @@ def _first_wrong_itself(reference: GraphReference, got: Tensors, suspects: list[
     with suppress(UsageError), graphs.altered(reference.model, partial(_feed, given)) as path:
         alone = reference.of(path, given)
         for number, name in enumerate(suspects):
-            if name not in given or not alone.judge_one(_own(name), got[name]).passed:
+            if name not in given or not alone.judge_one(graphs.own_name(name), got[name]).passed:
                 return number
     return 0
 

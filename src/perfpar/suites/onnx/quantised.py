@@ -50,11 +50,6 @@ def _show_steps(names: list[str], model: onnx.ModelProto) -> None:
     graphs.expose(model, names)
 
 
-def _own(name: str) -> str:
-    """A new name for a quantiser's output, whose old name now is an input of the graph."""
-    return f"{name} of the reference"
-
-
 def _scale_and_zero_point(node: onnx.NodeProto) -> list[str]:
     return list(filter(None, node.output[1:] if node.op_type == _DYNAMIC else node.input[1:]))
 
@@ -64,9 +59,8 @@ def _go_on_from(chosen: Tensors, model: onnx.ModelProto) -> None:
     _unfuse(model)
     for node in _quantisers(model):
         graphs.expose(model, [node.input[0], *_scale_and_zero_point(node)])
-        node.output[:] = [_own(name) for name in node.output]
-        graphs.expose(model, node.output[1:])
-    model.graph.input.extend(graphs.declaration(name, array) for name, array in chosen.items())
+        graphs.expose(model, map(graphs.own_name, node.output[1:]))
+    graphs.feed(model, chosen)
 
 
 def _judge_levels(
@@ -81,7 +75,7 @@ def _judge_levels(
     reach = 0.5 + (_SOFTMAX_WIDTH if node.input[0] in softmaxes else _TIE_WIDTH)
     low, high = scale * (steps - reach), scale * (steps + reach)
     if node.op_type == _DYNAMIC:  # its range covers every value, and must be no wider
-        verdict = following.judge_one(_own(node.output[1]), np.array(scale))
+        verdict = following.judge_one(graphs.own_name(node.output[1]), np.array(scale))
         if not verdict.passed:
             return verdict.about("its scale")
     else:

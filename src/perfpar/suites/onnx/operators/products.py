@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from perfpar.core.arrays import Array
+from perfpar.originals.formats.packing import unpacked
 from perfpar.suites.onnx.operators import sums
 from perfpar.suites.onnx.operators.windows import conv
 
@@ -100,12 +101,6 @@ def qlinear_conv(*inputs: Array, **window: Any) -> Any:
     return _levels(steps, (x_scale * w_scale / y_scale).reshape(-1, *[1] * (x.ndim - 2)), y_zero)
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Along the last axis, the lowest bits of each byte first."""
-    fields = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
-    return np.stack(fields, -1).reshape(*packed.shape[:-1], -1)
-
-
 def matmul_n_bits(
     a: Array,
     packed: Array,
@@ -130,12 +125,12 @@ def matmul_n_bits(
     if zeros is None:
         zeros = np.full_like(scales, 2 ** (bits - 1))
     elif zeros.dtype == np.uint8:
-        zeros = _unpacked(zeros.reshape(N, -1), bits)
+        zeros = unpacked(zeros.reshape(N, -1), bits)
     zeros = zeros.reshape(N, -1).astype(a.dtype)
     block = np.arange(K) // block_size if groups is None else groups[:K]
     columns, step = [], max(1, _WEIGHTS_AT_ONCE // K)
     for rows in (slice(start, start + step) for start in range(0, N, step)):
-        weights = _unpacked(packed[rows], bits)[:, :K] - zeros[rows].take(block, 1)
+        weights = unpacked(packed[rows], bits)[:, :K] - zeros[rows].take(block, 1)
         weights *= scales[rows].take(block, 1)
         columns.append(a @ weights.T)
     return np.concatenate(columns, -1) + bias
