@@ -62,7 +62,7 @@ def pack_project(
     project: Project, fallbacks: list[str], tell: Callable[[str], None]
 ) -> ProjectParcel:
     conf, root = project.conf, project.root
-    top = Path(git.text_or_empty(root, "rev-parse", "--show-toplevel") or root).resolve()
+    top = git.top_folder(root)
     benchmarks = (root / str(conf.benchmark_dir)).resolve()
     if not benchmarks.is_relative_to(top):
         raise UsageError(

@@ -54,3 +54,9 @@ def model_file(model: str, filename: str) -> Path:
             raise Skip(message, Cause.MODEL_FILES) from error
         message = f"{model} is no folder here, and its {filename} could not be downloaded: {reason}"
         raise Skip(message, Cause.NO_DOWNLOAD) from error
+
+
+def optional_model_file(model: str, filename: str) -> Path | None:
+    with suppress(Skip):
+        return model_file(model, filename)
+    return None

@@ -13,7 +13,7 @@ from perfpar.errors import Cause, Skip, UsageError
 from perfpar.originals.formats import open_checkpoint
 from perfpar.originals.model import located
 from perfpar.system.files import read_json, reading
-from perfpar.system.hub import model_file
+from perfpar.system.hub import model_file, optional_model_file
 
 POOLINGS: dict[str, Callable[[Array], Array]] = {
     "cls": lambda states: states[0],
@@ -71,9 +71,7 @@ def _dense(name: str, path: str) -> Callable[[Array], Array]:
 
 def _text_settings(name: str) -> tuple[int | None, bool]:
     """How many tokens the original reads, and whether it lowers their case."""
-    try:
-        path = model_file(name, "sentence_bert_config.json")
-    except Skip:
+    if not (path := optional_model_file(name, "sentence_bert_config.json")):
         return None, False
     settings = read_json(path)
     with reading(path, Cause.MODEL_FILES):
@@ -91,17 +89,13 @@ class Embedder:
     def of(cls, name: str, pooling: str | None) -> "Embedder":
         """`pooling` takes the place of the model's own."""
         modules: list[tuple[str, str]] = []
-        try:
-            path = model_file(name, _MODULES)
-        except Skip:
-            if not pooling:
-                advice = f"give --option pooling= with one of {', '.join(POOLINGS)}"
-                why = f"{name} has no {_MODULES} to say how it pools: {advice}"
-                raise Skip(why, Cause.MODEL_FILES) from None
-        else:
+        if path := optional_model_file(name, _MODULES):
             with reading(path, Cause.MODEL_FILES):
                 listed = json.loads(path.read_bytes())
                 modules = [(each["type"].rpartition(".")[2], each["path"]) for each in listed]
+        elif not pooling:
+            advice = f"give --option pooling= with one of {', '.join(POOLINGS)}"
+            raise Skip(f"{name} has no {_MODULES} to say how it pools: {advice}", Cause.MODEL_FILES)
         layers = []
         for kind, folder in modules:
             if kind == "Pooling":

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import defaultdict
-from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -17,7 +16,7 @@ from perfpar.originals.formats.gguf import is_gguf
 from perfpar.originals.model import Model
 from perfpar.originals.tokenizer import BYTE_OF_LETTER
 from perfpar.suites.server.replies import LOST, Chat, Prompt, Scored, as_messages
-from perfpar.system.hub import model_file
+from perfpar.system.hub import optional_model_file
 
 Ids = tuple[int, ...]
 
@@ -51,8 +50,7 @@ class ChatTokenizer:
         from transformers import AutoTokenizer
 
         for name in _OPTIONAL_FILES:
-            with suppress(Skip):
-                model_file(self.model.described_by, name)
+            optional_model_file(self.model.described_by, name)
         try:
             return AutoTokenizer.from_pretrained(self.model.folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
