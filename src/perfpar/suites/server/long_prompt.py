@@ -141,27 +141,33 @@ def _counted_short(session: ServerSession, judged: int) -> Iterator[Verdict | No
             yield _cut(session, reply)
 
 
+def _longest_answered(
+    session: ServerSession, lengths: list[int]
+) -> tuple[int, Verdict | None, str | None]:
+    """The first length that it takes, or 0; the verdict there; and its first refusal."""
+    refusal = None
+    for length in lengths:
+        if isinstance(outcome := _judge(session, length), Verdict):
+            return length, outcome, refusal
+        refusal = refusal or f"it refused {length:,} tokens: {outcome}"
+    return 0, None, refusal
+
+
 def long_prompt(session: ServerSession) -> Verdict:
     model, lengths = session.original.model, _lengths(session)
     affordable = [each for each in lengths if needed_bytes(model, each) <= free_memory()]
-    outcomes = ((length, _judge(session, length)) for length in affordable)
-    length, outcome, refusal = 0, None, None
-    for length, outcome in outcomes:
-        if isinstance(outcome, Verdict):
-            break
-        refusal = refusal or f"it refused {length:,} tokens: {outcome}"
-    if isinstance(outcome, Verdict) and outcome.status is Status.FAIL:
-        return outcome
-    judged = length if isinstance(outcome, Verdict) else 0
-    if cut := next(filter(None, _counted_short(session, judged)), None):
+    length, verdict, refusal = _longest_answered(session, affordable)
+    if verdict and verdict.status is Status.FAIL:
+        return verdict
+    if cut := next(filter(None, _counted_short(session, length)), None):
         return cut
     if lengths and affordable[:1] != lengths[:1] and not refusal:
         why = f"the reference has too little memory for {lengths[0]:,} tokens"
         raise Skip(f"{why}: choose fewer with --option context=N", Cause.REFERENCE)
-    if not isinstance(outcome, Verdict):
+    if verdict is None:
         raise Refused(refusal or f"the model has no room for more than {model.context} tokens")
-    if not outcome.passed:
-        return outcome
+    if not verdict.passed:
+        return verdict
     unreached = ", ".join(str(each) for each in model.thresholds if each.length >= length)
     remarks = [f"{length:,} tokens were judged", refusal, unreached and f"not reached: {unreached}"]
-    return replace(outcome, message="; ".join(filter(None, remarks)), metrics={})
+    return replace(verdict, message="; ".join(filter(None, remarks)), metrics={})

@@ -7,10 +7,7 @@ from perfpar.suites.server import draws, texts
 from perfpar.suites.server.draws import Setting
 from perfpar.suites.server.margin import quoted
 from perfpar.suites.server.replies import Question, Reply
-from perfpar.suites.server.sampler import (
-    ServerSampler,
-    at_endpoint,
-)
+from perfpar.suites.server.sampler import ServerSampler, at_endpoint
 from perfpar.suites.server.session import ServerSession
 from perfpar.suites.server.streaming import comparable
 
@@ -26,7 +23,7 @@ def _text(session: ServerSession, *together: Question) -> str | None:
 
 def repeated(sampler: ServerSampler, is_chat: bool, seeds: tuple[int | None, ...]) -> str | None:
     """Replies to one prompt must differ, whether their seeds differ or they have none."""
-    here = [each for each in sampler.taken if each.reply.question.is_chat == is_chat]
+    here = sampler.taken_at(is_chat)
     said = defaultdict(set)
     for setting, reply, _ in here:
         if ("seed" in reply.question.fields) == (None not in seeds):
@@ -61,7 +58,7 @@ def _repeats(
 
 def ignored_seed(sampler: ServerSampler, is_chat: bool) -> str | None:
     session = sampler.session
-    here = [each for each in sampler.taken if each.reply.question.is_chat == is_chat]
+    here = sampler.taken_at(is_chat)
     # A cut leaves few tokens, and so few near ties.
     few = [x for x in here if x.setting.top_k] or [x for x in here if x.setting.top_p] or here
     setting, reply, *_ = max(few, key=lambda each: draws.surprise(each.draws[:_REPEATED_TOKENS]))

@@ -103,6 +103,9 @@ class ServerSampler:
         for (setting, reply), steps in zip(replies, read, strict=True):
             self.taken.append(Taken(setting, reply, [*self._draws(setting, steps)]))
 
+    def taken_at(self, is_chat: bool) -> list[Taken]:
+        return [each for each in self.taken if each.reply.question.is_chat == is_chat]
+
     def groups(self) -> dict[tuple[Setting, str], list[TokenDraw]]:
         """A fault may lie at one endpoint, or tie the draws of each reply together."""
         groups: dict[tuple[Setting, str], list[TokenDraw]] = defaultdict(list)

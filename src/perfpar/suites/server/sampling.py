@@ -58,7 +58,7 @@ def _needs_more(sampler: ServerSampler, setting: Setting, is_chat: bool) -> bool
     parts = here, groups[setting, ""], groups[setting, BESIDE]
     if max(draws.evidence(each).max() for each in parts) > _SUSPICIOUS:
         return True
-    spent = sum((x.setting, x.reply.question.is_chat) == (setting, is_chat) for x in sampler.taken)
+    spent = sum(each.setting == setting for each in sampler.taken_at(is_chat))
     is_hopeless = len(here) + spent > REPLY_TOKENS / 2 and _sharpness(here) * _MOST_REPLIES < spent
     return _sharpness(here) < 1 and not is_hopeless
 
