@@ -30,8 +30,8 @@ def _cases(request: Request) -> list[Case]:
     require("httpx2", "jsonschema", "torch", "transformers", "tokenizers")
     from perfpar.suites.server.cases import server_cases
     from perfpar.suites.server.declared import Declared
+    from perfpar.suites.server.dialogue import ServerSettings
     from perfpar.suites.server.pooling import checked_pooling
-    from perfpar.suites.server.session import ServerSettings
 
     if not request.model:
         raise UsageError("give --model: a Hugging Face name, a folder or a GGUF file")
@@ -57,8 +57,8 @@ def _cases(request: Request) -> list[Case]:
 def _at_url(request: Request) -> list[Implementation]:
     from perfpar.suites.server.api_key import ApiKey
     from perfpar.suites.server.client import ServerError, base_url
+    from perfpar.suites.server.dialogue import served_name
     from perfpar.suites.server.launching import Address
-    from perfpar.suites.server.session import served_name
 
     if "url" not in request.options:
         raise UsageError("give --url for a server that runs, or --cmd to start one")

@@ -24,9 +24,10 @@ from perfpar.suites.server import (
     timing,
     tools,
 )
+from perfpar.suites.server.dialogue import ServerSettings
 from perfpar.suites.server.launching import Address, Program
 from perfpar.suites.server.pooling import embeds
-from perfpar.suites.server.session import ServerSession, ServerSettings, session_of
+from perfpar.suites.server.session import ServerSession, session_of
 
 _TIMEOUT = 1800.0  # asv allows a benchmark this in all, with the start of the server
 
