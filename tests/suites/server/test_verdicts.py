@@ -53,6 +53,7 @@ def test_a_right_server_passes_all_that_it_offers(tiny, habits, dtype, skipped):
     assert verdicts["first_token_x1"].metrics["first_token_seconds"] > 0
     figures = verdicts["tokens_x4"].metrics
     assert figures["tokens_per_second"] > 0
+    assert "streaming" not in skipped or "between_tokens_p99" not in figures
     assert ("quantisation_kl" in figures) == (dtype == "int4")
 
 
