@@ -13,7 +13,7 @@ from perfpar.core.variant import variants
 from perfpar.core.verdict import Status
 from perfpar.errors import Cause
 from perfpar.runner.judging import VariantRun
-from perfpar.suites.server import SUITE, session
+from perfpar.suites.server import SUITE, session, timing
 from perfpar.suites.server.launching import Address
 from tests.suites.server.checking import check, check_at
 from tests.suites.server.loopback import serving
@@ -140,7 +140,10 @@ def test_other_faults_are_not_taken_for_a_penalty(tiny, habits):
     assert "penalty" not in check(tiny, habits, "greedy_text")["greedy_text"].message
 
 
-def test_streams_with_no_text_are_not_timed(tiny):
+@pytest.mark.parametrize("may_not_show", [False, True])
+def test_streams_with_no_text_are_not_timed(tiny, monkeypatch, may_not_show):
+    if may_not_show:  # as the first token after some of the random prompts does
+        monkeypatch.setattr(timing, "cut_short", lambda *_: None)
     verdicts = check(tiny, "empty_streams", "_x1")
     assert not_passed(verdicts) == dict.fromkeys(["first_token_x1", "tokens_x1"], Status.ERROR)
 

@@ -129,6 +129,11 @@ class Load:
             )
         return figures, words
 
+    def _stays_mute(self) -> bool:
+        """One token may not show, but a longer reply must."""
+        question = self.session.question(texts.STORY, REPLY_TOKENS)
+        return not self.session.ask_once(replace(question, stream=self.streams)).text
+
     def judge(self) -> Verdict:
         session = self.session
         if not self._calls:
@@ -141,7 +146,7 @@ class Load:
         timed = [judge_text(session, readings)] if any(r.steps for r in readings) else []
         short = cut_short(session, readings)
         is_mute = not all(any(reply.text for reply in replies) for _, replies in self._calls)
-        if is_mute and (self.max_tokens > 1 or (short and not timed)):  # one token may not show
+        if is_mute and (self.max_tokens > 1 or (short and not timed) or self._stays_mute()):
             what = "streams" if self.streams else "replies"
             return Verdict(Status.ERROR, f"nothing was timed: its {what} hold no text")
         timed += filter(None, [short])
