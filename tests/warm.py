@@ -17,7 +17,7 @@ _LOADED = """
     perfpar.asv.running perfpar.compare.bisection perfpar.compare.gates perfpar.compare.known
     perfpar.report.changes perfpar.report.terminal.comparison perfpar.runner.pool
 """
-_READ_AS_PYTHON_STARTS = re.compile(r"PYTHON.*|LANG|LC_.*|TZ|.*_THREADS")
+_READ_AS_PYTHON_STARTS = re.compile(r"PYTHON.*|LD_.*|LANG|LC_.*|TZ|.*_THREADS")
 _SEARCH = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).parents[1]]
 
 _forks = multiprocessing.get_context("forkserver")

@@ -37,13 +37,16 @@ class Cause(StrEnum):
     CRASHED = "crashed"
     TIMED_OUT = "timed_out"
     WRONG_DEVICE = "wrong_device"
+    DRIVER = "driver"  # a GPU's driver is installed, and refuses to work
     MODEL_FILES = "model_files"
     REFERENCE = "reference"  # the judge's own side failed
 
 
 # A SKIP for one of these leaves undone what was asked for, so no gate passes it. Any other SKIP
 # is for what this machine cannot have, or for a case that is optional or does not apply.
-UNJUDGED = frozenset({Cause.NOT_FOUND, Cause.NO_DOWNLOAD, Cause.MODEL_FILES, Cause.REFERENCE})
+UNJUDGED = frozenset(
+    {Cause.NOT_FOUND, Cause.NO_DOWNLOAD, Cause.MODEL_FILES, Cause.REFERENCE, Cause.DRIVER}
+)
 
 
 class Stopped(Exception):

@@ -1,14 +1,17 @@
-"""The logic of the CUDA device, on a fake GPU. `make gpu` tries it on a real one."""
+"""The CUDA device and its timer, over the real bindings and a stand-in for the driver."""
 
 import os
 import subprocess
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import perfpar
 from perfpar import devices
 from perfpar.core import naming
 from perfpar.core.case import Case, PreparedCase
@@ -16,95 +19,118 @@ from perfpar.core.context import Context
 from perfpar.core.implementation import Implementation
 from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
-from perfpar.devices import cuda, cuda_driver
+from perfpar.devices import cuda_driver
 from perfpar.devices.cuda_timing import HOLD_SECONDS
-from perfpar.errors import Cause
+from perfpar.errors import Cause, Refused
 from perfpar.runner.judging import judge, measure
-from tests.devices.fake_gpu import LAUNCH, FakeGpu
+from perfpar.system.worker import Worker
+from tests.devices.stand_in import LAUNCH, SIDE, OnDevice, crash, launch, wait, work_on_host
 
 US = 1e-6
+COLD = "cuda events, cold cache"
 
 
-@pytest.fixture
-def gpu():
-    return FakeGpu()
+def _call(function, arguments, _):
+    return function(*arguments)
 
 
-def timer(gpu, call, warm_cache=False, **trial):
-    prepared = PreparedCase(call, None, **trial)
-    return cuda.device_for(gpu).timer(prepared, Context(call), warm_cache)
+@contextmanager
+def stand_in_process(with_driver):
+    """Calls functions in another process, since this one could never unload the driver."""
+    with Worker(variables=os.environ | with_driver) as worker:
+        yield lambda function, *arguments: worker.run(partial(_call, function, arguments), 60)
 
 
-def test_the_launch_is_hidden_and_the_host_counts_it(gpu):
-    def call():
-        for _ in range(4):
-            gpu.launch(5 * US)
-
-    events = timer(gpu, call)
-    assert events.seconds_a_call(3) == pytest.approx(20 * US)
-    host = replace(events.on_host(), clock=lambda: gpu.host)
-    assert host.seconds_a_call(1) == pytest.approx(4 * LAUNCH + 5 * US)
+@pytest.fixture(scope="module")
+def on_stand_in(with_driver):
+    with stand_in_process(with_driver) as call:
+        yield call
 
 
-def test_a_launch_longer_than_the_hold_is_counted(gpu):
-    def call():
-        gpu.host += 10 * HOLD_SECONDS
-        gpu.launch(5 * US)
+def approx(seconds):
+    return pytest.approx(seconds, rel=1e-4)  # the driver gives a float32
 
-    assert timer(gpu, call).seconds_a_call(1) > 8.5 * HOLD_SECONDS
+
+def doing(*steps):
+    """Each step is a function with its arguments."""
+    return lambda: [function(*arguments) for function, *arguments in steps]
+
+
+def timer_of(steps, warm_cache=False, before=(), hooks=None):
+    vars(call := doing(*steps)).update({k: doing(step) for k, step in (hooks or {}).items()})
+    (device := devices.find("cuda")).prepare(None)
+    prepared = PreparedCase(call, None, before=doing(*before) if before else None)
+    return device.timer(prepared, Context(call), warm_cache)
+
+
+def timed(*arguments):
+    (timer := timer_of(*arguments)).time_calls(1)
+    return timer.seconds_a_call(3), timer.timed_by()
+
+
+def timed_on_host(steps):
+    return replace(timer_of(steps).on_host(), clock=work_on_host).seconds_a_call(1)
+
+
+def test_the_launch_is_hidden_and_the_host_counts_it(on_stand_in):
+    steps = [(launch, 5 * US)] * 10
+    assert on_stand_in(timed, steps) == (approx(50 * US), COLD)
+    assert on_stand_in(timed_on_host, steps) == approx(10 * LAUNCH + 5 * US)
+
+
+@pytest.mark.parametrize("place", [0, 4, 10])
+def test_a_wait_is_named_and_the_launches_after_it_are_counted(on_stand_in, place):
+    steps = [(launch, 5 * US)] * 10
+    steps.insert(place, (wait,))
+    later = (10 - place) * LAUNCH + 5 * US if place < 10 else 0
+    seconds, timer = on_stand_in(timed, steps)
+    assert seconds == approx(place * 5 * US + later)
+    assert timer == f"{COLD}, with the host's time after a wait"
+
+
+@pytest.mark.parametrize("holds", [1.2, 10, 200])
+def test_a_launch_longer_than_the_hold_is_counted_and_not_taken_for_a_wait(on_stand_in, holds):
+    seconds, timer = on_stand_in(timed, [(work_on_host, holds * HOLD_SECONDS), (launch, 5 * US)])
+    assert (holds - 1.1) * HOLD_SECONDS < seconds < (holds - 0.9) * HOLD_SECONDS
+    assert timer == f"{COLD}, with the launch after its first {HOLD_SECONDS * 1e3:g} ms"
+
+
+def timer_after_a_first_call_that_waits():
+    waits = [wait]
+    timer = timer_of([(lambda: waits and waits.pop()(),), (launch, 5 * US)])
+    timer.time_calls(3)
+    return timer.timed_by()
+
+
+def test_a_first_call_that_loads_its_kernel_is_no_wait(on_stand_in):
+    assert on_stand_in(timer_after_a_first_call_that_waits) == COLD
 
 
 @pytest.mark.parametrize(("warm", "seconds"), [(False, 32 * US), (True, 20 * US)])
-def test_the_cache_is_cold_for_every_call_unless_the_case_asks(gpu, warm, seconds):
-    events = timer(gpu, lambda: gpu.launch(32 * US, when_warm=20 * US), warm)
-    events.time_calls(1)
-    assert events.seconds_a_call(5) == pytest.approx(seconds)
-    assert ("warm" if warm else "cold") in events.name
+def test_the_cache_is_cold_for_every_call_unless_the_case_asks(on_stand_in, warm, seconds):
+    found = on_stand_in(timed, [(launch, 32 * US, 1, 20 * US)], warm)
+    assert found == (approx(seconds), f"cuda events, {'warm' if warm else 'cold'} cache")
 
 
 @pytest.mark.parametrize(("own", "other"), [(0, 40), (10, 40), (40, 10), (0, 9000)])
-def test_work_on_another_stream_is_waited_for_and_counted(gpu, own, other):
-    def call():
-        gpu.launch(own * US)
-        gpu.launch(other * US, "side")
-
-    assert timer(gpu, call).seconds_a_call(2) == pytest.approx(max(own, other) * US)
+def test_work_on_another_stream_is_waited_for_and_counted(on_stand_in, own, other):
+    found = on_stand_in(timed, [(launch, own * US), (launch, other * US, SIDE)])
+    assert found == (approx(max(own, other) * US), COLD)
 
 
-def test_preparation_on_any_stream_is_left_out(gpu):
-    events = timer(gpu, lambda: gpu.launch(20 * US), before=lambda: gpu.launch(1.0, "side"))
-    assert events.seconds_a_call(2) == pytest.approx(20 * US)
+def test_preparation_on_any_stream_is_left_out(on_stand_in):
+    found = on_stand_in(timed, [(launch, 20 * US)], False, [(launch, 1.0, SIDE)])
+    assert found == (approx(20 * US), COLD)
 
 
-def test_an_own_wait_is_inside_the_time(gpu):
-    def call(): ...
-
-    call.synchronize = lambda: gpu.launch(50 * US)
-    assert timer(gpu, call).seconds_a_call(1) == pytest.approx(50 * US)
-
-
-def test_an_own_clock_or_an_old_driver_gets_another_timer_and_says_so(gpu):
-    def call(): ...
-
-    assert timer(FakeGpu(fences=False), call).name == "wall clock"
-    call.clock = lambda: 0.0
-    assert timer(gpu, call).name == "own clock"
+def test_an_own_way_to_wait_is_inside_the_time_and_an_own_clock_comes_first(on_stand_in):
+    found = on_stand_in(timed, [], False, (), {"synchronize": (launch, 50 * US)})
+    assert found == (approx(50 * US), COLD)
+    assert on_stand_in(name_of_timer, {"clock": (work_on_host,)}) == "own clock"
 
 
-class OnDevice:
-    def __init__(self, kind, index):
-        self.__dlpack_device__ = lambda: (kind, index)
-
-    def __array__(self, dtype=None, copy=None):
-        return np.zeros(1)
-
-
-@pytest.fixture
-def gpus(monkeypatch):
-    fakes = [FakeGpu(0), FakeGpu(1)]
-    monkeypatch.setattr(cuda, "_numbered", lambda index: cuda.device_for(fakes[index]))
-    monkeypatch.setattr(cuda, "DEVICE", cuda.device_for(fakes[0]))
-    return fakes
+def name_of_timer(hooks):
+    return timer_of([], hooks=hooks).name
 
 
 def variant_of(target, device):
@@ -117,6 +143,14 @@ def variant_of(target, device):
 
     case = Case("any", prepare, shape={"n": 8})
     return Variant("own", case, Implementation("mine", target), "float32", device)
+
+
+def judged_on(device, ran_on, outputs):
+    def kernel():
+        return OnDevice([0.0], *outputs) if outputs else np.zeros(1)
+
+    kernel.ran_on = ran_on
+    return judge(variant_of(kernel, device))
 
 
 @pytest.mark.parametrize(
@@ -135,30 +169,70 @@ def variant_of(target, device):
         ("cpu", "cpu:0", None, "cpu"),
     ],
 )
-def test_work_on_another_gpu_than_the_timers_is_an_error(gpus, asked, ran_on, outputs, found):
-    def kernel():
-        return OnDevice(*outputs) if outputs else np.zeros(1)
-
-    kernel.ran_on = ran_on
-    record = judge(variant_of(kernel, asked))
+def test_work_on_another_gpu_than_the_timers_is_an_error(
+    on_stand_in, asked, ran_on, outputs, found
+):
+    record = on_stand_in(judged_on, asked, ran_on, outputs)
     assert record.ran_on == found
     as_asked = found == asked.removesuffix(":0")
     assert record.verdict.cause is (None if as_asked else Cause.WRONG_DEVICE)
 
 
-def test_a_measurement_on_the_second_gpu_has_its_time_rates_and_timer(gpus):
+def measured_on_the_second_gpu():
     def kernel():
-        gpus[1].launch(20 * US)
-        return OnDevice(2, 1)
+        launch(20 * US)
+        return OnDevice([0.0], index=1)
 
     variant = variant_of(kernel, "cuda:1")
-    measured = measure(variant)
+    return variant.name, measure(variant)
+
+
+def test_a_measurement_on_the_second_gpu_has_its_time_rates_and_timer(on_stand_in):
+    name, measured = on_stand_in(measured_on_the_second_gpu)
     record = measured.record
-    assert np.median(measured.samples) == pytest.approx(20 * US)
-    assert (record.bytes_per_second, record.flops_per_second) == pytest.approx((1e11, 2e11))
-    assert (record.timer, record.hardware) == ("cuda events, cold cache", "fake GPU 1")
+    assert np.median(measured.samples) == approx(20 * US)
+    assert (record.bytes_per_second, record.flops_per_second) == approx((1e11, 2e11))
+    assert (record.timer, record.hardware) == (COLD, "stand-in GPU 1")
     assert record.host_seconds > 0
-    assert naming.parse(variant.name.benchmark("time")) == (variant.name, "time")
+    assert naming.parse(name.benchmark("time")) == (name, "time")
+
+
+def judged_after_a_crash(how):
+    def kernel():
+        crash()
+        if how == "refuses":
+            raise Refused("it cannot")
+        return OnDevice([0.0])
+
+    return judge(variant_of(kernel, "cuda")).verdict
+
+
+def messages_of_two_assertions():
+    def crashes_on_zeros(x):
+        if (x == 0).all(1).any():
+            crash()
+        return 2 * x
+
+    devices.find("cuda").prepare(None)
+    x = np.random.default_rng(0).normal(size=(8, 64)).astype(np.float32)
+    with pytest.raises(AssertionError) as first:
+        perfpar.assert_kernel(crashes_on_zeros, lambda x: 2 * x, x)
+    perfpar.assert_kernel(lambda x: x + x, lambda x: 2 * x, x)
+    return str(first.value)
+
+
+@pytest.mark.parametrize("how", ["answers", "refuses"])
+def test_a_crash_is_an_error_whatever_the_case_made_of_it(with_driver, how):
+    with stand_in_process(with_driver) as call:
+        verdict = call(judged_after_a_crash, how)
+    assert (verdict.status, verdict.cause) == (Status.ERROR, Cause.CRASHED)
+
+
+def test_assert_kernel_names_a_crash_and_blames_no_later_kernel_for_it(with_driver):
+    with stand_in_process(with_driver) as call:
+        message = call(messages_of_two_assertions)
+    assert "zeros" in message
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in message
 
 
 @pytest.mark.parametrize("name", ["cuda:", "cuda:-1", "cuda:x", "cpu:1", "gpu:0", "cuda:1:1"])
@@ -170,21 +244,6 @@ def test_what_lists_cuda_runs_on_any_gpu():
     both = Implementation("both", abs, devices=["cpu", "cuda"])
     assert both.on("cuda:1").devices == ("cpu", "cuda:1")
     assert Implementation("plain", abs).on("cuda:1").devices == ("cpu",)
-
-
-@pytest.mark.slow
-def test_preparing_leaves_the_tf32_settings_alone(gpu, monkeypatch):
-    import torch
-
-    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
-    variables, usual = dict(os.environ), torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
-        cuda.device_for(gpu).prepare("torch")
-        assert torch.get_float32_matmul_precision() == "high"
-    finally:
-        torch.set_float32_matmul_precision(usual)
-    assert os.environ == variables
 
 
 def test_the_spinning_kernel_assembles(tmp_path):

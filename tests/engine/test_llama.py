@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 from perfpar import devices
-from perfpar.engine import llama_onnx, llama_torch
+from perfpar.engine import llama_onnx, llama_torch, ort_session
 from perfpar.engine.llama.checkpoint import LlamaCheckpoint
 from perfpar.engine.llama.graph import LlamaWriter
 from perfpar.originals.small import small_model
@@ -48,6 +49,30 @@ def test_the_onnx_decoder_keeps_its_cache_on_another_device(device, dtype):
     decoder = llama_onnx.load(model, dtype=dtype, device=device)
     for start, end in ((0, 3), (3, 4), (4, 7), (0, 1)):
         assert_alike(decoder.forward(IDS[start:end], start), want[start:end])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_onnx_decoder_runs_on_the_second_gpu_and_keeps_its_cache_there(dtype, monkeypatch):
+    """The CPU's provider and memory play the GPU's."""
+    numbers, from_numpy = set(), ort_session.ort.OrtValue.ortvalue_from_numpy
+
+    def select(options, index):
+        numbers.add(index)
+        return ["CPUExecutionProvider"]
+
+    def placed(array, memory, index):
+        numbers.add(index)
+        return from_numpy(array, memory)
+
+    model = str(small_model())
+    want = llama_onnx.load(model, dtype=dtype).forward(IDS[:5], 0)
+    played = replace(ort_session._DEVICES["cpu"], select=select)
+    monkeypatch.setitem(ort_session._DEVICES, "cuda", played)
+    monkeypatch.setattr(ort_session.ort.OrtValue, "ortvalue_from_numpy", placed)
+    decoder = llama_onnx.load(model, dtype=dtype, device="cuda:1")
+    assert_alike(decoder.forward(IDS[:5], 0), want)
+    assert (numbers, decoder.ran_on) == ({1}, "cuda:1")
 
 
 @every_loader

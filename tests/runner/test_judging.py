@@ -14,6 +14,7 @@ from perfpar.core.case import PreparedCase
 from perfpar.core.implementation import Implementation
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
+from perfpar.devices.device import Device
 from perfpar.devices.timing import ClockAudit, Timer
 from perfpar.errors import Cause
 from perfpar.runner.judging import VariantRun, judge, measure
@@ -59,13 +60,13 @@ def test_a_module_that_exists_but_cannot_be_imported_is_an_error(tmp_path):
 
 
 def test_a_missing_device_is_a_skip_and_never_a_cpu_run(monkeypatch):
-    monkeypatch.setattr(devices, "unavailable", lambda device, runtime: "unplugged")
+    monkeypatch.setattr(Device, "unavailable", lambda device, runtime: "unplugged")
     verdict = judge(variant_of(lambda x: 1 / 0, device="cuda")).verdict
     assert (verdict.status, verdict.message) == (Status.SKIP, "unplugged")
 
 
 def test_a_quiet_cpu_run_is_an_error(monkeypatch):
-    monkeypatch.setattr(devices, "unavailable", lambda device, runtime: None)
+    monkeypatch.setattr(Device, "unavailable", lambda device, runtime: None)
     monkeypatch.setattr("perfpar.devices.cuda.DEVICE", replace(devices.find("cpu"), name="cuda"))
     measurement = measure(variant_of(lambda x: 2 * x, device="cuda"))
     assert measurement.record.verdict.status is Status.ERROR

@@ -11,22 +11,28 @@ import signal
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from perfpar import devices
 from perfpar.asv import coverage, measurement_cache
 from perfpar.asv.circumstances import models_used, outside_files, stamps, watch_options
 from perfpar.core.case import Case
+from perfpar.core.context import Progress
 from perfpar.core.naming import PARITY, PARITY_UNIT, TIME
 from perfpar.core.profile import PROFILES
+from perfpar.core.record import Record
 from perfpar.core.suite import PATH_OPTIONS
 from perfpar.core.variant import Variant, variants
 from perfpar.core.verdict import Status
 from perfpar.devices.timing import WALL_CLOCK
+from perfpar.errors import Cause, Stopped
+from perfpar.harness.raised import verdict_for
 from perfpar.runner.judging import Measurement, VariantRun, measure
 from perfpar.runner.selection import Cases, Implementations, select
 from perfpar.system.process import die_with_parent
 from perfpar.system.targets import project_folder, split_target
+from perfpar.system.worker import Worker
 
 PROFILE_VARIABLE = "PERFPAR_PROFILE"
 DEVICE_VARIABLE = "PERFPAR_DEVICE"
@@ -54,6 +60,37 @@ def _timer_name(variant: Variant) -> str:
     return devices.find(variant.device).timer_name(variant.case.warm_cache)
 
 
+def _measure(variant: Variant, model: str | None) -> Measurement:
+    files = stamps(outside_files(variant, model and _located(model)))
+    return replace(measure(variant), outside_files=stamps(models_used()) | files)
+
+
+def _is_under_fork_server() -> bool:
+    return sys.argv[1:2] == ["run_server"]
+
+
+def _import_and_measure(folder: str, module: str, name: str, _: Progress) -> Measurement:
+    """In a worker."""
+    from asv_runner.discovery import update_sys_path
+
+    update_sys_path(folder)
+    measurement: Measurement = getattr(importlib.import_module(module), name).measure()
+    return measurement
+
+
+def _measurement(benchmark: Any) -> Measurement:
+    """A fork cannot use a GPU's driver that the benchmarks started as they were imported."""
+    measurement: Measurement = benchmark.measure()
+    if measurement.record.verdict.cause is not Cause.DRIVER or not _is_under_fork_server():
+        return measurement
+    place = sys.argv[2], benchmark.bound_in, type(benchmark).__name__
+    try:
+        with Worker(log="stderr") as worker:
+            return worker.run(partial(_import_and_measure, *place))
+    except Stopped as loss:
+        return Measurement(Record(verdict_for(loss), benchmark.variant.known_failure))
+
+
 def _tracker(
     variant: Variant, metric: str, unit: str, model: str | None
 ) -> Callable[[object], Any]:
@@ -61,9 +98,7 @@ def _tracker(
         die_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         if not (measurement := measurement_cache.get(variant.name)):
-            files = stamps(outside_files(variant, model and _located(model)))
-            measurement = replace(measure(variant), outside_files=stamps(models_used()) | files)
-            measurement_cache.put(variant.name, measurement)
+            measurement_cache.put(variant.name, measurement := _measurement(self))
         return _metric_value(measurement, metric)
 
     # asv's own version is a hash of this source, which says nothing about what is measured.
@@ -86,12 +121,17 @@ def _units(case: Case) -> dict[str, str]:
     return {TIME: "seconds", PARITY: PARITY_UNIT, **{each.name: each.unit for each in case.tracked}}
 
 
-def _benchmark_class(variant: Variant, model: str | None) -> type:
+def _benchmark_class(variant: Variant, model: str | None, module: str) -> type:
     members: dict[str, Any] = {
         f"track_{metric}": _tracker(variant, metric, unit, model)
         for metric, unit in _units(variant.case).items()
     }
-    members.update(variant=variant, start_run=staticmethod(lambda: VariantRun(variant)))  # in pairs
+    members.update(
+        variant=variant,
+        bound_in=module,
+        measure=staticmethod(lambda: _measure(variant, model)),
+        start_run=staticmethod(lambda: VariantRun(variant)),  # in pairs
+    )
     return type(variant.name.class_name, (), members)
 
 
@@ -141,8 +181,8 @@ def bind(
     for variant in bound:
         if variant.name.class_name in namespace:
             raise ValueError(f"{variant.name} is bound twice")
-        namespace[variant.name.class_name] = _benchmark_class(variant, model)
+        namespace[variant.name.class_name] = _benchmark_class(variant, model, namespace["__name__"])
     # perfpar's own benchmarks bind other cases of a suite than its name does, and say whose.
     coverage.declare(bound, cases if isinstance(cases, str) else namespace.get("_JUDGED_BY"))
-    if sys.argv[1:2] == ["run_server"]:
+    if _is_under_fork_server():
         _import_before_forking(bound)

@@ -32,6 +32,7 @@ class Implementation:
     cases: str = ""  # a regular expression: only cases whose name it finds
     profile: Profile = "smoke"  # the smallest profile that runs it
     known_failures: Mapping[str, str] = field(default_factory=dict)  # "case/dtype" regex: reason
+    is_peer: bool = False  # a yardstick, for which perfpar holds torch to the declared precision
 
     def __post_init__(self) -> None:
         check_name(self.name)

@@ -10,6 +10,8 @@ from importlib import import_module
 from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
+from perfpar.errors import Skip
+
 if TYPE_CHECKING:
     from perfpar.devices.device import Device
 
@@ -62,4 +64,24 @@ def unknown(name: str) -> str | None:
 
 def unavailable(name: str, runtime: str | None) -> str | None:
     """Why `runtime` cannot compute on this device here; None if it can."""
-    return None if name == "cpu" else unknown(name) or find(name).unavailable(runtime)
+    try:
+        return unknown(name) or _lack(name, runtime)
+    except Skip as refusal:
+        return str(refusal)
+
+
+def _lack(name: str, runtime: str | None) -> str | None:
+    return None if name == "cpu" else find(name).unavailable(runtime)
+
+
+def require(name: str, runtime: str | None) -> None:
+    """Raises `Skip`, with a cause that no gate passes if a driver is there and refuses."""
+    if reason := _lack(name, runtime):
+        raise Skip(reason)
+
+
+def fault() -> str | None:
+    """How a kernel has left the GPU of no more use to this process; None if none has."""
+    from perfpar.devices import cuda_driver
+
+    return cuda_driver.fault()

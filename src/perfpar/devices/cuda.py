@@ -1,5 +1,7 @@
 """NVIDIA's GPUs: `cuda` is the first visible one, and `cuda:N` any other."""
 
+import io
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -19,7 +21,7 @@ class CudaDevice(Device):
         return f"cuda events, {'warm' if warm_cache else 'cold'} cache"
 
     def timer(self, prepared: PreparedCase, context: Context, warm_cache: bool = False) -> Timer:
-        if context.hook("clock") or not self.gpu.has_fences():
+        if context.hook("clock") or not self.gpu.can_time():
             return super().timer(prepared, context)
         wait, name = context.hook("synchronize") or (lambda: None), self.timer_name(warm_cache)
         return EventTimer(prepared, wait, name=name, gpu=self.gpu, cold=not warm_cache)
@@ -32,12 +34,16 @@ def _onnxruntime_lacks() -> str | None:
 
     provider, model = "CUDAExecutionProvider", get_example("sigmoid.onnx")
     refusal = f"onnxruntime {ort.__version__} cannot use cuda"
-    ort.preload_dlls()
-    try:
-        session = ort.InferenceSession(model, providers=[provider], enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-        return f"{refusal}: {error}"
-    return None if provider in session.get_providers() else refusal
+    if provider not in ort.get_available_providers():
+        return f"{refusal}: that needs the package onnxruntime-gpu"
+    with redirect_stdout(io.StringIO()) as printed:  # it prints the libraries that it lacks
+        ort.preload_dlls()
+        try:
+            session = ort.InferenceSession(model, providers=[provider], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            return f"{refusal}: {error}"
+    lacking = [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]
+    return None if provider in session.get_providers() else ": ".join([refusal, *lacking[:1]])
 
 
 def device_for(gpu: Gpu) -> Device:

@@ -1,12 +1,19 @@
 """One NVIDIA GPU, through its driver, so that any library may compute on it."""
 
+import ctypes
 import sys
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
-_FIRST_DRIVER_WITH_FENCES = 12050
+from perfpar.errors import Cause, Skip, Stopped
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE, _INVALID_CONTEXT, _NOT_READY = 3, 34, 100, 201, 600
+# Fences came with 12.5, but cuda-bindings 13 asks for the cuEventElapsedTime of 12.8.
+_FIRST_DRIVER_TO_TIME = 12080
 _LEAST_FLUSH_BYTES = 64 << 20
 _LEGACY_STREAM = 1
 # Keeps one thread busy for that many nanoseconds. The driver compiles it for any GPU.
@@ -29,22 +36,50 @@ AGAIN:
 """
 
 
+def _refusal(what: str) -> Skip:
+    return Skip(f"the NVIDIA driver is installed, but refused {what}", Cause.DRIVER)
+
+
 @cache
 def _driver() -> Any:
+    """Raises OSError if there is no GPU, and `Skip` if there may be one that is out of reach."""
+    try:
+        status = ctypes.CDLL(_LIBRARY).cuInit(0)
+    except OSError:
+        status = _STUB_LIBRARY
+    if status == _STUB_LIBRARY:
+        raise OSError("no NVIDIA driver is installed")
+    if status == _NO_DEVICE:
+        raise OSError("the NVIDIA driver sees none")
     try:
         from cuda.bindings import driver
-
-        driver.cuInit(0)  # if it fails, so does every later call, with the reason
-    except (ImportError, RuntimeError) as error:
-        raise OSError("no NVIDIA driver is installed") from error
+    except ImportError as error:
+        raise Skip(f"a GPU needs the package cuda-bindings: {error}", Cause.DRIVER) from error
+    if status:
+        names = {int(each): each.name for each in driver.CUresult}
+        raise _refusal(f"to start: {names.get(status, status)}")
     return driver
 
 
 def _call(function: str, *arguments: object) -> Any:
-    status, *results = getattr(_driver(), function)(*arguments)
+    try:
+        status, *results = getattr(_driver(), function)(*arguments)
+    except RuntimeError as error:  # how the bindings say that it lacks a function
+        raise _refusal(f"{function}, and may be too old: {error}") from error
     if status:
-        raise OSError(f"the NVIDIA driver refused {function}: {status.name}")
+        spoilt = fault()
+        raise Stopped(spoilt, Cause.CRASHED) if spoilt else _refusal(f"{function}: {status.name}")
     return results[0] if results else None
+
+
+def fault() -> str | None:
+    """Waits for the GPU, if one is in use. After a fault, every CUDA call of the process fails."""
+    if _driver.cache_info().currsize or torch_in_use():
+        with suppress(OSError, Skip, RuntimeError):  # torch's "cuda" may be AMD's
+            (status,) = _driver().cuCtxSynchronize()
+            if status and status not in (_NOT_INITIALIZED, _INVALID_CONTEXT):
+                return f"a kernel crashed on the GPU with {status.name}"
+    return None
 
 
 def torch_in_use() -> Any:
@@ -85,15 +120,19 @@ class Gpu:
         """Wait for every stream."""
         self._call("cuCtxSynchronize")
 
-    def has_fences(self) -> bool:
-        """Whether `hold_all_streams` and `join_all_streams` exist."""
-        return int(_call("cuDriverGetVersion")) >= _FIRST_DRIVER_WITH_FENCES
+    def can_time(self) -> bool:
+        """Whether the driver has `hold_all_streams`, `join_all_streams` and `seconds_between`."""
+        return int(_call("cuDriverGetVersion")) >= _FIRST_DRIVER_TO_TIME
 
     def new_event(self) -> Any:
         return self._call("cuEventCreate", 0)
 
     def record(self, event: Any) -> None:
         self._call("cuEventRecord", event, self._stream())
+
+    def has_reached(self, event: Any) -> bool:
+        """Any other error shows in the next call too."""
+        return bool(_driver().cuEventQuery(event)[0] != _NOT_READY)
 
     def seconds_between(self, start: Any, end: Any) -> float:
         return float(self._call("cuEventElapsedTime", start, end)) / 1e3

@@ -25,6 +25,7 @@ class Device:
     numbered: "Callable[[int], Device] | None" = None  # `name:N`, where there may be several
 
     def unavailable(self, runtime: str | None) -> str | None:
+        """What this machine lacks. A driver that is there and refuses raises `Skip`."""
         try:
             self.hardware()
         except OSError as absence:

@@ -21,6 +21,7 @@ _UNTIMED_SHARE = 0.02  # of a long call, such as the freeing of its memory
 _FEWEST_CONFIRMED = 1 / 4  # of the batches: a busy machine lengthens waits, but not all of them
 
 WALL_CLOCK, OWN_CLOCK = "wall clock", "own clock"
+AFTER_A_WAIT = "with the host's time after a wait"  # ends the name of a timer that hides the launch
 Wait = tuple[float, float]  # seconds of wall time, and how many of them overhead may explain
 
 
@@ -78,9 +79,8 @@ class Timer:
     name: str = WALL_CLOCK
     audit: ClockAudit | None = None
 
-    @property
     def timed_by(self) -> str:
-        """The name of the clock that gave the latest times."""
+        """What the latest times mean, starting with their clock. It may make further calls."""
         return WALL_CLOCK if self.audit and not self.audit.is_believed else self.name
 
     def read_host_clock(self) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .llama.checkpoint import Config, LlamaCheckpoint, cache_capacity
 from .llama.graph import Graph, LlamaWriter, activations_of, state_name
 from .llama.quantise import Packed
-from .ort_session import DeviceArray, Session, open_session, to_device
+from .ort_session import DeviceArray, Session, memory_of, open_session, to_device
 
 _DTYPES = {
     "cpu": ("float32", "float16", "int4", "int4_int8"),
@@ -29,6 +29,7 @@ class _SharedCache:
 
     def __init__(self, config: Config, activations: str, device: str) -> None:
         self._config, self._activations, self._device = config, activations, device
+        self._memory = memory_of(device)
         empty = np.zeros((1, config.kv_heads, 0, config.head_size), activations)
         self._buffers: dict[str, Any] = dict.fromkeys(_cache_names(config), empty)
         self._capacity = 0
@@ -37,7 +38,7 @@ class _SharedCache:
     def _placed(self, array: NDArray[Any]) -> DeviceArray:
         import onnxruntime as ort  # not before ort_session, which turns its telemetry off
 
-        return DeviceArray(ort.OrtValue.ortvalue_from_numpy(array, self._device), array)
+        return DeviceArray(ort.OrtValue.ortvalue_from_numpy(array, *self._memory), array)
 
     def _bind(self, session: Session, capacity: int) -> None:
         room = ((0, 0), (0, 0), (0, capacity - self._capacity), (0, 0))
@@ -50,7 +51,7 @@ class _SharedCache:
         self._binding = session.inner.io_binding()
         self._results = [n for n in session.output_names if not n.startswith("present_")]
         for name in self._results:  # outputs come back in the order in which they were first bound
-            self._binding.bind_output(name, self._device)
+            self._binding.bind_output(name, *self._memory)
         for name, table in zip(("cos", "sin"), self._tables, strict=True):
             self._binding.bind_ortvalue_input(name, table.value)
         for name, buffer in self._buffers.items():
@@ -70,7 +71,7 @@ class _SharedCache:
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
         for name in self._results:
-            binding.bind_output(name, self._device)  # afresh, as the shape changes
+            binding.bind_output(name, *self._memory)  # afresh, as the shape changes
         session.inner.run_with_iobinding(binding)
         binding.synchronize_outputs()
         return {
@@ -146,7 +147,7 @@ class OnnxLlama:
 def load(
     model: str, *, dtype: str = "float32", device: str = "cpu", fused_attention: bool = True
 ) -> OnnxLlama:
-    if dtype not in _DTYPES.get(device, ()):
+    if dtype not in _DTYPES.get(device.partition(":")[0], ()):
         raise NotImplementedError(f"the ONNX decoder does not run in {dtype} on {device}")
     checkpoint = LlamaCheckpoint(model)
     # GroupQueryAttention has no float32 kernel on CUDA, and takes only some head sizes.

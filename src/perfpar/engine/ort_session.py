@@ -76,6 +76,12 @@ def _find(device: str) -> tuple[_Device, int]:
     return _DEVICES[kind], int(index or 0)
 
 
+def memory_of(device: str) -> tuple[str, int]:
+    """As ONNX Runtime names it: a kind of memory, and the device's number."""
+    found, index = _find(device)
+    return found.memory, index
+
+
 @dataclass(frozen=True)
 class DeviceArray:
     """A tensor that stays on its device until `np.asarray` copies it back."""
@@ -97,8 +103,7 @@ def to_device(array: NDArray[Any], device: str) -> NDArray[Any] | DeviceArray:
     if device == "cpu" or array.dtype.kind in "OUV":
         return array
     host = np.asarray(array, order="C")
-    found, index = _find(device)
-    return DeviceArray(ort.OrtValue.ortvalue_from_numpy(host, found.memory, index), host, device)
+    return DeviceArray(ort.OrtValue.ortvalue_from_numpy(host, *memory_of(device)), host, device)
 
 
 class Session:
@@ -149,11 +154,8 @@ class Session:
                 binding.bind_ortvalue_input(name, value.value)
             else:
                 binding.bind_cpu_input(name, np.asarray(_on_host(value), order="C"))
-        found, index = _find(self.ran_on)
         for name in self.output_names:
-            binding.bind_output(
-                name, *(("cpu", 0) if name in self._on_host else (found.memory, index))
-            )
+            binding.bind_output(name, *memory_of("cpu" if name in self._on_host else self.ran_on))
         self.inner.run_with_iobinding(binding)
         binding.synchronize_outputs()
         if self._fence is not None:

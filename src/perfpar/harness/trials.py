@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from perfpar import devices
 from perfpar.core.case import Shape
 from perfpar.core.evidence import ShapesTried
 from perfpar.core.formatting import count, some_of
@@ -17,6 +18,7 @@ from perfpar.harness.probes import KernelProbe, Probes
 from perfpar.harness.raised import verdict_for
 
 _MOST_LABELS = 6
+_AFTER_A_CRASH = "nothing further could be tried"
 
 
 def key_of(shape: Shape) -> tuple[int, ...]:
@@ -36,8 +38,28 @@ class Trials:
         # Why each probe was passed over, by its label; None once it has been judged at any shape.
         self._excuses: dict[str, str | None] = {}
         self._trials, self._expected_trials = 0, expected
+        # An earlier test in the caller's process may have spoilt a GPU that this kernel never uses.
+        self._watches_gpu, self._has_crashed = not devices.fault(), False
 
     def verdict(self, shape: Shape, probe: KernelProbe) -> Verdict:
+        """A crash on a GPU shows whenever it is next used, so each trial waits for it."""
+        if self._has_crashed:
+            return Verdict(Status.SKIP, _AFTER_A_CRASH)
+        try:
+            verdict = self._run(shape, probe)
+        except Exception:
+            if crash := self._crash():
+                return crash
+            raise
+        return self._crash() or verdict
+
+    def _crash(self) -> Verdict | None:
+        if not (self._watches_gpu and (fault := devices.fault())):
+            return None
+        self._has_crashed = True
+        return Verdict(Status.ERROR, f"{fault}, so {_AFTER_A_CRASH}", cause=Cause.CRASHED)
+
+    def _run(self, shape: Shape, probe: KernelProbe) -> Verdict:
         self._trials += 1
         if self._kernel.axes:
             keep_compiling()

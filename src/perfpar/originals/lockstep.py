@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from perfpar.devices.torch_precision import declared_precision
 from perfpar.originals.formats.stored import StoredTensor
 
 
@@ -78,10 +79,10 @@ def _multiply(products: Sequence[Product], device: torch.device, alive: Callable
 
 def _serve(products: Sequence[Product], alive: Callable[[], None]) -> None:
     try:
-        with torch.no_grad():
+        with torch.no_grad(), declared_precision():
             try:
                 _multiply(products, tile_device(), alive)
-            except torch.OutOfMemoryError:  # the code under test may have filled the GPU
+            except RuntimeError:  # the code under test may have filled the GPU, or have it alone
                 _multiply(products, torch.device("cpu"), alive)
     except Exception as error:
         for each in products:

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from perfpar.core.precision import Precision
+from perfpar.devices.torch_precision import declared_precision
 from perfpar.errors import Cause, UsageError
 from perfpar.originals import baselines, hooks, loading
 from perfpar.originals.float64 import all_in_float64
@@ -47,7 +49,9 @@ def answers(original: TorchOriginal, inputs: Sequence[Any], precision: Precision
     def run(model: nn.Module, storage: str) -> list[Any]:
         return [hooks.outputs_of(_inputs(model, given).to(storage).run(model)) for given in inputs]
 
-    plain = run(_baseline(original, precision), precision.storage)
+    model = _baseline(original, precision)
+    with declared_precision():
+        plain = run(model, precision.storage)
     model = loading.load(original, "float64")
     with all_in_float64():
         return list(map(Answer, run(model, "float64"), plain))
@@ -62,9 +66,9 @@ def trace(
         calls = hooks.follow_data(model, inputs)
     model = _baseline(original, precision)
     modules = {call.id[0]: model.get_submodule(call.id[0]) for call in calls[:-1]}
-    plain = hooks.observe(model, modules, inputs.to(precision.storage))
+    observe = declared_precision()(partial(hooks.observe, model, modules))
+    plain = observe(inputs.to(precision.storage))
     if other is None:
         return Trace(calls, plain, [], {})
     alone = pairing.separable(calls, pairing.judge_calls(calls, other, plain, precision))
-    plain_alone = hooks.observe(model, modules, inputs.to(precision.storage), alone)
-    return Trace(calls, plain, alone, plain_alone)
+    return Trace(calls, plain, alone, observe(inputs.to(precision.storage), alone))

@@ -57,8 +57,6 @@ def load(model: str, *, dtype: str = "float32", device: str = "cpu") -> Transfor
         return _from_any_format(model, Precision.named(dtype), device)
     if dtype not in PLAIN:
         raise NotImplementedError(f"the transformers adapter does not run in {dtype}")
-    if device.startswith("cuda"):
-        torch.set_float32_matmul_precision("highest")  # no TF32
     transformers.logging.disable_progress_bar()
     try:
         network, loading = transformers.AutoModelForCausalLM.from_pretrained(

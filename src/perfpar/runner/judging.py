@@ -17,6 +17,7 @@ from perfpar import devices, suites
 from perfpar.core.case import not_timed
 from perfpar.core.context import Context, Progress, call_here, no_progress
 from perfpar.core.formatting import quantity
+from perfpar.core.implementation import Implementation
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.record import Record
 from perfpar.core.variant import Variant
@@ -24,6 +25,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cpu
 from perfpar.devices.peaks import Work
 from perfpar.devices.timing import OWN_CLOCK, ClockAudit
+from perfpar.devices.torch_precision import declared_precision
 from perfpar.errors import BrokenContract, Cause, Skip, UsageError, missing_extra
 from perfpar.harness.raised import verdict_for
 from perfpar.runner.command import Command
@@ -48,8 +50,7 @@ def _skip_unless_runnable(variant: Variant) -> None:
     for package in _packages(variant):
         if find_spec(package) is None:
             raise Skip(missing_extra(package) or f"{package} is not installed")
-    if reason := devices.unavailable(variant.device, _runtime(variant)):
-        raise Skip(reason)
+    devices.require(variant.device, _runtime(variant))
     if needed := variant.case.memory:
         for device in dict.fromkeys([variant.device, "cpu"]):
             free = devices.find(device).free_memory()
@@ -92,6 +93,20 @@ def _out_of_reach(variant: Variant) -> Callable[..., Any]:
     return untouched(case.kernel.judges_code if case.kernel else ())
 
 
+def _is_peer(implementation: Implementation) -> bool:
+    """Other people's code that perfpar brings along, and not the code under test."""
+    target = implementation.target
+    is_ours = isinstance(target, str) and target.startswith(("perfpar.peers.", "perfpar.suites."))
+    return is_ours or implementation.is_peer
+
+
+def _with_fault(verdict: Verdict) -> Verdict:
+    """Code that catches a GPU's error, or takes it for a refusal, does not get away with it."""
+    if verdict.status in (Status.PASS, Status.SKIP) and (fault := devices.fault()):
+        return Verdict(Status.ERROR, fault, cause=Cause.CRASHED)
+    return verdict
+
+
 class LoadedVariant:
     """A variant that is loaded and ready to be timed and judged."""
 
@@ -103,6 +118,9 @@ class LoadedVariant:
         if isinstance(target, Command):
             take_wait = target.take_wait
             target = target(variant.dtype, variant.device, checkout(), children)
+        if _is_peer(variant.implementation):
+            arithmetic = variant.case.kernel and variant.case.kernel.arithmetic
+            children.enter_context(declared_precision(tf32="tf32" in (variant.dtype, arithmetic)))
         device = devices.find(variant.device)
         device.prepare(_runtime(variant))
         context = Context(target, variant.dtype, device.name, progress, out_of_reach=out_of_reach)
@@ -123,7 +141,7 @@ class LoadedVariant:
             verdict = self.timer.prepared.judge()
         except BrokenContract as error:
             verdict = verdict_for(error)
-        if verdict.status is Status.SKIP:
+        if (verdict := _with_fault(verdict)).status is Status.SKIP:
             return Record(verdict, variant.known_failure)
         ran_on = _device_that_ran(self.context)
         as_asked = ran_on == devices.canonical(variant.device)
@@ -140,13 +158,13 @@ class LoadedVariant:
     def judge_timed(self) -> tuple[Record, Work]:
         """After the timing: the verdict with its timer, and what one call does."""
         timer, case = self.timer, self.variant.case
-        host_seconds, record = timer.host_seconds(), self.judge()
+        timed_by, host_seconds, record = timer.timed_by(), timer.host_seconds(), self.judge()
         if record.verdict.status in (Status.SKIP, Status.ERROR):
             return record, Work()
         moved = timer.prepared.bytes_moved() if timer.prepared.bytes_moved else None
         work = Work(moved, timer.prepared.flops, case.warm_cache or host_seconds is None)
         shape = dict(case.shape) or None
-        return replace(record, timer=timer.timed_by, host_seconds=host_seconds, shape=shape), work
+        return replace(record, timer=timed_by, host_seconds=host_seconds, shape=shape), work
 
 
 def _peak_memory(variant: Variant) -> dict[str, int]:
@@ -184,7 +202,7 @@ class VariantRun:
             by_user = signal.getsignal(signal.SIGINT) is not signal.SIG_DFL
             if by_user and not isinstance(error, Exception | SystemExit):
                 raise
-            self.failure = verdict_for(error)
+            self.failure = _with_fault(verdict_for(error))
             self._is_refusal = isinstance(error, NotImplementedError)
 
     def step(self, job: Callable[[LoadedVariant], Result]) -> Result | None:

@@ -76,6 +76,8 @@ class _Pool:
 
         report(0, 1)
         record = worker.judge(number, self.timeout or limit, report)
+        if worker.lost:
+            worker.close()  # it may hold much of a GPU's memory
         with self._lock:
             self.records[number], self._shares[number] = record, 1.0
             if len(self.listed) > 1:

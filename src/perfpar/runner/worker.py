@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from perfpar import devices
 from perfpar.core.context import Progress
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -31,8 +32,14 @@ class VariantWorker(Worker):
     def run_on_variants(
         self, job: VariantJob[Result], seconds: float, progress: Progress | None = None
     ) -> Result:
-        """What the job raises is a UsageError, which names the place in the user's code."""
-        return self.run(partial(_on_selected, job), seconds, progress)
+        """What the job raises is a UsageError, which names the place in the user's code.
+
+        A crash on the GPU leaves the worker `lost`, though it can still tell what happened.
+        """
+        try:
+            return self.run(partial(_on_selected, job), seconds, progress)
+        finally:
+            self.lost = self.lost or self.run(_has_crashed, seconds)
 
     def select(self, selection: Selection) -> list[tuple[VariantName, float]]:
         """Build the variants for the jobs that follow. Gives the name and time limit of each."""
@@ -56,6 +63,10 @@ def _on_selected(job: VariantJob[Result], progress: Progress) -> Result:
     except BaseException as error:
         verdict = verdict_for(error)
         raise UsageError(verdict.message, verdict.cause) from None
+
+
+def _has_crashed(_: Progress) -> bool:
+    return bool(devices.fault())
 
 
 def _select(

@@ -8,6 +8,7 @@ import ctypes
 import io
 import os
 import pickle
+import re
 import select
 import signal
 import socket
@@ -26,6 +27,8 @@ from perfpar.core.context import call_here
 from perfpar.errors import Cause, Stopped
 
 _FRAMES = "frames_in_the_fork"
+# How torch, CuPy and the driver refuse a fork of a process that has started the driver.
+_NO_GPU_IN_A_FORK = re.compile(r"re-initialize CUDA|CUDA.*initiali[sz](ation|ed)", re.IGNORECASE)
 _BUFFER_BYTES = 1 << 22
 _known: dict[int, Any] = {}
 _NUMPY = {name: value for name, value in vars(np).items() if callable(value)}
@@ -158,7 +161,7 @@ class _Fork:
         closing.poll()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        """What cannot be pickled, such as a function among a case's inputs, is done here."""
+        """What cannot be pickled, or needs a GPU that the fork cannot use, is done here."""
         try:
             request = self.channel.packed((function, arguments))
         except (pickle.PicklingError, AttributeError, TypeError):
@@ -169,9 +172,9 @@ class _Fork:
         except (EOFError, OSError, pickle.UnpicklingError):
             message = "the process of the reference died, perhaps for lack of memory"
             raise Stopped(message, Cause.REFERENCE) from None
-        if outcome == "raised":
+        if outcome == "raised" and not _NO_GPU_IN_A_FORK.search(str(value)):
             raise value
-        return function(*arguments) if outcome == "stays" else value
+        return value if outcome == "returned" else function(*arguments)
 
 
 _forks: list[_Fork] = []

@@ -12,7 +12,7 @@ from typing import Any
 from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status
-from perfpar.errors import Skip
+from perfpar.errors import Cause, Skip
 from perfpar.runner.turns import (
     ClockCheck,
     Contender,
@@ -118,7 +118,9 @@ def run_pair(
 
 
 def _failures(runs: list[ProcessRun]) -> int:
-    return sum(run.error is not None for run in runs)
+    """A GPU's driver refuses a fork of the process that started it."""
+    refused = [run.record and run.record.verdict.cause is Cause.DRIVER for run in runs]
+    return sum(run.error is not None for run in runs) + sum(map(bool, refused))
 
 
 def _allow_forks(sides: Sequence[tuple[BuiltCommit, Benchmark]], allowed: bool) -> None:

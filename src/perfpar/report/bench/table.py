@@ -9,6 +9,7 @@ from perfpar.compare.bench import RankedTiming
 from perfpar.core.case import Shape
 from perfpar.core.formatting import change, count, factor, quantity
 from perfpar.devices.peaks import Peaks
+from perfpar.devices.timing import AFTER_A_WAIT
 from perfpar.report.terminal.cells import Parts, table_of, text
 from perfpar.report.terminal.verdicts import status_label
 
@@ -86,6 +87,12 @@ def warnings(rows: Sequence[RankedTiming]) -> list[str]:
         f"{row.name} has no time, since it is wrong in another case"
         for row in rows
         if row.record.verdict.passed and not row.seconds
+    )
+    found += dict.fromkeys(
+        f"{row.name} waits for the GPU, as .item() does: its time counts all that the host does "
+        "from then on, such as further launches"
+        for row in rows
+        if row.seconds and (row.record.timer or "").endswith(AFTER_A_WAIT)
     )
     margins = [row.seconds.margin for row in rows if row.seconds]
     if margins and statistics.median(margins) > _WIDE_MARGIN:

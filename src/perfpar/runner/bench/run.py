@@ -57,6 +57,8 @@ class _Workers:
     def of(self, backend: str) -> VariantWorker:
         worker = self._by_backend.get(backend)
         if worker is None or worker.lost:
+            if worker:
+                worker.close()  # it may hold much of a GPU's memory
             worker = self._by_backend[backend] = self._start()
             if worker.select(self._selection) != self.listed:
                 raise UsageError("the cases differ from one process to the next")
@@ -72,6 +74,7 @@ class _BenchVariant:
     name: VariantName
     timeout: float
     failure: Record | None = None  # or a SKIP of the whole case
+    holder: VariantWorker | None = None  # has it loaded, and so knows why a timed call failed
 
     def _run(self, worker: VariantWorker, job: VariantJob[Result]) -> Result | None:
         try:
@@ -81,15 +84,16 @@ class _BenchVariant:
             return None
 
     def ask(self, job: VariantJob[Result]) -> Result | None:
-        worker = self.workers.of(self.name.backend)
+        worker = self.holder or self.workers.of(self.name.backend)
         with awake(worker.process):
             return self._run(worker, job)
 
     def load(self, shape: int) -> Contender | None:
-        threaded = None if self.failure else self.ask(partial(side.load, self.number, shape))
-        if threaded is None:
+        if self.failure:
             return None
-        worker = self.workers.of(self.name.backend)
+        worker = self.holder = self.workers.of(self.name.backend)
+        if (threaded := self.ask(partial(side.load, self.number, shape))) is None:
+            return None
         turn = partial(self._run, worker, side.turn)
         return Contender(worker.process, worker.process.pid, threaded, turn)
 

@@ -191,7 +191,11 @@ def suite_of(path: Path) -> Suite:
 
     def itself(request: Request) -> list[Implementation]:
         devices = [request.device]
-        return [Implementation("reference", problem.run, devices=devices, requires=["torch"])]
+        return [
+            Implementation(
+                "reference", problem.run, devices=devices, requires=["torch"], is_peer=True
+            )
+        ]
 
     def in_file(file: str, device: str) -> Implementation:
         if file.endswith(".py"):

@@ -114,7 +114,11 @@ def suite_of(path: Path) -> Suite:
 
     def itself(request: Request) -> list[Implementation]:
         model = _read(path, request.shape)["Model"]
-        return [Implementation("Model", model, devices=[request.device], requires=["torch"])]
+        return [
+            Implementation(
+                "Model", model, devices=[request.device], requires=["torch"], is_peer=True
+            )
+        ]
 
     def in_file(file: str, device: str) -> Implementation:
         if not file.endswith(".py"):
