@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS ?= all,dev
 READY := .venv/.ready
+# .venv's, unless another is named.
+GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON))
 
-.PHONY: run test quick lowest gpu setup lint constraints
+.PHONY: run test quick lowest gpu gpu-wheels setup lint constraints
 
 # Exit 1 means that a case failed, which is just what the dashboard is there to show.
 run: setup
@@ -16,9 +18,12 @@ test: setup
 quick: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m 'not slow'
 
-# It installs nothing, since a borrowed GPU often has no network.
+# It downloads nothing, since a borrowed GPU often has no network: gpu-wheels does so beforehand.
 gpu:
-	PYTHONPATH=$(CURDIR)/src $(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/check_gpu.py
+	@$(GPU_PYTHON) scripts/gpu/environment.py -m scripts.gpu.table $(ARGS)
+
+gpu-wheels:
+	$(PYTHON) scripts/gpu/environment.py gather
 
 lowest:
 	$(PYTHON) scripts/lowest_versions.py

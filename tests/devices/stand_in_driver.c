@@ -78,7 +78,7 @@ int cuCtxSetCurrent(Context *context) { STARTED; current = context; return 0; }
 /* A kernel's fault shows when it is waited for, and then in every later call. */
 int cuCtxSynchronize(void) { USABLE; host = all_done(current); return fault = coming_fault; }
 
-int cuMemGetInfo(size_t *spare, size_t *all) { USABLE; *spare = *all = (size_t)1 << 32; return 0; }
+int cuMemGetInfo(size_t *spare, size_t *all) { USABLE; *spare = *all = (size_t)1 << 33; return 0; }
 int cuMemAlloc(uint64_t *address, size_t bytes) { USABLE; *address = 1 << 20; return 0; }
 
 int cuMemsetD8Async(uint64_t address, unsigned char value, size_t bytes, uintptr_t stream) {

@@ -1,0 +1,1 @@
+"""Right and wrong code for `make gpu` to judge."""
