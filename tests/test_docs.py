@@ -145,7 +145,11 @@ def unknown_commands_and_flags(text):
         elif script := re.match(r"python (scripts/\w+\.py)", plain):
             yield from set(FLAG.findall(plain)) - flags_in(script[1])
         elif plain.startswith("--"):
-            others = FLAGS_OF_OTHER_PROGRAMS, flags_in("scripts/*.py"), flags_in("examples/*/*.c*")
+            others = (
+                FLAGS_OF_OTHER_PROGRAMS,
+                flags_in("scripts/**/*.py"),
+                flags_in("examples/*/*.c*"),
+            )
             yield from set(FLAG.findall(plain)).difference(*others, *known.values())
         elif target := re.match(r"make ([a-z]+)", plain):
             yield from {target[1]} - set(re.findall(r"(?m)^\w+", (ROOT / "Makefile").read_text()))

@@ -49,21 +49,20 @@ def _all_fail(results: Results) -> bool:
     return all(each["status"] == "FAIL" for each in results)
 
 
-def _without_skips(results: Results) -> Results:
+def _without_skips(runner: Runner, results: Results) -> Results:
     """Raises if nothing ran. A SKIP with a cause is no lack of this machine's, and stays."""
-    ran = [each for each in results if each["status"] != "SKIP" or each.get("cause")]
-    if not ran:
-        lack = results[0].get("message", "every case was skipped")
-        raise NoFinding(f"needs a real GPU: {lack}", Right.NOT_RUN)
-    return [each for each in ran if each.get("cause") != "refused" or each["status"] != "SKIP"]
+    if not (ran := [each for each in results if each["status"] != "SKIP" or each["cause"]]):
+        runner.require_torch()
+        raise NoFinding(results[0]["message"], Right.NOT_RUN)
+    return ran
 
 
-def _judged(tried: str, results: Results, expected: Expectation) -> Finding:
-    ran = _without_skips(results)
-    if not (is_right := ran and expected(ran)):
+def _judged(runner: Runner, tried: str, results: Results, expected: Expectation) -> Finding:
+    ran = _without_skips(runner, results)
+    if not (is_right := expected(ran)):
         for each in ran:
             if each["status"] != "PASS":
-                print(each["status"], each["name"], each["message"], file=sys.stderr)
+                print(each["status"], each["name"], each["message"][:1000], file=sys.stderr)
     found = tally([f"{each['status']} with {each['backend']}" for each in results])
     return Finding.of(tried, found, is_right)
 
@@ -81,7 +80,7 @@ def check(
         if needs:
             needs(runner)
         results = runner.perfpar("check", *arguments, f"--device={runner.device}")
-        yield _judged(tried, results, expected)
+        yield _judged(runner, tried, results, expected)
 
     return Part(name, tried, findings)
 
@@ -131,7 +130,7 @@ def _run(runner: Runner) -> Iterator[Finding]:
 
     commits = runner.perfpar("run", "--last=2", "--machine=gpu", folder=repo)
     results = [result for commit in commits for result in commit["results"]]
-    yield _judged(RUN.tried, results, tells_right_from_wrong)
+    yield _judged(runner, RUN.tried, results, tells_right_from_wrong)
 
 
 def _tests(runner: Runner) -> Iterator[Finding]:
@@ -148,7 +147,7 @@ def _tests(runner: Runner) -> Iterator[Finding]:
 
 def _second_gpu(runner: Runner) -> Iterator[Finding]:
     arguments = "softmax", "--case=^main$", "--backend=torch|triton", "--device=cuda:1"
-    yield _judged(SECOND_GPU.tried, runner.perfpar("check", *arguments), _all_pass)
+    yield _judged(runner, SECOND_GPU.tried, runner.perfpar("check", *arguments), _all_pass)
 
 
 def _rows_of_bench(runner: Runner, *arguments: object) -> Results:
@@ -256,7 +255,7 @@ STAGES = [
             ),
             *(
                 _suite("decoder", "--model=small", f"--dtype={dtype}", name=f"decoder_{dtype}")
-                for dtype in ("bfloat16", "int4_bf16", "float32", "float16", "int4")
+                for dtype in ("bfloat16", "int4_bf16", "float32", "float16")
             ),
             *(
                 _suite("kernels", f"--dtype={dtype}", name=f"kernels_{dtype}", quietly=(_NOT_HUGE,))
@@ -268,6 +267,7 @@ STAGES = [
             check("definition", "a definition, by itself", SPECIMENS / "definition", _NOT_HUGE),
             TESTS,
             _suite("onnx", "--case=^(?!minilm)"),
+            _suite("decoder", "--model=small", "--dtype=int4", "--backend=onnx", name="onnx_int4"),
             _suite("streams"),
             SECOND_GPU,
         ],
@@ -291,6 +291,13 @@ STAGES = [
                     ("wrong_huge", "with_32_bit_offsets", _fails_huge),
                     ("huge", "right", _passes_huge),
                 ]
+            ),
+            check(
+                "huge_norm",
+                f"torch's `rms_norm`, {_HUGE}",
+                *("kernels", "--case=rms_norm", "--dtype=bfloat16"),
+                expected=_passes_huge,
+                needs=Runner.require_gpu,
             ),
         ],
     ),

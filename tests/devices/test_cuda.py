@@ -118,6 +118,10 @@ def test_work_on_another_stream_is_waited_for_and_counted(on_stand_in, own, othe
     assert found == (approx(max(own, other) * US), COLD)
 
 
+def test_a_call_that_launches_nothing_still_has_a_time(on_stand_in):
+    assert on_stand_in(timed, []) == (approx(0.5 * US), COLD)
+
+
 def test_preparation_on_any_stream_is_left_out(on_stand_in):
     found = on_stand_in(timed, [(launch, 20 * US)], False, [(launch, 1.0, SIDE)])
     assert found == (approx(20 * US), COLD)

@@ -16,6 +16,7 @@ AFTER_THE_HOLD = "with the launch after its first 1 ms"
 _LONGEST_HOLD_SECONDS = 0.5  # a GPU that drives a screen ends a kernel after two seconds
 _TRIES_TO_OUTLAST = 2
 _JOIN_JITTER_SECONDS = 2e-6
+_RESOLUTION_SECONDS = 0.5e-6  # of events, which may so give 0, of which no ratio can be taken
 
 
 class _TimedCall(NamedTuple):
@@ -103,7 +104,8 @@ class EventTimer(Timer):
             for _ in range(number):
                 run = _run(self.gpu, self.prepared.call, self.synchronize, self.hold, self.cold)
                 others_were_busy = run.rest > 2 * joining + _JOIN_JITTER_SECONDS
-                total += run.own + (run.rest - joining if others_were_busy else 0.0)
+                seconds = run.own + (run.rest - joining if others_were_busy else 0.0)
+                total += max(seconds, _RESOLUTION_SECONDS)
                 self.tally.calls += 1
                 self.tally.outruns += run.outran_hold
                 self.tally.latest_seconds = run.own
