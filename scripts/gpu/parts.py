@@ -51,8 +51,9 @@ def _all_fail(results: Results) -> bool:
 
 def _without_skips(runner: Runner, results: Results) -> Results:
     """Raises if nothing ran. A SKIP with a cause is no lack of this machine's, and stays."""
-    if not (ran := [each for each in results if each["status"] != "SKIP" or each["cause"]]):
+    if all(each["status"] == "SKIP" for each in results):
         runner.require_torch()
+    if not (ran := [each for each in results if each["status"] != "SKIP" or each["cause"]]):
         raise NoFinding(results[0]["message"], Right.NOT_RUN)
     return ran
 

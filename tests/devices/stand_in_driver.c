@@ -2,7 +2,8 @@
 
    Its clock is scripted: the host pays for each launch, and streams run behind it.
    STAND_IN_VERSION is the driver's CUDA version, STAND_IN_GPUS the number of GPUs, and
-   STAND_IN_REFUSAL a status for cuInit. The stand_in_ functions play the part of a kernel. */
+   STAND_IN_REFUSAL and STAND_IN_CONTEXT_REFUSAL are statuses for cuInit and for a context.
+   The stand_in_ functions play the part of a kernel. */
 
 #include <stdint.h>
 #include <stdio.h>
@@ -70,7 +71,7 @@ int cuDeviceGetName(char *name, int length, int device) {
 int cuDevicePrimaryCtxRetain(Context **context, int device) {
     STARTED;
     *context = &contexts[device];
-    return fault;
+    return setting("STAND_IN_CONTEXT_REFUSAL", fault);
 }
 
 int cuCtxSetCurrent(Context *context) { STARTED; current = context; return 0; }
@@ -159,7 +160,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int wanted, uint64_t 
         NAMED(cuMemsetD8Async), NAMED(cuStreamCreate), NAMED(cuEventCreate), NAMED(cuEventRecord),
         NAMED(cuCtxRecordEvent), NAMED(cuCtxWaitEvent), NAMED(cuEventQuery),
         NAMED(cuStreamWaitEvent), NAMED(cuEventElapsedTime), NAMED(cuModuleLoadData),
-        NAMED(cuModuleGetFunction), NAMED(cuLaunchKernel),
+        NAMED(cuModuleGetFunction), NAMED(cuLaunchKernel), {"cuGetProcAddress", cuGetProcAddress_v2},
     };
     *function = NULL;
     if (wanted > version()) return INVALID_VALUE;

@@ -21,7 +21,7 @@ from perfpar.core.variant import Variant
 from perfpar.core.verdict import Status, Verdict
 from perfpar.devices import cuda_driver
 from perfpar.devices.cuda_timing import HOLD_SECONDS
-from perfpar.errors import Cause, Refused
+from perfpar.errors import BrokenContract, Cause, Refused
 from perfpar.runner.judging import judge, measure
 from perfpar.system.worker import Worker
 from tests.devices.stand_in import LAUNCH, SIDE, OnDevice, crash, launch, wait, work_on_host
@@ -206,6 +206,10 @@ def judged_after_a_crash(how):
         crash()
         if how == "refuses":
             raise Refused("it cannot")
+        if how == "is wrong":
+            raise BrokenContract("it gave zeros")
+        if how == "raises":
+            wait()
         return OnDevice([0.0])
 
     return judge(variant_of(kernel, "cuda")).verdict
@@ -225,7 +229,7 @@ def messages_of_two_assertions():
     return str(first.value)
 
 
-@pytest.mark.parametrize("how", ["answers", "refuses"])
+@pytest.mark.parametrize("how", ["answers", "refuses", "is wrong", "raises"])
 def test_a_crash_is_an_error_whatever_the_case_made_of_it(with_driver, how):
     with stand_in_process(with_driver) as call:
         verdict = call(judged_after_a_crash, how)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.scratch import commit, perfpar, project_files
+from tests.warm import run_module
 
 pytestmark = pytest.mark.slow
 
@@ -46,18 +47,14 @@ def waits(x):
     gpu.wait()
     return 2 * x
 
-@on_gpu
-def overruns(x):
+def overrunning(x):
     if x.shape[1] == 1025 and x.dtype == np.float32:
         gpu.crash()
-    gpu.wait()
     return 2 * x
 
-@on_gpu
-def overruns_unseen(x):
-    if x.shape[1] == 1025 and x.dtype == np.float32:
-        gpu.crash()
-    return 2 * x
+overruns_unseen = on_gpu(overrunning)
+overruns = on_gpu(lambda x: [overrunning(x), gpu.wait()][0])
+is_a_little_off_and_overruns = on_gpu(lambda x: overrunning(x) * (1 + 3e-4 * (x.itemsize == 4)))
 
 @on_gpu
 def crashes_on_masks(x):
@@ -118,9 +115,16 @@ def test_a_crash_is_not_taken_for_a_kernel_that_checks_its_inputs(folder, with_d
     assert row["evidence"]["smallest_failure"]["probe"]
 
 
-def test_a_crash_while_shrinking_keeps_the_failure_in_hand(folder, with_driver):
-    _, (in_float32, in_float16) = checked(folder, with_driver, "wrong_and_crashes_when_smaller")
-    assert (in_float32["status"], in_float32["evidence"]["shape"]) == ("FAIL", {"n": 64})
+@pytest.mark.parametrize(
+    ("kernel", "n"), [("wrong_and_crashes_when_smaller", 1), ("is_a_little_off_and_overruns", 1025)]
+)
+def test_a_crash_while_a_failure_is_looked_into_is_not_excused_with_it(
+    folder, with_driver, kernel, n
+):
+    known = "--known-failure=float32=a little off"
+    code, (in_float32, in_float16) = checked(folder, with_driver, kernel, known)
+    assert (code, in_float32["cause"], in_float32["evidence"]["shape"]) == (1, "crashed", {"n": n})
+    assert "Before that it failed, at n 64" in in_float32["message"]
     assert in_float16["status"] == "PASS"
 
 
@@ -176,6 +180,13 @@ def test_devices_prints_json_alone_and_names_what_onnx_runtime_lacks(tmp_path, w
     assert "cannot use cuda" in gpus[0]["unusable_runtimes"]["onnxruntime"]
 
 
+def test_devices_lists_a_gpu_that_refuses_a_context(tmp_path, with_driver):
+    variables = with_driver | {"STAND_IN_CONTEXT_REFUSAL": "46"}
+    code, (_, gpu, *_) = results(tmp_path, variables, "devices")
+    assert (code, gpu["available"]) == (0, False)
+    assert "CUDA_ERROR_DEVICE_UNAVAILABLE" in gpu["reason"]
+
+
 @pytest.mark.parametrize(
     ("refusal", "cause", "words"),
     [
@@ -198,6 +209,25 @@ def test_inputs_may_be_made_on_a_gpu_that_the_case_started_as_it_was_imported(fo
     (folder / "case.py").write_text(f"import stand_in as gpu\ngpu.is_available()\n{starting}")
     _, (row,) = checked(folder, with_driver, "wrong", "--dtype=float32")
     assert row["status"] == "FAIL"
+
+
+GRADIENTS = """
+import perfpar, torch
+
+# Only a torch that counts a device refuses a backward pass in a fork.
+torch.utils.backend_registration._setup_privateuseone_for_python_backend()
+torch.ones(1, requires_grad=True).backward()
+double = lambda x: x + x
+case = perfpar.define_case(
+    "double", lambda rng: {"x": torch.tensor(rng.normal(size=8))}, lambda x: 2 * x, backward=True
+)
+"""
+
+
+def test_gradients_are_judged_after_a_backward_pass_on_a_machine_with_a_gpu(tmp_path):
+    (tmp_path / "own.py").write_text(GRADIENTS)
+    _, (row,) = results(tmp_path, {}, "check", "own.py:case", "--impl=own.py:double")
+    assert row["status"] == "PASS", row["message"]
 
 
 BINDING = """
@@ -250,3 +280,5 @@ def test_a_refusing_driver_fails_a_run_beside_a_pass(project, with_driver):
     assert "1 PASS" in done.stdout
     assert "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in done.stderr
     assert "no cuda device" not in done.stdout + done.stderr
+    plain = run_module("asv", project, "run", "HEAD^!", **with_driver, STAND_IN_REFUSAL="803")
+    assert plain.returncode == 2

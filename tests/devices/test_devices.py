@@ -8,6 +8,7 @@ import pytest
 from perfpar import devices
 from perfpar.core.context import Context
 from perfpar.devices import cpu, cuda, vulkan
+from perfpar.errors import Cause, Skip
 from tests.scratch import perfpar_json
 
 GIB = 2**30
@@ -62,6 +63,19 @@ def test_a_driver_alone_does_not_make_cuda_available(monkeypatch):
     assert devices.unavailable("cuda", None) is None
     assert "cannot use cuda" in devices.unavailable("cuda", "onnxruntime")
     assert "cannot use cuda" in devices.unavailable("cuda", "torch")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("built_for", "cause"), [(None, None), ("13.0", Cause.DRIVER)])
+def test_a_torch_for_cuda_that_cannot_use_the_gpu_passes_no_gate(monkeypatch, built_for, cause):
+    import torch
+
+    monkeypatch.setattr(cuda, "DEVICE", replace(cuda.DEVICE, hardware=lambda: "a GPU"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    with pytest.raises(Skip, match="cannot use cuda") as raised:
+        devices.require("cuda", "torch")
+    assert raised.value.cause is cause
 
 
 @pytest.mark.slow

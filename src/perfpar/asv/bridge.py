@@ -47,7 +47,7 @@ def _metric_value(measurement: Measurement, metric: str) -> Any:
     verdict = measurement.record.verdict
     if metric == PARITY:
         return _PARITY_VALUES[verdict.status]
-    if verdict.status is Status.ERROR:
+    if verdict.status is Status.ERROR or verdict.cause is Cause.DRIVER:
         raise RuntimeError(verdict.message)
     if metric == TIME and measurement.samples:
         return {"samples": measurement.samples, "number": measurement.number}

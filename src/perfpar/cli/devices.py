@@ -8,8 +8,9 @@ from perfpar import devices
 from perfpar.cli.options import AsJson
 from perfpar.cli.output import print_json, progress, show
 from perfpar.core.formatting import count, quantity
-from perfpar.errors import missing_extra
+from perfpar.errors import Skip, missing_extra
 from perfpar.report.terminal.cells import table_of, text
+from perfpar.system.worker import Worker
 
 if TYPE_CHECKING:
     from perfpar.devices.peaks import Peaks
@@ -19,6 +20,10 @@ _RUNTIMES = ("torch", "onnxruntime")
 
 def _describe(device: str) -> dict[str, Any]:
     absent = devices.unavailable(device, None)
+    try:
+        free_memory = None if absent else devices.find(device).free_memory()
+    except Skip as refusal:  # of a context, as when another process has the GPU to itself
+        absent, free_memory = str(refusal), None
     lacks = {
         runtime: absent or missing_extra(runtime) or devices.unavailable(device, runtime)
         for runtime in _RUNTIMES
@@ -28,10 +33,15 @@ def _describe(device: str) -> dict[str, Any]:
         "available": not absent,
         "reason": absent,
         "hardware": None if absent else devices.find(device).hardware(),
-        "free_memory": None if absent else devices.find(device).free_memory(),
+        "free_memory": free_memory,
         "runtimes": [runtime for runtime, reason in lacks.items() if not reason],
         "unusable_runtimes": {name: why for name, why in lacks.items() if why and not absent},
     }
+
+
+def _describe_all(_: object) -> list[dict[str, Any]]:
+    """In a worker, so that what the libraries print stays out, and the GPU is free afterwards."""
+    return [_describe(device) for device in devices.names()]
 
 
 def _peaks_as_json(peaks: "Peaks") -> dict[str, Any]:
@@ -71,13 +81,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show which devices can run here and how fast, and why the others cannot."""
-    found: list[dict[str, Any]] = []
     with progress("looking for devices") as update:
-        names = devices.names()
-        for device in names:
-            update(f"{device}: measuring its peaks", len(found) / len(names))
-            row = _describe(device)
-            found.append({**row, "peaks": _peaks(device, again) if row["available"] else []})
+        with Worker(log="stderr") as worker:
+            found = worker.run(_describe_all)
+        for done, row in enumerate(found):
+            update(f"{row['device']}: measuring its peaks", done / len(found))
+            row["peaks"] = _peaks(row["device"], again) if row["available"] else []
     if as_json:
         print_json({"devices": found})
         return

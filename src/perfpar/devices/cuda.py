@@ -1,9 +1,11 @@
 """NVIDIA's GPUs: `cuda` is the first visible one, and `cuda:N` any other."""
 
 import io
+import re
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from perfpar.core.case import PreparedCase
 from perfpar.core.context import Context
@@ -11,11 +13,19 @@ from perfpar.devices.cuda_driver import Gpu, torch_in_use
 from perfpar.devices.cuda_timing import EventTimer
 from perfpar.devices.device import Device
 from perfpar.devices.timing import Timer
+from perfpar.errors import Cause, Skip
 
 
 @dataclass(frozen=True)
 class CudaDevice(Device):
     gpu: Gpu = field(kw_only=True)
+
+    def lack_in_torch(self, torch: Any) -> str:
+        lack = super().lack_in_torch(torch)
+        if built_for := torch.version.cuda:
+            why = f"it is built for CUDA {built_for}, and the NVIDIA driver refuses it"
+            raise Skip(f"{lack}: {why}", Cause.DRIVER)
+        return lack
 
     def timer_name(self, warm_cache: bool) -> str:
         return f"cuda events, {'warm' if warm_cache else 'cold'} cache"
@@ -40,10 +50,14 @@ def _onnxruntime_lacks() -> str | None:
         ort.preload_dlls()
         try:
             session = ort.InferenceSession(model, providers=[provider], enable_fallback=False)
+            if provider in session.get_providers():
+                return None
+            why = "its provider did not start"
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            return f"{refusal}: {error}"
-    lacking = [line for line in printed.getvalue().splitlines() if line.startswith("Failed")]
-    return None if provider in session.get_providers() else ": ".join([refusal, *lacking[:1]])
+            why = str(error)
+    if lacking := re.search("^Failed to load .*", printed.getvalue(), re.MULTILINE):
+        return f"{refusal}: {lacking[0]}"
+    raise Skip(f"{refusal}: {why}", Cause.DRIVER)
 
 
 def device_for(gpu: Gpu) -> Device:

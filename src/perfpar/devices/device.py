@@ -42,6 +42,9 @@ class Device:
 
         if self.torch_device and torch.get_device_module(self.torch_device).is_available():
             return None
+        return self.lack_in_torch(torch)
+
+    def lack_in_torch(self, torch: Any) -> str:
         return f"torch {torch.__version__} cannot use {self.name}"
 
     def place(self, tensor: Any) -> Any:

@@ -127,6 +127,9 @@ class Sweep:
                     continue
                 if sweep._trials.passes(failure.shape, sweep.probes.plain) and sweep.swept().passed:
                     return name
+            if crash := sweep._trials.crash:
+                self._trials.crash = crash
+                break
         return None
 
     def _explained(self, failure: Failure, is_of_timed_calls: bool) -> Verdict:
@@ -145,6 +148,11 @@ class Sweep:
             verdict = self.swept(timed)
         except Failure as failure:
             verdict = self._explained(failure, failure.probe is timed)
+        if (crash := self._trials.crash) and verdict.cause is not Cause.CRASHED:
+            earlier = verdict.message.partition("\n")[0]  # which was being looked into
+            message = f"{crash.verdict.message}\nBefore that it failed, {earlier}"
+            crash = replace(crash, verdict=replace(crash.verdict, message=message))
+            verdict = self._explained(crash, is_of_timed_calls=False)
         if not self._kernel.has_sizes:
             return verdict
         return replace(

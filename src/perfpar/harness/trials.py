@@ -39,25 +39,27 @@ class Trials:
         self._excuses: dict[str, str | None] = {}
         self._trials, self._expected_trials = 0, expected
         # An earlier test in the caller's process may have spoilt a GPU that this kernel never uses.
-        self._watches_gpu, self._has_crashed = not devices.fault(), False
+        self._watches_gpu = not devices.fault()
+        self.crash: Failure | None = None
 
     def verdict(self, shape: Shape, probe: KernelProbe) -> Verdict:
         """A crash on a GPU shows whenever it is next used, so each trial waits for it."""
-        if self._has_crashed:
+        if self.crash:
             return Verdict(Status.SKIP, _AFTER_A_CRASH)
         try:
             verdict = self._run(shape, probe)
         except Exception:
-            if crash := self._crash():
+            if crash := self._crashed(shape, probe):
                 return crash
             raise
-        return self._crash() or verdict
+        return self._crashed(shape, probe) or verdict
 
-    def _crash(self) -> Verdict | None:
+    def _crashed(self, shape: Shape, probe: KernelProbe) -> Verdict | None:
         if not (self._watches_gpu and (fault := devices.fault())):
             return None
-        self._has_crashed = True
-        return Verdict(Status.ERROR, f"{fault}, so {_AFTER_A_CRASH}", cause=Cause.CRASHED)
+        verdict = Verdict(Status.ERROR, f"{fault}, so {_AFTER_A_CRASH}", cause=Cause.CRASHED)
+        self.crash = Failure(shape, probe, verdict)
+        return verdict
 
     def _run(self, shape: Shape, probe: KernelProbe) -> Verdict:
         self._trials += 1

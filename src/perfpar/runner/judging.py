@@ -101,10 +101,11 @@ def _is_peer(implementation: Implementation) -> bool:
 
 
 def _with_fault(verdict: Verdict) -> Verdict:
-    """Code that catches a GPU's error, or takes it for a refusal, does not get away with it."""
-    if verdict.status in (Status.PASS, Status.SKIP) and (fault := devices.fault()):
-        return Verdict(Status.ERROR, fault, cause=Cause.CRASHED)
-    return verdict
+    """Whatever was made of the outputs of a GPU that had crashed says nothing."""
+    if verdict.cause is Cause.CRASHED or not (fault := devices.fault()):
+        return verdict
+    raised = f": {verdict.message}" if verdict.cause is Cause.RAISED else ""
+    return Verdict(Status.ERROR, fault + raised, cause=Cause.CRASHED)
 
 
 class LoadedVariant:

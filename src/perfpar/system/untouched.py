@@ -27,8 +27,11 @@ from perfpar.core.context import call_here
 from perfpar.errors import Cause, Stopped
 
 _FRAMES = "frames_in_the_fork"
-# How torch, CuPy and the driver refuse a fork of a process that has started the driver.
-_NO_GPU_IN_A_FORK = re.compile(r"re-initialize CUDA|CUDA.*initiali[sz](ation|ed)", re.IGNORECASE)
+# How torch, CuPy and the driver refuse a fork of a process that has started the driver, and how
+# torch refuses one after a backward pass on a machine with a GPU.
+_NOT_IN_A_FORK = re.compile(
+    r"(?i)re-initialize CUDA|CUDA.*initializ(ation|ed)|autograd's threading"
+)
 _BUFFER_BYTES = 1 << 22
 _known: dict[int, Any] = {}
 _NUMPY = {name: value for name, value in vars(np).items() if callable(value)}
@@ -161,7 +164,7 @@ class _Fork:
         closing.poll()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        """What cannot be pickled, or needs a GPU that the fork cannot use, is done here."""
+        """What cannot be pickled, or what a library refuses to do in a fork, is done here."""
         try:
             request = self.channel.packed((function, arguments))
         except (pickle.PicklingError, AttributeError, TypeError):
@@ -172,7 +175,7 @@ class _Fork:
         except (EOFError, OSError, pickle.UnpicklingError):
             message = "the process of the reference died, perhaps for lack of memory"
             raise Stopped(message, Cause.REFERENCE) from None
-        if outcome == "raised" and not _NO_GPU_IN_A_FORK.search(str(value)):
+        if outcome == "raised" and not _NOT_IN_A_FORK.search(str(value)):
             raise value
         return value if outcome == "returned" else function(*arguments)
 
