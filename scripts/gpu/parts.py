@@ -1,4 +1,4 @@
-"""What `make gpu` tries, in stages, with the most telling first in each."""
+"""The kinds of part that `make gpu` runs, each of which turns a command's output into rows."""
 
 import json
 import re
@@ -8,16 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from perfpar.core.formatting import factor, quantity
 from perfpar.project.scaffold import asv_config
 from scripts.gpu.running import Finding, NoFinding, Part, Results, Right, Runner, tally
 
 SPECIMENS = Path(__file__).with_name("specimens")
-NORM, MATMUL, DOUBLING, CONVOLUTION = (
-    SPECIMENS / f"{name}.py" for name in ("norm", "matmul", "doubling", "convolution")
-)
 TEST_FILES = [
     "tests/devices/test_devices.py",
     "tests/originals/test_tiles.py",
@@ -25,8 +21,7 @@ TEST_FILES = [
     "tests/engine/test_llama.py",
     "tests/suites/onnx/test_verdicts.py",
 ]
-_NOT_HUGE = "--option=huge=off"  # the parts that share the GPU must leave each other room
-_HUGE = "with more than 2³¹ elements"
+NOT_HUGE = "--option=huge=off"  # the parts that share the GPU must leave each other room
 _BINDING = """
 import perfpar
 import torch
@@ -41,12 +36,8 @@ perfpar.bind(globals(), case, mine)
 Expectation = Callable[[Results], object]
 
 
-def _all_pass(results: Results) -> bool:
+def all_pass(results: Results) -> bool:
     return all(each["status"] == "PASS" for each in results)
-
-
-def _all_fail(results: Results) -> bool:
-    return all(each["status"] == "FAIL" for each in results)
 
 
 def _without_skips(runner: Runner, results: Results) -> Results:
@@ -72,7 +63,7 @@ def check(
     name: str,
     tried: str,
     *arguments: object,
-    expected: Expectation = _all_pass,
+    expected: Expectation = all_pass,
     needs: Callable[[Runner], None] | None = None,
 ) -> Part:
     """The suites' own implementations say what they lack; for others, `needs` does."""
@@ -148,7 +139,7 @@ def _tests(runner: Runner) -> Iterator[Finding]:
 
 def _second_gpu(runner: Runner) -> Iterator[Finding]:
     arguments = "softmax", "--case=^main$", "--backend=torch|triton", "--device=cuda:1"
-    yield _judged(runner, SECOND_GPU.tried, runner.perfpar("check", *arguments), _all_pass)
+    yield _judged(runner, SECOND_GPU.tried, runner.perfpar("check", *arguments), all_pass)
 
 
 def _rows_of_bench(runner: Runner, *arguments: object) -> Results:
@@ -157,8 +148,9 @@ def _rows_of_bench(runner: Runner, *arguments: object) -> Results:
 
 
 def _bench_of_matmul(runner: Runner) -> Iterator[Finding]:
-    given = (f"--impl={MATMUL}:{name}" for name in ("plain", "in_tf32"))
-    for row in _rows_of_bench(runner, f"{MATMUL}:case", *given, _NOT_HUGE):
+    file = SPECIMENS / "matmul.py"
+    given = (f"--impl={file}:{name}" for name in ("plain", "in_tf32"))
+    for row in _rows_of_bench(runner, f"{file}:case", *given, NOT_HUGE):
         is_wrong = runner.has_tf32 and (row["backend"], row["dtype"]) == ("in_tf32", "float32")
         share = row["share_of_peak"] or 0
         tried = f"`bench` of a matmul: {row['backend']}, declared {row['dtype']}"
@@ -180,126 +172,8 @@ def bench(suite: str, dtype: str, cases: str) -> Part:
     return Part(f"bench_{suite}", f"`bench {suite}`, Triton beside torch", findings)
 
 
-def _crashes_at_1025_alone(results: Results) -> bool:
-    in_float32, in_float16 = results
-    crash = in_float32["cause"], in_float32["evidence"].get("shape")
-    return crash == ("crashed", {"n": 1025}) and in_float16["status"] == "PASS"
-
-
-def _passes_huge(results: Results) -> bool:
-    return _all_pass(results) and not any(_HUGE in each["message"] for each in results)
-
-
-def _fails_huge(results: Results) -> bool:
-    probes = (each["evidence"].get("smallest_failure", {}).get("probe") for each in results)
-    return all(probe == _HUGE for probe in probes)
-
-
-def _own(name: str, tried: str, file: Path, impl: str, *more: str, **rest: object) -> Part:
-    rest = {"needs": Runner.require_torch, **rest}
-    return check(name, tried, f"{file}:case", f"--impl={file}:{impl}", *more, **rest)
-
-
-def _module(name: str, change: str, expected: Expectation) -> Part:
-    arguments = "module", f"--model={CONVOLUTION}:Model", f"--impl={CONVOLUTION}:{change}"
-    tried = f"`check module`: `{change}`"
-    return check(name, tried, *arguments, expected=expected, needs=Runner.require_torch)
-
-
-def _suite(suite: str, *more: str, name: str = "", quietly: tuple[str, ...] = ()) -> Part:
-    tried = f"`check {' '.join([suite, *more])}`"
-    return check(name or suite, tried, suite, *more, *quietly)
-
-
+PEAKS = Part("peaks", "the peaks", _peaks)
 RUN = Part("run", "`perfpar run`, where the benchmarks start the driver", _run)
 TESTS = Part("tests", "the tests of placing, the tiled reference and ONNX Runtime", _tests)
 SECOND_GPU = Part("second_gpu", "`check softmax --device cuda:1`", _second_gpu)
-
-
-class Stage(NamedTuple):
-    share: float  # of the time, by which it ends
-    side_by_side: bool  # or each part has the GPU to itself
-    parts: list[Part]
-
-
-STAGES = [
-    Stage(
-        0.15,
-        False,
-        [
-            in_process("known_lengths", "the timer on known lengths", Runner.require_driver),
-            in_process("under_torch", "the timer on torch's kernels", Runner.require_gpu),
-            Part("peaks", "the peaks", _peaks),
-        ],
-    ),
-    Stage(
-        0.65,
-        True,
-        [
-            _own(
-                "crash",
-                "an illegal address at n = 1,025 in float32",
-                *(DOUBLING, "strays_at_1025", _NOT_HUGE),
-                expected=_crashes_at_1025_alone,
-                needs=Runner.require_gpu,
-            ),
-            RUN,
-            _suite("softmax"),
-            _suite("sampler"),
-            check("kernelbench", "a KernelBench convolution, by itself", CONVOLUTION, _NOT_HUGE),
-            _own("gradients", "right gradients", NORM, "fused", _NOT_HUGE),
-            _own(
-                "wrong_gradients",
-                "a wrong gradient",
-                *(NORM, "with_a_wrong_gradient", _NOT_HUGE),
-                expected=_all_fail,
-            ),
-            *(
-                _suite("decoder", "--model=small", f"--dtype={dtype}", name=f"decoder_{dtype}")
-                for dtype in ("bfloat16", "int4_bf16", "float32", "float16")
-            ),
-            *(
-                _suite("kernels", f"--dtype={dtype}", name=f"kernels_{dtype}", quietly=(_NOT_HUGE,))
-                for dtype in ("bfloat16", "float32", "float16")
-            ),
-            in_process("assertions", "`assert_kernel`", Runner.require_torch),
-            _module("module", "in_channels_last", _all_pass),
-            _module("wrong_module", "with_another_activation", _all_fail),
-            check("definition", "a definition, by itself", SPECIMENS / "definition", _NOT_HUGE),
-            TESTS,
-            _suite("onnx", "--case=^(?!minilm)"),
-            _suite("decoder", "--model=small", "--dtype=int4", "--backend=onnx", name="onnx_int4"),
-            _suite("streams"),
-            SECOND_GPU,
-        ],
-    ),
-    Stage(
-        1.0,
-        False,
-        [
-            bench("softmax", "float16", "main|unfinished"),
-            bench("sampler", "float32", "temperature|top_p"),
-            Part("bench_matmul", "`bench` of a matmul", _bench_of_matmul),
-            *(
-                _own(
-                    name,
-                    f"`{impl}`, {_HUGE}",
-                    *(DOUBLING, impl, "--dtype=float16", "--shape=n=1024"),
-                    expected=expected,
-                    needs=Runner.require_gpu,
-                )
-                for name, impl, expected in [
-                    ("wrong_huge", "with_32_bit_offsets", _fails_huge),
-                    ("huge", "right", _passes_huge),
-                ]
-            ),
-            check(
-                "huge_norm",
-                f"torch's `rms_norm`, {_HUGE}",
-                *("kernels", "--case=rms_norm", "--dtype=bfloat16"),
-                expected=_passes_huge,
-                needs=Runner.require_gpu,
-            ),
-        ],
-    ),
-]
+MATMUL = Part("bench_matmul", "`bench` of a matmul", _bench_of_matmul)

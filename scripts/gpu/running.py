@@ -107,3 +107,9 @@ class Part(NamedTuple):
     name: str  # for --only
     tried: str  # for a row that says why it has no findings
     findings: Callable[[Runner], Iterator[Finding]]
+
+
+class Stage(NamedTuple):
+    share: float  # of the time, by which it ends
+    parts: list[Part]
+    side_by_side: bool = False  # or each part has the GPU to itself

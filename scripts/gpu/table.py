@@ -13,13 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from scripts.gpu.environment import ENVIRONMENT
-from scripts.gpu.running import Finding, NoFinding, Part, Right, Runner
-
-if TYPE_CHECKING:
-    from scripts.gpu.parts import Stage
+from scripts.gpu.running import Finding, NoFinding, Part, Right, Runner, Stage
 
 _NEEDED = """
     asv cuda.bindings filelock gguf json5 ml_dtypes numpy onnx onnxruntime orjson pandas
@@ -58,9 +54,7 @@ def _report(part: Part, runner: Runner) -> set[Right]:
     return seen
 
 
-def run_stages(
-    stages: "Sequence[Stage]", runner: Runner, seconds: float, at_once: int
-) -> set[Right]:
+def run_stages(stages: Sequence[Stage], runner: Runner, seconds: float, at_once: int) -> set[Right]:
     """A stage may use the time that earlier ones have left over."""
     began, seen = time.monotonic(), set()
     print("| Check | Found | Right |\n|---|---|---|", flush=True)
@@ -93,7 +87,7 @@ def main() -> int:
         return _stop(f"this Python lacks {', '.join(missing)}; {advice}")
 
     from perfpar import devices
-    from scripts.gpu.parts import STAGES
+    from scripts.gpu.stages import STAGES
 
     name = "cpu" if options.rehearse else "cuda"
     if reason := devices.unavailable(name, None):

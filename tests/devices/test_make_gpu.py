@@ -10,7 +10,8 @@ import zipfile
 import pytest
 
 from scripts.gpu import environment, parts, table
-from scripts.gpu.running import Finding, NoFinding, Part, Right, Runner
+from scripts.gpu.running import Finding, NoFinding, Part, Right, Runner, Stage
+from scripts.gpu.stages import STAGES
 from tests.scratch import ROOT, perfpar
 
 
@@ -57,7 +58,7 @@ def test_wheels_fill_in_only_what_the_machine_lacks(tmp_path, monkeypatch):
 
 def test_the_files_that_it_names_exist():
     assert all((ROOT / name).is_file() for name in parts.TEST_FILES)
-    names = [part.name for stage in parts.STAGES for part in stage.parts]
+    names = [part.name for stage in STAGES for part in stage.parts]
     assert len(set(names)) == len(names)  # each has a folder
 
 
@@ -77,7 +78,7 @@ def test_parts_run_side_by_side_and_each_keeps_its_rows(runner, capsys):
         yield Finding.of("second", "1", False)
         raise NoFinding("out of time", Right.UNFINISHED)
 
-    stage = parts.Stage(0.5, True, [Part("a", "raises", raises), Part("b", "runs out", runs_out)])
+    stage = Stage(0.5, [Part("a", "raises", raises), Part("b", "runs out", runs_out)], True)
     assert table.run_stages([stage], runner, 60, 2) == {Right.YES, Right.NO, Right.UNFINISHED}
     assert rows(printed[0]) == [["first", "a \\| b", "yes"]]
     assert sorted(rows("| heading |\n" + capsys.readouterr().out)) == [
