@@ -133,6 +133,15 @@ def test_an_own_way_to_wait_is_inside_the_time_and_an_own_clock_comes_first(on_s
     assert on_stand_in(name_of_timer, {"clock": (work_on_host,)}) == "own clock"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "timer"), [("12040", "wall clock"), ("12060", "wall clock"), ("12080", COLD)]
+)
+def test_a_driver_that_cannot_time_by_events_gets_the_wall_clock(with_driver, version, timer):
+    with stand_in_process(with_driver | {"STAND_IN_VERSION": version}) as call:
+        assert call(timed, [(launch, 5 * US)])[1] == timer
+
+
 def name_of_timer(hooks):
     return timer_of([], hooks=hooks).name
 

@@ -160,19 +160,6 @@ def test_a_crash_costs_no_other_test(folder, with_driver):
     assert "--shape n=1025" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("version", "timer"),
-    [("12040", "wall clock"), ("12060", "wall clock"), ("12080", "cuda events, cold cache")],
-)
-def test_a_driver_that_cannot_time_by_events_gets_the_wall_clock(
-    folder, with_driver, version, timer
-):
-    variables = with_driver | {"STAND_IN_VERSION": version}
-    narrow = "--dtype=float32", "--shape=n=64"
-    code, (row,) = checked(folder, variables, "right", *narrow, command="bench")
-    assert (code, row["timer"]) == (0, timer)
-
-
 def test_devices_prints_json_alone_and_names_what_onnx_runtime_lacks(tmp_path, with_driver):
     _, rows = results(tmp_path, with_driver, "devices")
     gpus = [row for row in rows if row["device"].startswith("cuda")]

@@ -26,7 +26,8 @@ def rows(printed):
 
 @pytest.mark.slow
 def test_it_gets_to_its_table_and_says_which_rows_need_a_real_gpu(with_driver):
-    command = ["make", "gpu", f"PYTHON={sys.executable}", "ARGS=--only 'known|crash|^streams'"]
+    only = "ARGS=--only 'known|crash|^streams'"
+    command = ["make", "--no-print-directory", "gpu", f"PYTHON={sys.executable}", only]
     variables = os.environ | with_driver
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert done.stdout.startswith("On stand-in GPU 0, with torch"), done.stderr
