@@ -64,13 +64,13 @@ def perfpar(folder, *arguments, **variables):
     return done
 
 
-def perfpar_json(folder, *arguments):
+def perfpar_json(folder, *arguments, **variables):
     """The exit code and the document, which must be strict JSON."""
 
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
-    done = perfpar(folder, *arguments, "--json")
+    done = perfpar(folder, *arguments, "--json", **variables)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout, parse_constant=refuse)
 

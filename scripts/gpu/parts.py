@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -26,7 +25,7 @@ _BINDING = """
 import perfpar
 import torch
 
-DEVICE = "{device}" if torch.cuda.is_available() else "cpu"  # this starts the driver
+torch.cuda.is_available()  # this starts the driver
 case = perfpar.define_case(
     "double", lambda rng: {{"x": torch.from_numpy(rng.normal(size=4096))}}, lambda x: 2 * x
 )
@@ -87,7 +86,7 @@ def in_process(name: str, tried: str, needs: Callable[[Runner], None]) -> Part:
         if code is None:
             raise NoFinding("out of time", Right.UNFINISHED)
         if code:
-            raise RuntimeError(err.strip().rpartition("\n")[2] or f"exit code {code}")
+            raise RuntimeError(err.strip() or f"exit code {code}")
 
     return Part(name, tried, findings)
 
@@ -106,7 +105,7 @@ def _peaks(runner: Runner) -> Iterator[Finding]:
 
 
 def _run(runner: Runner) -> Iterator[Finding]:
-    shutil.rmtree(repo := runner.folder / "repo", ignore_errors=True)
+    repo = runner.folder / "repo"
     (repo / "benchmarks").mkdir(parents=True)
     (repo / "asv.conf.json").write_text(json.dumps(asv_config("scratch")))
     (repo / "benchmarks/__init__.py").touch()

@@ -13,8 +13,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scripts.gpu.environment import ROOT
+
 Results = list[dict[str, Any]]
-ROOT = Path(__file__).resolve().parents[2]
 _VERDICT_LINE = re.compile(r"^(PASS|FAIL|ERROR|SKIP) \S+/\S+.*", re.MULTILINE)
 
 

@@ -4,7 +4,6 @@ It needs no network. It exits 1 if a row is wrong, and 2 if time ran out or torc
 """
 
 import argparse
-import os
 import re
 import sys
 import time
@@ -87,6 +86,7 @@ def main() -> int:
         return _stop(f"this Python lacks {', '.join(missing)}; {advice}")
 
     from perfpar import devices
+    from perfpar.devices.cpu import own_cores
     from scripts.gpu.stages import STAGES
 
     name = "cpu" if options.rehearse else "cuda"
@@ -103,7 +103,7 @@ def main() -> int:
     has_tf32 = name == "cuda" and not lack and torch.cuda.get_device_capability() >= (8, 0)
     print(f"On {device.hardware()}, with torch {torch.__version__}", end="")
     print(f" and Triton {version('triton')}:\n")
-    cores = len(os.sched_getaffinity(0))
+    cores = len(own_cores())
     at_once = max(1, min(max(2, cores * 3 // 4), device.free_memory() // _BYTES_A_PART))
     runner = Runner(name, lack, has_tf32, ENVIRONMENT / "logs")
     seen = run_stages(stages, runner, options.seconds, at_once)

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -70,7 +69,3 @@ class OnDevice:
 
     def __array__(self, dtype=None, copy=None):
         return np.asarray(self._values)
-
-
-if __name__ == "__main__":
-    print(build(sys.argv[1])["LD_LIBRARY_PATH"])

@@ -18,7 +18,7 @@ enum {
 enum { MOST_GPUS = 8, STREAMS = 16, LEGACY_STREAM = 1 };
 static const double LAUNCH = 30e-6, JOIN = 3e-6, FLUSH = 100e-6;
 
-typedef struct { double busy_until[STREAMS], gate; int cache_is_warm, streams; } Context;
+typedef struct { double busy_until[STREAMS], gate; int cache_is_warm; } Context;
 typedef struct { Context *context; double at; int is_recorded; } Event;
 
 static Context contexts[MOST_GPUS];
@@ -89,12 +89,6 @@ int cuMemsetD8Async(uint64_t address, unsigned char value, size_t bytes, uintptr
     return 0;
 }
 
-int cuStreamCreate(uintptr_t *stream, unsigned flags) {
-    USABLE;
-    *stream = 3 + current->streams++; /* the lower numbers are the default streams' */
-    return *stream < STREAMS ? 0 : INVALID_VALUE;
-}
-
 int cuEventCreate(Event **event, unsigned flags) {
     USABLE;
     (*event = calloc(1, sizeof(Event)))->context = current;
@@ -157,7 +151,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int wanted, uint64_t 
         NAMED(cuInit), NAMED(cuDriverGetVersion), NAMED(cuDeviceGetCount), NAMED(cuDeviceGet),
         NAMED(cuDeviceGetAttribute), NAMED(cuDeviceGetName), NAMED(cuDevicePrimaryCtxRetain),
         NAMED(cuCtxSetCurrent), NAMED(cuCtxSynchronize), NAMED(cuMemGetInfo), NAMED(cuMemAlloc),
-        NAMED(cuMemsetD8Async), NAMED(cuStreamCreate), NAMED(cuEventCreate), NAMED(cuEventRecord),
+        NAMED(cuMemsetD8Async), NAMED(cuEventCreate), NAMED(cuEventRecord),
         NAMED(cuCtxRecordEvent), NAMED(cuCtxWaitEvent), NAMED(cuEventQuery),
         NAMED(cuStreamWaitEvent), NAMED(cuEventElapsedTime), NAMED(cuModuleLoadData),
         NAMED(cuModuleGetFunction), NAMED(cuLaunchKernel), {"cuGetProcAddress", cuGetProcAddress_v2},

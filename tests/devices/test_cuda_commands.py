@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scratch import commit, perfpar, project_files
+from tests.scratch import commit, perfpar, perfpar_json, project_files
 from tests.warm import run_module
 
 pytestmark = pytest.mark.slow
@@ -87,14 +87,14 @@ def folder(tmp_path):
 
 
 def results(folder, variables, command, *arguments):
-    done = perfpar(folder, command, *arguments, "--json", **variables)
-    (rows,) = json.loads(done.stdout).values()
-    return done.returncode, rows
+    code, document = perfpar_json(folder, command, *arguments, **variables)
+    (rows,) = document.values()
+    return code, rows
 
 
-def checked(folder, variables, kernel, *more, command="check"):
+def checked(folder, variables, kernel, *more):
     arguments = "case.py:case", f"--impl=kernels.py:{kernel}", "--device=cuda", *more
-    return results(folder, variables, command, *arguments)
+    return results(folder, variables, "check", *arguments)
 
 
 @pytest.mark.parametrize("kernel", ["overruns", "overruns_unseen"])

@@ -16,10 +16,6 @@ class Model(nn.Module):
         return self.activation(self.convolution(x))
 
 
-class ModelNew(Model):
-    """The same, but as a solution it keeps torch's settings."""
-
-
 def get_inputs():
     return [torch.randn(batch_size, channels, side, side)]
 

@@ -64,19 +64,18 @@ def unknown(name: str) -> str | None:
 
 def unavailable(name: str, runtime: str | None) -> str | None:
     """Why `runtime` cannot compute on this device here; None if it can."""
+    if mistake := unknown(name):
+        return mistake
     try:
-        return unknown(name) or _lack(name, runtime)
-    except Skip as refusal:
-        return str(refusal)
-
-
-def _lack(name: str, runtime: str | None) -> str | None:
-    return None if name == "cpu" else find(name).unavailable(runtime)
+        require(name, runtime)
+    except Skip as reason:
+        return str(reason)
+    return None
 
 
 def require(name: str, runtime: str | None) -> None:
     """Raises `Skip`, with a cause that no gate passes if a driver is there and refuses."""
-    if reason := _lack(name, runtime):
+    if name != "cpu" and (reason := find(name).unavailable(runtime)):
         raise Skip(reason)
 
 
