@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -261,6 +262,22 @@ def test_what_lists_cuda_runs_on_any_gpu():
     both = Implementation("both", abs, devices=["cpu", "cuda"])
     assert both.on("cuda:1").devices == ("cpu", "cuda:1")
     assert Implementation("plain", abs).on("cuda:1").devices == ("cpu",)
+
+
+def settings_after_preparing():
+    import torch
+
+    variables = dict(os.environ)
+    torch.set_float32_matmul_precision("high")
+    with mock.patch.object(torch.cuda, "set_device"):
+        devices.find("cuda").prepare("torch")
+    return torch.get_float32_matmul_precision(), os.environ == variables
+
+
+@pytest.mark.slow
+def test_preparing_leaves_the_tf32_settings_alone(with_driver):
+    with stand_in_process(with_driver) as call:
+        assert call(settings_after_preparing) == ("high", True)
 
 
 def test_the_spinning_kernel_assembles(tmp_path):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -75,6 +76,21 @@ def test_a_torch_for_cuda_that_cannot_use_the_gpu_passes_no_gate(monkeypatch, bu
     monkeypatch.setattr(torch.version, "cuda", built_for)
     with pytest.raises(Skip, match="cannot use cuda") as raised:
         devices.require("cuda", "torch")
+    assert raised.value.cause is cause
+
+
+@pytest.mark.parametrize(("printed", "cause"), [("Failed to load x.so", None), ("", Cause.DRIVER)])
+def test_an_onnx_runtime_that_has_its_libraries_and_cannot_start_passes_no_gate(
+    monkeypatch, printed, cause
+):
+    import onnxruntime as ort
+
+    monkeypatch.setattr(cuda, "DEVICE", replace(cuda.DEVICE, hardware=lambda: "a GPU"))
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(ort, "preload_dlls", lambda: print(printed))
+    monkeypatch.setattr(ort, "InferenceSession", lambda *_, **__: Mock(get_providers=list))
+    with pytest.raises(Skip, match=f"cannot use cuda: {printed}") as raised:
+        devices.require("cuda", "onnxruntime")
     assert raised.value.cause is cause
 
 
