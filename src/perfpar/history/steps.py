@@ -1,9 +1,9 @@
 """Lasting changes of level in a noisy series.
 
-The series is fitted by a piecewise-constant function, with a penalty for each step. The loss is
-capped below that penalty, so a spike costs less than the steps that would follow it. A long
-series is fitted twice: real noise is skewed and often has two modes, and the second fit takes its
-loss from the residuals of the first.
+A long series is fitted by a piecewise-constant function, with a penalty for each step. The loss is
+capped below that penalty, so a spike costs less than the steps that would follow it. It is
+fitted twice: real noise is skewed and often has two modes, and the second fit takes its loss from
+the residuals of the first.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfpar.history.noise import Floats, additive, deviation
+from perfpar.history.short_steps import BEYOND_ANY_SPELL, SHORTEST_LEVEL, short_steps
 
 # Twice the negative log likelihood of residuals, which are in standard deviations.
 Loss = Callable[[Floats], Floats]
@@ -20,8 +21,7 @@ Loss = Callable[[Floats], Floats]
 SMALLEST_STEP = 0.02
 
 LONG_SERIES = 30
-_LEAST_SHORT_PENALTY = 10.0
-_LEAST_LONG_PENALTY = 15.0
+_LEAST_PENALTY = 15.0
 _PENALTY_PER_LOG_LENGTH = 3.0
 # One result is never a step, two can be at an end of the series, and three anywhere.
 _LOSS_CAP = 0.7
@@ -39,22 +39,33 @@ _BLOCK = 96
 
 def find_steps(values: Floats) -> list[int]:
     """The index of the first value after each step, of any size. The values must be finite."""
-    if len(values) < 4:
+    if len(values) < 2 * SHORTEST_LEVEL:
         return []
-    series = additive(values)
-    series /= deviation(series)
-    if len(series) < LONG_SERIES:
-        penalty = min(max(_LEAST_SHORT_PENALTY, len(series)), _LEAST_LONG_PENALTY)
-        loss = _student_loss(_LOSS_CAP * penalty)
-    else:
-        penalty = max(_LEAST_LONG_PENALTY, _PENALTY_PER_LOG_LENGTH * np.log(len(series)))
-        first_steps = _fit(series, _first_loss(penalty), penalty)
-        # The newest results may be the start of a step: they must not pass for usual noise.
-        residuals = (series - levels(series, first_steps))[:-_NEWEST]
-        loss = _learnt_loss(residuals, _LOSS_CAP * penalty)
-    steps = _centred(series, _fit(series, loss, penalty), loss)
+    steps = (short_steps if len(values) < LONG_SERIES else _long_steps)(additive(values))
     medians = [np.median(stretch) for stretch in np.split(values, steps)]
     return [step for step, rise in zip(steps, np.diff(medians), strict=True) if rise]
+
+
+def _long_steps(logs: Floats) -> list[int]:
+    series = logs / (unit := deviation(logs))
+    penalty = max(_LEAST_PENALTY, _PENALTY_PER_LOG_LENGTH * np.log(len(series)))
+    first_steps = _fit(series, _first_loss(penalty), penalty)
+    # The newest results may be the start of a step: they must not pass for usual noise.
+    residuals = (series - levels(series, first_steps))[:-_NEWEST]
+    loss = _learnt_loss(residuals, _LOSS_CAP * penalty)
+    steps = _centred(series, _fit(series, loss, penalty), loss)
+    far = max(_FARTHEST_BURST, BEYOND_ANY_SPELL / unit)
+    return sorted({*steps, *_brief_levels(series - levels(series, steps), far)})
+
+
+def _brief_levels(residuals: Floats, far: float) -> list[int]:
+    """The edges of each two like results that lie far out, unless single ones do so too."""
+    places = np.flatnonzero(np.abs(residuals[:-1]) > far)
+    firsts, seconds = places[::2], places[1::2]
+    if len(firsts) != len(seconds) or (seconds - firsts != 1).any():
+        return []
+    alike = firsts[np.abs(residuals[firsts] - residuals[seconds]) < far / 2]
+    return [int(edge) for first in alike for edge in (first, first + 2) if edge]
 
 
 def levels(values: ArrayLike, steps: list[int]) -> Floats:
@@ -68,14 +79,11 @@ def levels(values: ArrayLike, steps: list[int]) -> Floats:
     return fitted
 
 
-def _student_loss(cap: float) -> Loss:
-    return lambda residuals: np.minimum(5 * np.log1p(residuals**2 / 4), cap)
-
-
 def _first_loss(penalty: float) -> Loss:
-    near = _student_loss(_FIRST_LOSS_CAP * penalty)
     return lambda residuals: np.where(
-        np.abs(residuals) < _FARTHEST_BURST, near(residuals), _LOSS_CAP * penalty
+        np.abs(residuals) < _FARTHEST_BURST,
+        np.minimum(5 * np.log1p(residuals**2 / 4), _FIRST_LOSS_CAP * penalty),
+        _LOSS_CAP * penalty,
     )
 
 
