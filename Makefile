@@ -10,7 +10,7 @@ GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python
 # Exit 1 means that a case failed, which is just what the dashboard is there to show.
 run: setup
 	$(BIN)/perfpar run --last 2 --profile smoke || [ $$? -eq 1 ]
-	$(BIN)/perfpar dashboard $(if $(PORT),--port $(PORT))
+	PERFPAR_PROGRAM="$(CURDIR)/$(BIN)/perfpar" $(BIN)/perfpar dashboard $(if $(PORT),--port $(PORT))
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -5,12 +5,13 @@ from pathlib import Path
 import data
 import filters
 import streamlit as st
-from page import link, show
+from page import link, show, show_command
 
 from perfpar.core.formatting import count
 from perfpar.errors import UsageError
 from perfpar.history.loading import History
-from perfpar.report.html.markup import STYLE, Html, chip, notice, tag, with_code
+from perfpar.history.projects import spelled
+from perfpar.report.html.markup import STYLE, Html, caption, chip, notice, tag, with_code
 
 _HERE = Path(__file__).parent
 _PAGES = {
@@ -23,9 +24,7 @@ _PAGES = {
 }
 _FOLLOW_THE_NEWEST = ("Overview", "Changes")
 _MOST_WARNINGS, _WARNINGS_LEFT_OPEN = 200, 3
-_ADVICE = (
-    "Its results come back when it does. To do without it, leave it out of `perfpar dashboard`."
-)
+_ADVICE = "Its results come back when it does. To do without it, serve the dashboard without it."
 
 
 def main() -> None:
@@ -64,6 +63,9 @@ def main() -> None:
     if page.title not in _FOLLOW_THE_NEWEST:
         with st.container(key="unseen_address"):
             filters.write_address()
+    show(
+        caption("Reading ", *(tag("code", path) for path in folders.paths)) if folders.paths else ""
+    )
     data.watch()
 
 
@@ -94,10 +96,12 @@ def _nothing_yet(history: History, paired: bool) -> None:
     show(tag("h1", heading), tag("p", chip("watching", "plain"), " ", *folders))
     if paired:
         show(tag("p", "Paired runs are stored here. ", link("See them on Compare", "compare"), "."))
-    show(tag("p", "Results appear here as soon as they are written. In your project, run:"))
-    st.code("perfpar run --last 2 --profile smoke", language=None)
-    show(tag("p", "To set up a project, or to see a measured example:"))
-    st.code("perfpar init\nperfpar demo", language=None)
+    show(tag("p", "Results appear here as soon as they are written."))
+    if run := history.projects.command("run", "--last", "2", "--profile", "smoke"):
+        show_command("Measure the last two commits", run)
+    else:
+        show_command("In the folder of your git repo, set up a project", spelled("init"))
+    show_command("See a measured example", spelled("demo"))
 
 
 main()

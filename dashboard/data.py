@@ -5,14 +5,16 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+import pandas as pd
 import streamlit as st
 
 from perfpar.asv.locking import is_being_written
 from perfpar.compare.comparison import Comparison
+from perfpar.compare.paired.changes import with_paired_runs
 from perfpar.compare.paired.store import load_comparisons
 from perfpar.errors import UsageError
 from perfpar.history import alerts
-from perfpar.history.changes import Change
+from perfpar.history.changes import Change, as_records, find_changes
 from perfpar.history.loading import History, fingerprint, open_history
 from perfpar.history.sources import find_sources, openable
 
@@ -50,7 +52,7 @@ def look() -> Folders:
 @st.cache_resource(max_entries=1, show_spinner="Reading results")
 def _open(paths: tuple[str, ...], version: int | None) -> History:
     _remember.clear()
-    return open_history(*paths)
+    return open_history(*paths, for_any_folder=True)
 
 
 def load(folders: Folders) -> History:
@@ -70,7 +72,16 @@ def paired_runs() -> tuple[list[Comparison], list[str]]:
 
 def lasting_changes() -> list[Change]:
     with st.spinner("Finding the changes"):
-        return remembered(lambda: alerts.lasting_changes(history()), "lasting changes")
+        return remembered(lambda: _records(alerts.lasting_changes(history())), "lasting changes")
+
+
+def all_changes() -> list[Change]:
+    with st.spinner("Finding the past changes"):
+        return remembered(lambda: _records(find_changes(history())), "all changes")
+
+
+def _records(changes: pd.DataFrame) -> list[Change]:
+    return as_records(with_paired_runs(history(), changes, paired_runs()[0]))
 
 
 @st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)

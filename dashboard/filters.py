@@ -13,6 +13,7 @@ import data
 import streamlit as st
 from page import link, show
 
+from perfpar.history.lines import newest_followed
 from perfpar.report.html.markup import Html, notice
 from perfpar.report.views.scope import Scope, environments, select
 
@@ -132,8 +133,7 @@ def page_of(rows: Sequence[Item]) -> Sequence[Item]:
 
 def scope(usual_machine: str | None = None, usual_env: str | None = None) -> Scope:
     """The machine and the environment. There is a widget only where there is a choice."""
-    table = data.history().table
-    places = data.remembered(lambda: environments(table), "environments")
+    places = data.remembered(lambda: environments(data.history()), "environments")
     machine = _if_several("machine", "Machine", list(places), ["env"], usual_machine)
     env = _if_several("env", "Environment", places[machine], [], usual_env)
     return data.remembered(lambda: select(data.history(), machine, env), "scope", machine, env)
@@ -163,4 +163,6 @@ def link_here(content: str, page: str, css: str, /, **changed: str | None) -> Ht
 def commit(
     labels: Mapping[str, str], default: str | None = None, resets: Iterable[str] = ()
 ) -> str:
+    """By default the newest on a followed branch."""
+    default = default or newest_followed(data.history(), labels)
     return one("commit", "Commit", labels, default=default, resets=resets)

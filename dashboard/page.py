@@ -11,6 +11,11 @@ def show(*content: str) -> None:
     st.html(tag("div", *content, css="pp"))
 
 
+def show_command(purpose: str, command: str) -> None:
+    show(tag("h3", purpose))
+    st.code(command, language=None, wrap_lines=True)
+
+
 def address(page: str, **filters: str | None) -> str:
     query = urlencode({key: value for key, value in filters.items() if value is not None})
     return f"./{'' if page == 'overview' else page}{'?' if query else ''}{query}"

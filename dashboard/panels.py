@@ -11,6 +11,7 @@ from plots import draw, draw_parts
 
 from perfpar.core.formatting import count, short
 from perfpar.core.naming import VariantName
+from perfpar.history.projects import spelled
 from perfpar.report.bench.charts import share_against_shape, time_against_shape
 from perfpar.report.charts.trend import trend_figure
 from perfpar.report.findings import reason
@@ -44,7 +45,7 @@ def show_kernel(scope: Scope, whole: VariantName, commit: str) -> None:
             if shares:
                 draw(shares, "share against shape")
             else:
-                how = "A share of the peak is stored once `perfpar devices` has run."
+                how = f"A share of the peak is stored once `{spelled('devices')}` has run."
                 show(caption(with_code(how)))
     judged = kernel.verdict_at(scope, whole, commit)
     if judged is not None:

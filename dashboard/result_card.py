@@ -5,20 +5,20 @@ from typing import Any
 
 import data
 import pandas as pd
-import streamlit as st
 from filters import link_at
-from page import show
+from page import show, show_command
 from plots import draw_parts
 
 from perfpar.asv.companion import SUFFIX
 from perfpar.core.formatting import short
+from perfpar.history.blame import onset
 from perfpar.report.html.evidence import details, evidence_parts, verdict_lines
-from perfpar.report.html.markup import Html, commit_link, commit_name, muted, notice, tag
+from perfpar.report.html.markup import Html, chip, commit_link, commit_name, muted, notice, tag
 from perfpar.report.views import evidence
-from perfpar.report.views.scope import Scope
+from perfpar.report.views.scope import Scope, off_branch_words
 
 
-def commit_lines(row: "pd.Series[Any]") -> Html:
+def commit_lines(scope: Scope, row: "pd.Series[Any]") -> Html:
     commit = row["commit"]
     date, overview = (
         muted(f"{row['date']:%Y-%m-%d %H:%M} UTC"),
@@ -26,13 +26,18 @@ def commit_lines(row: "pd.Series[Any]") -> Html:
     )
     outward = commit_link(data.history().commit_url, commit, "Open the commit ↗")
     about = tag("p", date, overview, outward, css="spaced small")
-    return tag("div", tag("p", commit_name(commit, row["subject"])), about)
+    return tag(
+        "div", tag("p", commit_name(commit, row["subject"]), " ", off_branch(scope, commit)), about
+    )
+
+
+def off_branch(scope: Scope, commit: str) -> str:
+    return chip(off_branch_words(scope.history), "known") if commit in scope.off_branch else ""
 
 
 def show_commands(scope: Scope, row: "pd.Series[Any]") -> None:
     for purpose, command in evidence.commands(scope, row).items():
-        show(tag("h3", purpose))
-        st.code(command, language=None, wrap_lines=True)
+        show_command(purpose, command)
 
 
 def show_evidence(scope: Scope, row: "pd.Series[Any]") -> None:
@@ -47,7 +52,7 @@ def show_evidence(scope: Scope, row: "pd.Series[Any]") -> None:
 
 
 def _onset(scope: Scope, row: "pd.Series[Any]") -> str:
-    began = evidence.onset(scope, row)
+    began = onset(scope.past(row))
     if began is None:
         return ""
 

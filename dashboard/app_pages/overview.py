@@ -5,12 +5,13 @@ import filters
 import findings
 import streamlit as st
 from filters import link_at
-from page import link, show
+from page import show
+from result_card import off_branch
 
 from perfpar.compare.comparison import Comparison
 from perfpar.core.formatting import count, quantity, short
 from perfpar.report.findings import TONES, Finding, headline
-from perfpar.report.html.comparison import notices, verdict_chip
+from perfpar.report.html.comparison import notices, verdict_chips
 from perfpar.report.html.markup import (
     Html,
     caption,
@@ -28,7 +29,7 @@ from perfpar.report.html.sparkline import sparkline
 from perfpar.report.states import FAILING
 from perfpar.report.views.overview import Cell, CommitLine, Overview, overview
 from perfpar.report.views.parity_map import failing_commits
-from perfpar.report.views.scope import Scope
+from perfpar.report.views.scope import Scope, off_branch_words
 
 _MOST_NEEDING_ATTENTION = 5
 
@@ -40,7 +41,7 @@ def main() -> None:
             "commit", "Commit", {filters.NEWEST: "The newest", **scope.commits}, width=420
         )
     filters.report_absent()
-    commit = next(iter(scope.commits)) if chosen == filters.NEWEST else chosen
+    commit = scope.newest if chosen == filters.NEWEST else chosen
     view = data.remembered(
         lambda: overview(scope, commit, data.paired_runs()[0]),
         "overview",
@@ -50,50 +51,73 @@ def main() -> None:
     )
     show(
         findings.banner(view.comparison, view.findings, "overview"),
-        findings.elsewhere(scope, commit, "overview"),
+        *_off_branch(scope, commit),
+        *findings.elsewhere(view.elsewhere, commit, "overview"),
         *map(_other_run, view.other_runs),
         *notices(view.comparison),
     )
 
+    links = findings.Links(view.comparison)
     left, right = st.columns([6, 5], gap="large")
     with left:
-        show(tag("h2", "Needs attention"), *_attention(view, commit))
+        show(tag("h2", "Needs attention"), *_attention(view, links, commit))
     with right:
         show(tag("h2", "Recent commits"), *_recent(view.recent, scope, commit))
     _grid(view, commit)
 
     def cells(finding: Finding) -> list[str]:
         row = finding.row
-        state = "FAIL" if row.wrong_in else view.states.get(row.benchmark)
+        state = (
+            "FAIL"
+            if row.wrong_in
+            else row.head_status
+            if row.pairs and finding.tone == "bad"
+            else view.states.get(row.benchmark)
+        )
         return [
-            findings.with_reason(finding, commit),
+            links.with_reason(finding),
             quantity(row.head, row.unit),
-            verdict_chip(finding),
+            verdict_chips(finding),
             state_chip(state) if state else "",
             sparkline(view.sparks.get(row.benchmark)),
         ]
 
     show(tag("h2", "All benchmarks", id="rows"))
     header = ["Benchmark", "Result", "Verdict", "Parity", "Recent results"]
-    findings.searchable(view.findings, header, cells)
+    search = findings.searchable(view.findings, header, cells)
+    others = [line for line in view.recent if line.commit != commit and line.matches(search)]
+    if search.strip() and others:
+        show(tag("h3", "Other recent commits that match"), _commits(others, scope, commit))
+
+
+def _off_branch(scope: Scope, commit: str) -> list[Html]:
+    if commit not in scope.off_branch:
+        return []
+    words = f"This commit is {off_branch_words(scope.history)}."
+    to = (
+        link_at("See the newest that is", "overview")
+        if scope.newest not in scope.off_branch
+        else ""
+    )
+    return [notice(spaced(words, to), "known")]
 
 
 def _other_run(run: Comparison) -> Html:
     words, tone = headline(run)
-    to = link("See the run", "compare", across="paired", run=run.measured_at)
+    to = findings.to_run(run, "See the run")
     about = f"Measured in pairs against {short(run.base.commit)}: {words}."
     return notice(spaced(about, to), tone)
 
 
-def _attention(view: Overview, commit: str) -> list[str]:
+def _attention(view: Overview, links: findings.Links, commit: str) -> list[str]:
     found = [finding for finding in view.findings if finding.tone != "plain"]
     quiet = tag("p", muted("Nothing failed here, and no change was shown to be real."))
     more = view.base and link_at("Compare with intervals", "compare", base=view.base, head=commit)
-    listed = findings.attention(found, commit, _MOST_NEEDING_ATTENTION) if found else quiet
+    listed = links.attention(found, _MOST_NEEDING_ATTENTION) if found else quiet
     return [listed, tag("p", more or "", css="small")]
 
 
-def _recent(lines: list[CommitLine], scope: Scope, shown: str) -> list[str]:
+def _commits(lines: list[CommitLine], scope: Scope, shown: str) -> Html:
     rows = []
     for line in lines:
         failing = {s: n for s, n in line.states.items() if s in FAILING}
@@ -106,8 +130,13 @@ def _recent(lines: list[CommitLine], scope: Scope, shown: str) -> list[str]:
         name = commit_name(line.commit, line.subject or line.day)
         css = "current" if line.commit == shown else ""
         to = link_at(name, "overview", css, commit=line.commit)
-        rows.append([to, tag("span", *marks or [tag("small", muted("no step"))], css="chips")])
-    parts: list[str] = [table([], rows, "commits")]
+        marks = marks or [tag("small", muted("no step"))]
+        rows.append([to, tag("span", off_branch(scope, line.commit), *marks, css="chips")])
+    return table([], rows, "commits")
+
+
+def _recent(lines: list[CommitLine], scope: Scope, shown: str) -> list[str]:
+    parts: list[str] = [_commits(lines, scope, shown)]
     listed = {line.commit for line in lines}
     if other := next((c for c in failing_commits(scope) if c not in listed), None):
         to = link_at(short(other), "parity", commit=other)

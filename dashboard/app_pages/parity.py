@@ -5,10 +5,13 @@ import filters
 import findings
 import streamlit as st
 from filters import link_at
-from page import address, show
+from page import address, show, show_command
 from result_card import commit_lines, show_evidence
 
+from perfpar.compare.comparison import Side
+from perfpar.compare.elsewhere import elsewhere
 from perfpar.core.formatting import count, short
+from perfpar.history.projects import spelled
 from perfpar.report.html.markup import (
     Html,
     muted,
@@ -49,8 +52,10 @@ def main() -> None:
     variant = filters.resolve("variant", known, cases.worst_at(commit) or "")
     filters.remember("variant", variant)
     filters.report_absent()
-    if elsewhere := findings.elsewhere(scope, commit, "parity"):
-        show(elsewhere)
+    here = Side(commit, scope.machine, env=scope.env)
+    others = data.remembered(lambda: elsewhere(data.history(), here), "elsewhere", here)
+    if notices := findings.elsewhere(others, commit, "parity"):
+        show(*notices)
 
     left, right = st.container(key="evidence_first").columns([11, 10], gap="medium")
     with left:
@@ -70,7 +75,7 @@ def main() -> None:
         trend = link_at("Trend", "trends", benchmark=timed, commit=commit) if timed else ""
         show(
             tag("h2", name(variant), " ", tag("small", trend), css="first"),
-            commit_lines(row),
+            commit_lines(scope, row),
         )
         show_evidence(scope, row)
 
@@ -104,7 +109,15 @@ def _map(cases: ParityMap, scope: Scope, suite: str, variant: str, commit: str) 
         )
         return tag("td", mark)
 
-    head = [tag("th", tag("span", short(one)), title=scope.commits[one]) for one in cases.commits]
+    head = [
+        tag(
+            "th",
+            tag("span", short(one)),
+            title=scope.commits[one],
+            css="off" * (one in scope.off_branch),
+        )
+        for one in cases.commits
+    ]
     rows = [
         tag("tr", tag("td", name(case)), *(cell(case, one) for one in cases.commits))
         for case in cases.variants
@@ -118,9 +131,9 @@ def _not_checked(scope: Scope) -> None:
     show(
         tag("h1", "Parity: not checked"),
         tag("p", f"This history has {benchmarks}, and nothing that checks their answers."),
-        tag("p", "To judge an implementation now, or at every commit:"),
     )
-    st.code("perfpar check SUITE --impl FILE.py:NAME\nperfpar init", language=None)
+    show_command("See an implementation judged", spelled("check", "softmax", "--backend", "numpy"))
+    show_command("In the project's folder, set up checks for every commit", spelled("init"))
 
 
 main()

@@ -4,6 +4,7 @@ from typing import Any
 
 import data
 import filters
+import findings
 import pandas as pd
 import panels
 import streamlit as st
@@ -12,12 +13,25 @@ from page import show
 from plots import draw
 from result_card import commit_lines, show_commands
 
+from perfpar.compare.paired.evidence import runs_with
+from perfpar.core.formatting import short
+from perfpar.history.accuracy import ACCURACY_KINDS
+from perfpar.history.blame import against_the_one_before
 from perfpar.history.changes import Change
 from perfpar.report.changes import largest
 from perfpar.report.charts.trend import trend_figure
 from perfpar.report.findings import TONES
 from perfpar.report.html.evidence import verdict_lines
-from perfpar.report.html.markup import caption, chip, name, notice, state_chip, tag
+from perfpar.report.html.markup import (
+    caption,
+    chip,
+    explained,
+    name,
+    notice,
+    spaced,
+    state_chip,
+    tag,
+)
 from perfpar.report.views import kernel
 from perfpar.report.views import trend as view
 from perfpar.report.views.scope import Scope
@@ -57,14 +71,26 @@ def main() -> None:
         chosen = filters.several("with", "Draw beside it", list(offered), usual)
     others = tuple((label, offered[label]) for label in chosen)
     strips = view.covering_lines(scope, own.iloc[-1])
-    asked = focus, others, most, wanted
-    trend = data.remembered(lambda: view.trend(history, *asked, judges=strips), "trend", asked)
+    asked, runs = (focus, others, most, wanted), data.paired_runs()[0]
+    trend = data.remembered(
+        lambda: view.trend(history, *asked, judges=strips, runs=runs), "trend", asked
+    )
     drawn = trend.focus["commit"].tolist()
     commit = filters.resolve("commit", own["commit"], wanted if wanted in drawn else drawn[-1])
     row = trend.focus.iloc[drawn.index(commit) if commit in drawn else -1]
-    filters.remember("commit", row["commit"] if wanted else None)
+    filters.remember("commit", commit if wanted else None)
     with notices:
         filters.report_absent()
+        if commit not in drawn:
+            words = f"{short(commit)} lies before the last {last} commits, so the newest is shown."
+            show(
+                notice(
+                    spaced(
+                        words,
+                        filters.link_here("Show all", "trends", "", last="all", commit=commit),
+                    )
+                )
+            )
         for label in trend.unseen:
             show(notice(f"{label} has no figure at these commits, so it has no line."))
 
@@ -84,6 +110,7 @@ def main() -> None:
         show(caption(_caption(trend)))
     with card, st.container(border=True):
         _card(scope, trend, row)
+    show(*findings.paired_runs(runs_with(runs, *focus)))
     if whole := kernel.whole_of(scope, row):
         panels.show_kernel(scope, whole, row["commit"])
     panels.show_server(scope, row, most)
@@ -94,7 +121,8 @@ def _largest_change() -> Change | None:
     if "benchmark" in st.query_params:
         return None
     place = {key: st.query_params[key] for key in ("machine", "env") if key in st.query_params}
-    return largest([c for c in data.lasting_changes() if place.items() <= c.items()])
+    lasting = (each for each in data.lasting_changes() if each["still_so"])
+    return largest([each for each in lasting if place.items() <= each.items()])
 
 
 def _range_for(scope: Scope, wanted: str) -> str:
@@ -114,13 +142,20 @@ def _caption(trend: Trend) -> str:
 
 
 def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
-    parts = [commit_lines(row), tag("p", tag("b", row["text"], css="figure"))]
-    for mark in trend.marks:
-        if mark.x == row["x"] and mark.kind in TONES:
-            shape = "drift" if " over " in mark.text else "step"
-            parts.append(tag("p", chip(f"{shape}: {mark.text}", TONES[mark.kind])))
-        elif mark.x == row["x"]:
+    parts = [commit_lines(scope, row), tag("p", tag("b", row["text"], css="figure"))]
+    for mark in (marks := [mark for mark in trend.marks if mark.x == row["x"]]):
+        if mark.shape:
+            shape = f"{mark.shape}: " * (
+                mark.shape in ("step", "drift") and mark.kind not in ACCURACY_KINDS
+            )
+            parts.append(explained(chip(shape + mark.text, TONES[mark.kind]), *mark.remarks))
+        else:
             parts.append(notice(f"{_MARK_KEY[mark.kind]} {mark.text}"))
+    before = against_the_one_before(scope.past(row))
+    if before and not any(mark.kind in ("worse", "better") for mark in marks):
+        parts.append(
+            caption(f"That is {before[1]:.2f}× the result at {short(before[0])}, and no step.")
+        )
     if row["runs"] > 1:
         parts.append(notice(f"The last of {row['runs']} runs. The export has them all."))
     parts.append(verdict_lines(row))

@@ -45,6 +45,16 @@ def this_machine() -> str:
     return _own_entry(_entries())["machine"]
 
 
+def names_of_this_machine() -> list[str]:
+    """Its own first, and then those that `--machine` has given it."""
+    try:
+        entries = _entries()
+    except util.UserError:  # the next run says so
+        entries = {}
+    alike = (name for name, entry in entries.items() if _is_this_hardware(entry))
+    return [_own_entry(entries)["machine"], *alike]
+
+
 def register_machine(name: str | None) -> str:
     """Describe this machine to asv without asking, under `name` or its own. Returns the name."""
     entries = _entries()

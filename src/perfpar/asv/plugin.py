@@ -10,6 +10,7 @@ asv has no hooks for these, so the plugin patches a few of its functions, all in
 - runs, with each time that is selected, the verdicts that cover it;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
 - keeps what builds and benchmarks print, and credentials, out of the results;
+- sets a result file that is not JSON aside, so that its commit can be measured again;
 - writes atomically, saves as it goes, and lets one run at a time into a results folder.
 """
 
@@ -40,6 +41,7 @@ from filelock import FileLock
 
 from perfpar.asv.bridge import SELECTION_VARIABLE
 from perfpar.asv.circumstances import STEPS, build_digest
+from perfpar.asv.companion import SUFFIX
 from perfpar.asv.config_file import as_list
 from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
@@ -134,7 +136,8 @@ def _discover(
         if unlike:
             raise util.UserError(
                 f"{refusal}: the working tree differs from it in {', '.join(unlike[:5])}. "
-                "Check that commit out and stash the rest, or use `perfpar compare --run`"
+                "Check that commit out and stash the rest, or use "
+                f"`perfpar compare {commit[:8]} --run`"
             )
     for environment in environments[1:]:  # asv installs into these only if the commit changes
         if environment.installed_commit_hash:
@@ -263,8 +266,23 @@ def _install(install: Function, environment: Any, conf: Any, repo: Any, commit: 
     provide_perfpar(environment, conf)
 
 
+def _set_aside_if_damaged(path: Path) -> bool:
+    """asv would refuse to measure its commit again."""
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        path.replace(path.with_name(f"{path.name}.damaged"))
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 @_patch(Results, "load_data")
 def _load_data(load_data: Function, results: Any, folder: str) -> None:
+    path = Path(folder, str(results._filename))
+    if _set_aside_if_damaged(path):
+        _set_aside_if_damaged(path.with_suffix(SUFFIX))
     load_data(results, folder)
     recorder.will_save(results, Path(folder))
 

@@ -1,6 +1,5 @@
 """perfpar bisect"""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,7 +16,8 @@ if TYPE_CHECKING:
     from perfpar.compare.bisection import Bisection
 
 _SOUGHT = {
-    None: "newly wrong, or clearly slower than GOOD or the commits tried in between",
+    "accuracy": "less accurate",
+    None: "newly wrong, less accurate, or clearly slower than GOOD or the commits tried in between",
     "parity": "newly wrong",
     "speed": "clearly slower than GOOD or the commits tried in between",
 }
@@ -35,11 +35,11 @@ def _as_json(bisection: "Bisection") -> dict[str, Any]:
             "kind": culprit.fault,
             "last_good": culprit.last_good.commit,
             "untested": [commit.commit for commit in culprit.untested],
-            "rows": [asdict(row) for row in culprit.rows],
+            "rows": [row.to_json() for row in culprit.rows],
         }
         for culprit in bisection.culprits
     ]
-    first = findings[0]["commit"] if findings else None
+    first = bisection.first and bisection.first.commit.commit
     return {"commit": first, "findings": findings, "ends": bisection.ends.to_json()}
 
 
@@ -50,7 +50,8 @@ def command(
         list[str], typer.Option("--bench", "-b", metavar="RE", help="The benchmarks to follow.")
     ],
     only: Annotated[
-        Literal["parity", "speed"] | None, typer.Option(help="Look for one kind of fault.")
+        Literal["parity", "speed", "accuracy"] | None,
+        typer.Option(help="Look for one kind of fault."),
     ] = None,
     threshold: shared.Threshold = shared.DEFAULT_THRESHOLD,
     profile: Profile = "default",
@@ -61,7 +62,7 @@ def command(
     config: Config = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Find the first commit that is slower or wrong. Exits 1 if there is one."""
+    """Find the first commit that is wrong, slower or less accurate."""
     from perfpar.asv.project import Project
     from perfpar.compare.bisection import bisect
 
@@ -80,6 +81,6 @@ def command(
     else:
         show(*comparison_parts(bisection.ends, out.width, strict, everything=False))
         show(f"No commit was found that is {_SOUGHT[only]}.")
-    if bisection.culprits:
+    if bisection.first and (only or bisection.first.fault != "accuracy"):
         finish(1)
     finish(bisection.ends.exit_code(strict), why_undone(bisection.ends, strict))

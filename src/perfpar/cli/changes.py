@@ -21,19 +21,22 @@ def command(
         typer.Option("--fail", help="Exit 1 if something got slower or broke, and is still so."),
     ] = False,
     strict: shared.Strict = True,
+    fail_on_accuracy: shared.FailOnAccuracy = False,
     branch: shared.Branch = None,
     everything: Annotated[bool, typer.Option("--all", help="List every change.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the steps, drifts and breaks of a history, with what is still so first."""
-    from perfpar.history.alerts import alerts
+    from perfpar.history.alerts import alerts, with_alerts_on_accuracy
     from perfpar.history.changes import as_records
     from perfpar.history.selection import stored_commit
     from perfpar.report.changes import headline, survey, terminal_parts
 
     smallest = shared.as_fraction(threshold)
-    history = shared.read_history(results, bench=bench, branches=branch)
-    changes, notes = survey(history, since, smallest)
+    history, runs = shared.read_with_paired_runs(results, bench, branch, needs_history=True)
+    changes, notes = survey(history, runs, since, smallest)
+    if fail_on_accuracy:
+        changes, fail = with_alerts_on_accuracy(changes), True
     left_out = left_out_since(history, stored_commit(history, since)) if since else []
     if left_out:
         notes.append(
@@ -46,7 +49,7 @@ def command(
         document = {"changes": records, "alerts": failing, "notes": notes}
         print_json({**document, "warnings": history.warnings})
     else:
-        show(*terminal_parts(records, everything))
+        show(*terminal_parts(history, records, everything))
         tell("note", *notes)
         show(headline(records, is_narrowed=bool(bench)).text)
     if fail:

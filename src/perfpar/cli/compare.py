@@ -135,6 +135,7 @@ def command(
     profile: Profile = "default",
     most_pairs: shared.MostPairs = CompareOptions.most_pairs,
     strict: shared.Strict = True,
+    fail_on_accuracy: shared.FailOnAccuracy = False,
     paired: Annotated[
         bool, typer.Option(help="Without --run: also use stored paired runs.")
     ] = True,
@@ -171,6 +172,7 @@ def command(
     else:
         places = results or [project_or_folder(config)]
         comparison = _stored(places, base, head, selection, settings, paired)
+    comparison = replace(comparison, fails_on_accuracy=fail_on_accuracy)
 
     if as_json or form != "terminal":
         print(_document(comparison, "json" if as_json else form, strict), end="")

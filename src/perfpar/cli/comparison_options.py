@@ -32,12 +32,16 @@ Branch = Annotated[
 Strict = Annotated[
     bool, typer.Option(help="Fail for a case that is no longer run, or that could not be judged.")
 ]
+FailOnAccuracy = Annotated[
+    bool, typer.Option("--fail-on-accuracy", help="Also fail for what has become less accurate.")
+]
 MostPairs = Annotated[
     int,
     typer.Option(
         "--max-pairs",
         min=6,
         max=MOST_PAIRS_ALLOWED,
+        envvar="PERFPAR_MAX_PAIRS",
         help="The most process pairs for one benchmark.",
     ),
 ]
@@ -84,12 +88,15 @@ def read_history(
 
 
 def read_with_paired_runs(
-    paths: list[Path] | None, bench: list[str] | None, branches: list[str] | None = None
+    paths: list[Path] | None,
+    bench: list[str] | None,
+    branches: list[str] | None = None,
+    needs_history: bool = False,
 ) -> tuple["History", list[Comparison]]:
     from perfpar.compare.paired.store import load_comparisons
     from perfpar.history.selection import is_selected
 
-    history = read_history(paths, may_be_empty=True, bench=bench, branches=branches)
+    history = read_history(paths, may_be_empty=not needs_history, bench=bench, branches=branches)
     runs, problems = load_comparisons(history.results_folders)
     tell("warning", *problems)
     if bench:
@@ -103,4 +110,7 @@ def _no_results(history: "History") -> UsageError:
     if history.bench and history.ancestry.order:
         return UsageError(f"no stored benchmark matches {' or '.join(map(repr, history.bench))}")
     folders = ", ".join(map(str, history.results_folders))
-    return UsageError(f"there are no results in {folders}; measure some with `perfpar run`")
+    run = history.projects.offer("run")
+    return UsageError(
+        f"there are no results in {folders}" + f"; measure some with {run}" * bool(run)
+    )

@@ -69,6 +69,7 @@ def command(
 ) -> None:
     """Time and judge commits through asv, carrying on from what is stored."""
     from perfpar.asv.project import Project
+    from perfpar.history.projects import Projects
 
     if workers and scheduler is not None:
         raise UsageError("give --workers, to start a cluster here, or --scheduler, not both")
@@ -77,7 +78,8 @@ def command(
     project = Project.load(config)
     chosen = project.commits(commits, last)
     if project.resolve("HEAD") in chosen and project.git("status", "--porcelain", "-uno"):
-        tell("note", "uncommitted changes are not measured; `perfpar compare --run` does that")
+        paired = Projects.of([project.config_file]).offer("compare", "HEAD", "--run")
+        tell("note", f"uncommitted changes are not measured; {paired} does that")
     settings: dict[str, Any] = {
         "profile": profile,
         "bench": checked_patterns(bench),

@@ -1,9 +1,8 @@
-"""Finding the first commit that is wrong or slower. The user's checkout is never touched."""
+"""Finding the first commit that is wrong, slower or less accurate, in checkouts of its own."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from perfpar.asv.builds import Builder, BuildFailed
 from perfpar.asv.project import Project
@@ -19,10 +18,12 @@ from perfpar.compare.comparison import (
 from perfpar.compare.paired.run import IMPORT_ROW, measure, open_builder, side_of
 from perfpar.core.context import StatusLine
 from perfpar.errors import UsageError
+from perfpar.history.accuracy import LESS_ACCURATE
+from perfpar.history.blame import Fault
 
 _COMMITS_PROBED = 7
 
-Fault = Literal["parity", "speed"]
+FAULTS: dict[Fault, str] = {"parity": "wrong", "speed": "slower", "accuracy": LESS_ACCURATE}
 # Told of each commit that is tried, with its verdict or why it was stepped over.
 Listener = Callable[[Side, str], None]
 
@@ -35,11 +36,20 @@ class Culprit:
     rows: list[Row]  # of `commit` against `last_good`
     last_good: Side
 
+    @property
+    def word(self) -> str:
+        return FAULTS[self.fault]
+
 
 @dataclass(frozen=True)
 class Bisection:
     ends: Comparison  # of the good and the bad end
     culprits: list[Culprit]  # oldest first
+
+    @property
+    def first(self) -> Culprit | None:
+        """The oldest that is wrong or slower, or else the one that is less accurate."""
+        return min(self.culprits, key=lambda found: found.fault == "accuracy", default=None)
 
 
 def bisect(
@@ -56,8 +66,12 @@ def bisect(
         if good == bad or project.git("rev-list", "--max-count=1", good, f"^{bad}", "--"):
             raise UsageError(f"the good commit, {good[:8]}, must be an ancestor of {bad[:8]}")
         search = _Search(builder, good, settings, progress, listener)
-        ends = search.measure(good, bad, parity_only=only == "parity")
+        ends = search.measure(good, bad, parity_only=only in ("parity", "accuracy"))
         culprits = []
+        if ends.less_accurate and only in (None, "accuracy"):
+            culprits.append(search.find("accuracy", bad, ends.less_accurate))
+        if only == "accuracy":
+            return Bisection(ends, culprits)
         broken = [r for r in ends.with_parity(Parity.NEWLY_FAILING) if r.benchmark != IMPORT_ROW]
         slower, timed = ends.with_speed(Speed.SLOWER), ends.rows
         if broken and not (only == "speed" and slower):
@@ -92,6 +106,10 @@ def is_slower(row: Row, at_bad_end: Row) -> bool | None:
     if row.speed in (Speed.UNSURE, Speed.SAME) and row.ratio and at_bad_end.ratio:
         return math.log(row.ratio) / math.log(at_bad_end.ratio) > 0.5
     return None if row.speed in (None, Speed.UNSURE) else row.speed is Speed.SLOWER
+
+
+def is_less_accurate(row: Row, at_bad_end: Row) -> bool | None:
+    return row.accuracy == LESS_ACCURATE if row.head_status == "PASS" else None
 
 
 def _is_larger(slowdown: Row, other: Row) -> bool:
@@ -171,9 +189,9 @@ class _Search:
                 goods.append(commit)
         ancestors = project.git("rev-list", "--topo-order", bad, f"^{self.good}", "--").split()
         last_good = next((commit for commit in ancestors if commit in goods), self.good)
-        if fault == "speed" and last_good != self.good:  # the size of this commit's own step
+        if fault != "parity" and last_good != self.good:  # the size of this commit's own step
             names = {row.benchmark for row in at_bad_end}
-            rows = self.measure(last_good, bad, names).rows
+            rows = self.measure(last_good, bad, names, fault == "accuracy").rows
             at_bad_end = [row for row in rows if row.benchmark in names]
         return Culprit(
             fault,
@@ -188,13 +206,13 @@ class _Search:
     ) -> tuple[list[Row] | None, str]:
         """The rows that have the fault, or None if the commit cannot be judged; and the word."""
         try:
-            rows = self.measure(self.good, commit, set(wanted), fault == "parity").rows
+            rows = self.measure(self.good, commit, set(wanted), fault != "speed").rows
         except BuildFailed as failure:
             return None, _stepped_over(failure)
-        test = is_broken if fault == "parity" else is_slower
+        test = {"parity": is_broken, "speed": is_slower, "accuracy": is_less_accurate}[fault]
         answers = {row: test(row, wanted[row.benchmark]) for row in rows if row.benchmark in wanted}
         if faulty := [row for row, answer in answers.items() if answer]:
-            return faulty, "wrong" if fault == "parity" else "slower"
+            return faulty, FAULTS[fault]
         if unclear := [row for row, answer in answers.items() if answer is None]:
             return None, f"stepped over: {unclear[0].benchmark} is {unclear[0].parity or 'unsure'}"
-        return [], "not wrong" if fault == "parity" else "not slower"
+        return [], f"not {FAULTS[fault]}"

@@ -1,14 +1,18 @@
 """What a comparison concludes, whether from stored results or from a paired run."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
 
+from perfpar.core.verdict import Verdict, finite_or_none
 from perfpar.errors import UNJUDGED, Cause
+from perfpar.history.accuracy import LESS_ACCURATE, accuracy_change, has_steady_error
 from perfpar.history.environments import EnvironmentChange
 from perfpar.history.steps import SMALLEST_STEP
+from perfpar.history.verdict_columns import RATE
 
 MOST_PAIRS_ALLOWED = 2000
 PARTS_OF_A_NAME = ("backend", "dtype", "device")
@@ -104,6 +108,9 @@ class SideResult:
     cause: str | None = None
     is_infinite: bool = False  # in place of a value
     failed_at: str | None = None  # the commit of a failure that nothing has judged since
+    error: float | None = None  # as `Verdict.error`
+    error_ratio: float | None = None
+    judge: str | None = None  # errors compare only under one
 
     @property
     def wrong(self) -> bool:
@@ -171,11 +178,42 @@ class Row:
     failed_at: str | None = None  # where head was not judged: the commit at which it last failed
     covered_by: str | None = None  # the rows that share this run the same code
     wrong_in: str | None = None  # the variant of another such row, which fails on head
+    accuracy: str | None = None  # less or more accurate, where both pass
+    accuracy_ratio: float | None = None  # head's error ÷ base's
+    error_ratio: float | None = None  # head's error ÷ its tolerance
+    # Of a paired run:
+    run: str | None = None  # its `measured_at`
+    failure: Verdict | None = field(default=None, compare=False)  # head's, or else base's
+
+    def as_figure(self) -> Self:
+        """A variant's verdict is reported once, with its time, and not again with each figure."""
+        return replace(self.without_accuracy(), parity=None, message="", failed_at=None)
+
+    def without_accuracy(self) -> Self:
+        return replace(self, accuracy=None, accuracy_ratio=None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "failure": self.failure and self.failure.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        readers: dict[str, Any] = {"speed": Speed, "parity": Parity, "failure": Verdict.from_json}
+        return cls(
+            **{**data, **{key: read(data[key]) for key, read in readers.items() if data.get(key)}}
+        )
 
     @property
     def variant(self) -> str:
         """Of a benchmark of perfpar's: its name without the metric."""
         return self.benchmark.rpartition(".")[0]
+
+    @property
+    def speed_word(self) -> str:
+        """Its `speed`, in the words for its kind of figure."""
+        of_other_figures = {Speed.SLOWER: "worse", Speed.FASTER: "better"}
+        return (self.speed and self.kind != "time" and of_other_figures.get(self.speed)) or str(
+            self.speed or ""
+        )
 
     @property
     def ran_on_head(self) -> bool:
@@ -238,8 +276,13 @@ def make_row(
         message=(head.known_failure if parity is Parity.KNOWN_FAILURE else None) or head.message,
         cause=head.cause,
         failed_at=head.failed_at,
+        error_ratio=head.error_ratio,
         **about,
     )
+    is_steady = base.judge == head.judge and has_steady_error(benchmark, row.covered_by)
+    if is_steady and base.error is not None and head.error is not None and parity is Parity.PASS:
+        ratio = finite_or_none(head.error / base.error) if base.error and head.error else None
+        row = replace(row, accuracy=accuracy_change(base.error, head.error), accuracy_ratio=ratio)
     if parity is Parity.FIXED and head.known_failure:
         row = replace(row, message=DECLARED_BUT_PASSES + head.known_failure)
     if parity is Parity.NO_LONGER_RUN and not row.message:
@@ -290,6 +333,7 @@ class Comparison:
     notes: list[str]
     measured_at: str | None = None  # of a paired run, in ISO 8601
     bench: list[str] = field(default_factory=list)  # the patterns that it was narrowed to
+    fails_on_accuracy: bool = False
 
     @property
     def side_names(self) -> tuple[str, str] | None:
@@ -310,6 +354,10 @@ class Comparison:
         return [row for row in self.rows if row.speed is speed]
 
     @property
+    def less_accurate(self) -> list[Row]:
+        return [row for row in self.rows if row.accuracy == LESS_ACCURATE]
+
+    @property
     def measured_anything(self) -> bool:
         """Whether any two figures were compared, or any verdict was reached on head."""
         return any(
@@ -326,24 +374,34 @@ class Comparison:
             return 1 if strict and any(row.lost_its_verdict for row in self.rows) else 2
         if any(row.fails_gate or (strict and row.is_dropped) for row in self.rows):
             return 1
+        if self.fails_on_accuracy and self.less_accurate:
+            return 1
         return 2 if strict and any(row.is_unjudged for row in self.rows) else 0
 
     def to_json(self) -> dict[str, Any]:
-        changes = [change._asdict() for change in self.environment_changes]
-        return {**asdict(self), "environment_changes": changes}
+        return {
+            **asdict(replace(self, rows=[])),
+            "rows": [row.to_json() for row in self.rows],
+            "environment_changes": [change._asdict() for change in self.environment_changes],
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        rows = [Row(**row) for row in data["rows"]]
-        rows = [
-            replace(
-                row, speed=row.speed and Speed(row.speed), parity=row.parity and Parity(row.parity)
-            )
-            for row in rows
-        ]
+        rows = [Row.from_json({"run": data.get("measured_at"), **row}) for row in data["rows"]]
         sides = {name: Side(**data[name]) for name in ("base", "head")}
         changes = [EnvironmentChange(**change) for change in data["environment_changes"]]
         return cls(**{**data, **sides, "rows": rows, "environment_changes": changes})
+
+
+def without_repeated_rates(rows: Sequence[Row]) -> list[Row]:
+    """A rate mostly repeats its time. It counts only where it fell and the time did not grow."""
+    place = attrgetter("variant", "machine", "env")
+    slower = {place(row) for row in rows if row.speed is Speed.SLOWER and row.kind == "time"}
+    return [
+        row
+        for row in rows
+        if row.kind != RATE or (row.speed is Speed.SLOWER and place(row) not in slower)
+    ]
 
 
 def worst_first(rows: Iterable[Row]) -> list[Row]:

@@ -16,6 +16,7 @@ from perfpar.compare.comparison import (
     worst_first,
 )
 from perfpar.errors import UNJUDGED, Cause
+from perfpar.history.accuracy import MORE_ACCURATE
 
 _cover = attrgetter("covered_by", "machine", "env")
 
@@ -24,6 +25,8 @@ def decided(found: Comparison, head_is_past: bool) -> Comparison:
     """A commit of the past may lack a function that today's benchmarks name."""
     rows = found.rows if head_is_past else [_with_lost_function(row) for row in found.rows]
     found = replace(found, rows=worst_first(_with_covering_verdicts(_with_declared_cases(rows))))
+    if found.base.dtype != found.head.dtype:  # each has a tolerance of its own
+        found = replace(found, rows=[row.without_accuracy() for row in found.rows])
     return _only_shared(found) if found.base.across(found.head) else found
 
 
@@ -59,7 +62,9 @@ def _with_covering_verdicts(rows: list[Row]) -> list[Row]:
 
     def covered(row: Row) -> Row:
         if (variant := wrong.get(_cover(row))) and row.head_status == "PASS":
-            row = replace(row, wrong_in=variant)
+            row = replace(
+                row.without_accuracy() if row.accuracy == MORE_ACCURATE else row, wrong_in=variant
+            )
             if row.speed is Speed.FASTER:
                 note = WRONG_ELSEWHERE if row.kind == "time" else HEAD_IS_WRONG
                 return replace(row, speed=None, note=note)

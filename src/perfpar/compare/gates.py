@@ -93,6 +93,7 @@ def _skipped_at_end(project: "Project", outcomes: "Sequence[CommitOutcome]") -> 
 
 
 def exit_of_changes(history: "History", alerts: int, since: str | None, strict: bool) -> Exit:
+    from perfpar.history.projects import Revision
     from perfpar.history.selection import unmeasured_since
 
     if alerts:
@@ -101,7 +102,8 @@ def exit_of_changes(history: "History", alerts: int, since: str | None, strict: 
         return Exit(2, f"the newest results cannot be read, so they were not judged: {unread[0]}")
     if strict and since and (branch := unmeasured_since(history, since)):
         moved = f"{branch} has moved on from {since}, and none of that was measured"
-        return Exit(2, f"{moved} on the followed branches: use `perfpar run`, or --branch")
+        run = history.projects.offer("run", Revision(history.heads.get(branch, branch)))
+        return Exit(2, f"{moved} on the followed branches: use {run}, or --branch")
     return Exit(0)
 
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import pandas as pd
 
-from perfpar.compare import past
+from perfpar.compare import advice, past
 from perfpar.compare.comparison import SELECTORS, Comparison, Side, worst_first
 from perfpar.compare.decision import decided
 from perfpar.compare.paired.evidence import best_rows, paired_rows, runs_of
-from perfpar.compare.stored import advice, compare_results, outcome_of
+from perfpar.compare.stored import compare_results, outcome_of
 from perfpar.core.formatting import count, short
 from perfpar.errors import UsageError
 from perfpar.history.lines import gaps, named_gaps
 from perfpar.history.loading import History
+from perfpar.history.projects import Revision
 from perfpar.history.steps import SMALLEST_STEP
 
 _LONGEST_LIST = 12
@@ -70,10 +71,9 @@ def _line(history: History, side: Side) -> pd.DataFrame:
                 listed = ", ".join(there[:_LONGEST_LIST]) or "none"
                 raise UsageError(f"{short(side.commit)} has no {name} {wanted!r}; it has: {listed}")
             rows = rows[rows[name] == wanted]
-    raise UsageError(
-        f"no results are stored for {short(side.commit)}: measure it with "
-        f"`perfpar run {short(side.commit)}`, or compare with --run"
-    )
+    run = history.projects.offer("run", Revision(side.commit))
+    remedy = f": measure it with {run}, or compare with --run" if run else ""
+    raise UsageError(f"no results are stored for {short(side.commit)}{remedy}")
 
 
 def _compare(
@@ -86,6 +86,7 @@ def _compare(
     threshold: float,
 ) -> Comparison:
     runs = runs_of(runs, base, head, history.bench)
+    runs[:1] = [advice.with_whole_commands(history.projects, run) for run in runs[:1]]
     old = past.results_at(history, base_line, base.commit)
     new = past.results_at(history, head_line, head.commit)
     over_time = not base.across(head)
@@ -103,7 +104,7 @@ def _compare(
     found = decided(_with_paired(found, runs, threshold), history.ancestry.is_past(head.commit))
     if over_time:
         found = past.against_last_right(history, found, base_line, new)
-    notes = found.notes + advice([row for row in found.rows if row.pairs is None], base, head)
+    notes = found.notes + advice.for_the_unsure(history.projects, found.rows, base, head)
     bench = list(history.bench) or found.bench
     return replace(found, rows=worst_first(found.rows), notes=notes, bench=bench)
 

@@ -31,6 +31,12 @@ def line_of(history: History, side: Side) -> pd.DataFrame:
     return rows[here]
 
 
+def stored_series(history: History, side: Side) -> set[tuple[str, str, str]]:
+    """The benchmarks and places that have a stored result of this side. A working tree has none."""
+    rows = history.table[(history.table["commit"] == side.commit) & (not side.uncommitted)]
+    return set(rows[["benchmark", *_PLACE]].itertuples(index=False, name=None))
+
+
 def measured_before(side: Side, line: pd.DataFrame) -> Side | None:
     earlier = line["commit"][line["commit"] != side.commit]
     return replace(side, commit=earlier.iloc[-1]) if len(earlier) else None

@@ -11,13 +11,11 @@ import numpy as np
 import pandas as pd
 
 from perfpar.compare.comparison import (
-    PARTS_OF_A_NAME,
     SELECTORS,
     TOO_LITTLE_HISTORY,
     Comparison,
     Estimate,
     Parity,
-    Row,
     Side,
     SideResult,
     Speed,
@@ -36,7 +34,6 @@ from perfpar.history.loading import History
 from perfpar.history.noise import (
     COMMITS_OF_HISTORY,
     FALSE_ALARM_RATE,
-    FEWEST_DIFFERENCES,
     Noise,
     cautious_noise,
     noise_of,
@@ -84,9 +81,8 @@ def compare_results(
         row = make_row(about["benchmark"], before, after, estimate, **facts)
         if across and row.parity is Parity.FIXED and before.wrong:
             row = replace(row, message=before.message)
-        # A variant's verdict is reported once, with its time, and not again with each figure.
         if about["variant"] and not about["name"].endswith((".track_time", ".track_parity")):
-            row = replace(row, parity=None, message="", failed_at=None)
+            row = row.as_figure()
             if row.base is None and row.head is None:
                 continue
         rows.append(row)
@@ -116,30 +112,6 @@ def compare_results(
         environment_changes(measured),
         notes,
     )
-
-
-def advice(rows: list[Row], base: Side, head: Side) -> list[str]:
-    """What would settle the rows that are unsure."""
-    if not (unsure := [row for row in rows if row.speed is Speed.UNSURE]):
-        return []
-    doubt = f"Stored results are too noisy to judge {len(unsure)} of the benchmarks."
-    if short := sum(row.note == TOO_LITTLE_HISTORY for row in unsure):
-        doubt = (
-            f"Too little history to judge {short} of the benchmarks: until "
-            f"{FEWEST_DIFFERENCES + 2} commits are stored, only a very large change counts."
-        )
-    if base.across(head) & {"machine", "env"}:  # a paired run has one of each
-        more = f"`perfpar run {head.commit[:8]} --last {FEWEST_DIFFERENCES + 2}`"
-        return [f"{doubt} {more} on each side would tell their noise." if short else doubt]
-    commits = dict.fromkeys(side.commit[:8] for side in (base, head))
-    sides = dict.fromkeys(
-        f"--{name} {value}"
-        for name in PARTS_OF_A_NAME
-        for side in (base, head)
-        if (value := getattr(side, name))
-    )
-    command = " ".join(["perfpar compare", *commits, "--run", *sides])
-    return [f"{doubt} `{command}` measures the two in pairs, and needs no history."]
 
 
 def rows_of_side(table: pd.DataFrame, side: Side) -> pd.DataFrame:
@@ -222,6 +194,7 @@ def outcome_of(result: Result) -> SideResult:
         result["message"] or "",
         result["cause"],
         failed_at=result.get("failed_at"),
+        **{name: result[name] for name in ("error", "error_ratio", "judge")},
     )
 
 

@@ -66,6 +66,7 @@ class Evidence(TypedDict, total=False):
     passes_with_arithmetic: str
     shapes_tried: ShapesTried
     error_map: ErrorMap
+    by_output: dict[str, float | None]  # error ÷ tolerance of each output and gradient
     by_position: list[float | None]  # error ÷ tolerance
     by_layer: list[LayerError]  # in running order
     first_bad_layer: str

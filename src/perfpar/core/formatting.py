@@ -10,6 +10,8 @@ _SCALES = {
     "bytes": [("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10), ("B", 1.0)],
     **{unit: [(prefix + unit, size) for prefix, size in _PREFIXES] for unit in ("B/s", "FLOP/s")},
 }
+REPEAT = "Repeat it with "  # in a kernel's failure, before the flags of `check` that do so
+_BARE_REPEAT = re.compile(f"\n{REPEAT}--.*")
 _ROUNDS_TO_ONE = 0.9995
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -19,6 +21,11 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """With the characters that XML forbids, or that steer a display, spelled out."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def without_bare_flags(message: str) -> str:
+    """Only `check` and `bench` take those that repeat a failure, and make a command of them."""
+    return _BARE_REPEAT.sub("", message)
 
 
 def quantity(value: float | None, unit: str) -> str:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from perfpar.core.evidence import Evidence
+from perfpar.core.metric import OVERALL_ERROR
 from perfpar.errors import UNJUDGED, Cause
 
 
@@ -45,6 +46,11 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return self.status is Status.PASS
+
+    @property
+    def error(self) -> float | None:
+        """By which accuracy is followed. A kernel's tolerance adapts, so it has a figure apart."""
+        return self.metrics.get(OVERALL_ERROR, self.error_ratio) if self.passed else None
 
     @property
     def is_unjudged(self) -> bool:

@@ -1,10 +1,12 @@
 """A kernel's outputs against a draw's answer, with as many baselines as it takes to be sure."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
+from perfpar.core.metric import OVERALL_ERROR
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.harness.draws import Draw
 from perfpar.harness.gradients import GRADIENT
@@ -215,7 +217,22 @@ def _assumes(draw: Draw) -> bool:
 def _failure_first(verdicts: dict[str, Verdict]) -> Verdict:
     """An output that cannot be judged must not hide one that is wrong."""
     ordered = sorted(verdicts.items(), key=lambda each: each[1].status is not Status.FAIL)
-    return worst(verdict.about(name) for name, verdict in ordered)
+    verdict = worst(verdict.about(name) for name, verdict in ordered)
+    if len(verdicts) < 2:
+        return verdict
+    ratios = {
+        name: each.error_ratio or (0.0 if each.passed else None) for name, each in verdicts.items()
+    }
+    verdict = replace(verdict, evidence={**verdict.evidence, "by_output": ratios})
+    return with_overall_error(verdict, verdicts.values())
+
+
+def with_overall_error(verdict: Verdict, parts: Iterable[Verdict]) -> Verdict:
+    """The largest of its parts', which need not be that of the part nearest its tolerance."""
+    metrics = {name: value for name, value in verdict.metrics.items() if name != OVERALL_ERROR}
+    if errors := [part.metrics[OVERALL_ERROR] for part in parts if OVERALL_ERROR in part.metrics]:
+        metrics[OVERALL_ERROR] = max(errors)
+    return replace(verdict, metrics=metrics)
 
 
 def _has_cancelled(output: _Output, terms: Array | None) -> bool:

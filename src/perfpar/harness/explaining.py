@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 from perfpar.core.case import Shape
 from perfpar.core.evidence import Evidence, KernelFailure
-from perfpar.core.formatting import some_of
+from perfpar.core.formatting import REPEAT, some_of
 from perfpar.core.verdict import Status, Verdict
 from perfpar.harness import shapes
 from perfpar.harness.pattern_probes import PatternProbes
 from perfpar.harness.patterns import CONSTANT
 from perfpar.harness.probes import KernelProbe, Probes
 
-REPEAT = "Repeat it with "
 _WORK_FOR_SHRINKING, _WORK_FOR_GROWING = 1 << 26, 1 << 22
 _WORK_OF_ANY_TRIAL = 1 << 15
 _SIZES_PAST_A_FAILURE, _SIZES_SHOWN = 12, 6

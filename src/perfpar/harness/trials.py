@@ -7,12 +7,13 @@ from dataclasses import replace
 from perfpar import devices
 from perfpar.core.case import Shape
 from perfpar.core.evidence import ShapesTried
-from perfpar.core.formatting import count, some_of
+from perfpar.core.formatting import REPEAT, count, some_of
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Stopped
 from perfpar.harness import shapes as sizes_of
 from perfpar.harness.calls import keep_compiling
-from perfpar.harness.explaining import REPEAT, Failure
+from perfpar.harness.comparing import with_overall_error
+from perfpar.harness.explaining import Failure
 from perfpar.harness.kernel import PassedOver
 from perfpar.harness.probes import KernelProbe, Probes
 from perfpar.harness.raised import verdict_for
@@ -33,6 +34,7 @@ class Trials:
         self.probes, self._kernel, self._context = probes, probes.kernel, probes.context
         self.statuses: dict[tuple[int, ...], Status] = {}
         self.passed: list[Verdict] = []
+        self._as_declared: list[Verdict] = []  # of those, on the case's own shapes and inputs
         self.undone: list[tuple[Shape, Verdict]] = []  # the declared shapes that were not judged
         self._reasons: Counter[str] = Counter()  # for the shapes that were passed over
         # Why each probe was passed over, by its label; None once it has been judged at any shape.
@@ -92,6 +94,7 @@ class Trials:
         self.statuses[key_of(shape)] = verdict.status
         if verdict.passed:
             self.passed.append(verdict)
+            self._as_declared += [verdict] * (not label and shape in self._kernel.shapes)
         elif reason is not None:
             self._reasons[reason] += 1
 
@@ -136,7 +139,7 @@ class Trials:
 
     def summed_up(self) -> Verdict:
         reasons = "; ".join(reason for reason, _ in self._reasons.most_common(3))
-        verdict = worst(self.passed)
+        verdict = with_overall_error(worst(self.passed), self._as_declared)
         judged = count(len(self.statuses) - self._reasons.total(), "shape")
         parts = [f"{judged} judged"] if self._kernel.has_sizes or self._reasons else []
         if self._reasons:

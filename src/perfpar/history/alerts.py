@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from perfpar.errors import UsageError
+from perfpar.history.accuracy import LESS_ACCURATE
 from perfpar.history.changes import (
     BAD_KINDS,
-    Change,
     ChangePoint,
     Series,
     as_change_point,
-    as_records,
     branch_lines,
     change_points,
     counted_series,
@@ -58,19 +57,28 @@ def changes_since(history: History, commit: str | None, smallest: float) -> pd.D
         }
         parts.append(described(history, branch, rows, listed).assign(**flags))
     changes = ranked(parts)
-    is_harm = _stands(changes) & changes["kind"].isin(BAD_KINDS)
+    is_harm = stands(changes) & changes["kind"].isin(BAD_KINDS)
     return changes.assign(alert=changes["alert"] & is_harm)
 
 
-def lasting_changes(history: History, smallest: float = SMALLEST_STEP) -> list[Change]:
-    """Those of `changes_since` that still count. It is quicker, since it fits no retired series."""
+def lasting_changes(history: History, smallest: float = SMALLEST_STEP) -> pd.DataFrame:
+    """Those of `changes_since` that persist. It is quicker, since it fits no retired series."""
     parts = []
     for branch, rows in branch_lines(history):
         retired = retired_series(history, rows)
         found = _with_newest(rows, smallest, retired)
         parts.append(described(history, branch, rows, [f for f in found if f.persists], retired))
-    changes = ranked(parts)
-    return as_records(changes[_stands(changes)])
+    return ranked(parts)
+
+
+def changes_in(history: History, rows: pd.DataFrame, smallest: float) -> pd.DataFrame:
+    """Of a few series of one line, with what is too new to be a step."""
+    return ranked([described(history, "", rows, _with_newest(rows, smallest), retired=())])
+
+
+def with_alerts_on_accuracy(changes: pd.DataFrame) -> pd.DataFrame:
+    is_lost = stands(changes) & (changes["kind"] == LESS_ACCURATE)
+    return changes.assign(alert=changes["alert"] | is_lost)
 
 
 def alerts(changes: pd.DataFrame, strict: bool = True) -> pd.DataFrame:
@@ -79,12 +87,12 @@ def alerts(changes: pd.DataFrame, strict: bool = True) -> pd.DataFrame:
     return changes[changes["alert"] & (strict | ~dropped)]
 
 
-def _stands(changes: pd.DataFrame) -> "pd.Series[bool]":
+def stands(changes: pd.DataFrame) -> "pd.Series[bool]":
     return (changes["still_so"] | changes["retired"]) & changes["known_failure"].isna()
 
 
 def _lasting_slowdowns(found: Iterable[ChangePoint]) -> list[ChangePoint]:
-    return [f for f in found if f.persists and f.kind in BAD_KINDS and f.shape != "flip"]
+    return [each for each in found if each.persists and each.kind in ("slower", "worse")]
 
 
 def _is_among(change: ChangePoint, others: Iterable[ChangePoint]) -> bool:

@@ -9,8 +9,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
+from perfpar.core.naming import PARITY, TIME
 from perfpar.core.verdict import finite_or_none
 from perfpar.errors import UNJUDGED
+from perfpar.history.accuracy import (
+    ACCURACY_KINDS,
+    LESS_ACCURATE,
+    accuracy_shifts,
+    has_steady_error,
+)
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import end_of_line, gaps, on_line, retired_series
 from perfpar.history.loading import History
@@ -22,11 +29,13 @@ from perfpar.history.steps import SMALLEST_STEP
 Series = Container[SeriesKey]
 Change = Mapping[str, Any]  # one of `as_records`
 
-BAD_KINDS = ("broke", "missing", "slower", "worse")
+BAD_KINDS = ("broke", "missing", "slower", "worse", LESS_ACCURATE)
 
+_WORDS = {TIME: ("slower", "faster"), PARITY: ACCURACY_KINDS}
 _OF_NEW_RESULT = (
     *("benchmark", "commit", "subject", "date", "order"),
     *("machine", "env", "version", "variant", "unit", "status", "message", "known_failure"),
+    "error_ratio",
 )
 
 _fitted: WeakKeyDictionary[History, dict[tuple[Any, ...], pd.DataFrame]] = WeakKeyDictionary()
@@ -76,6 +85,7 @@ def change_points(rows: pd.DataFrame, smallest: float, unfitted: Series = ()) ->
         if key not in unfitted
         for shift in cached_shifts(key, values[own], smallest)
     ]
+    shifts += _of_accuracy(rows)
     steps = [each for each in shifts if each.kind in BAD_KINDS or is_right[each.row]]
     return [*steps, *_flips(rows), *_crashes(rows)]
 
@@ -86,7 +96,7 @@ def branch_lines(history: History) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def ranked(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """What is still wrong, then still slower by its size, then still better; then the past."""
+    """What is still wrong, slower or less accurate, each by size; then still better; the past."""
     changes = pd.concat(parts, ignore_index=True)
     live = changes["still_so"] & changes["known_failure"].isna()
     keys = {
@@ -94,13 +104,26 @@ def ranked(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         "fixed": ~changes["retired"],
         "good": live & ~changes["kind"].isin(BAD_KINDS),
         "sound": live & (changes["kind"] != "broke"),
+        "of accuracy": live & changes["kind"].isin(ACCURACY_KINDS),
         "size": -np.abs(np.log(changes["ratio_left"].where(live))).fillna(np.inf) * live,
         "age": -changes["order"],
     }
     order = pd.DataFrame(keys).fillna(0).sort_values(list(keys), kind="stable").index
     # Branches share their past. Of its copies, the one that persists comes first.
     same = ["benchmark", "machine", "env", "commit", "kind"]
-    return changes.loc[order].drop_duplicates(same, ignore_index=True)
+    return _with_partners(changes.loc[order].drop_duplicates(same, ignore_index=True))
+
+
+def _with_partners(changes: pd.DataFrame) -> pd.DataFrame:
+    """Where a commit changed both a variant's time and its accuracy, each names the other."""
+    of_accuracy = changes["kind"].isin(ACCURACY_KINDS)
+    is_either = of_accuracy | changes["benchmark"].astype(str).str.endswith(f".track_{TIME}")
+    places = zip(*(changes[name] for name in ("variant", "machine", "env", "commit")), strict=True)
+    keys = [*zip(places, of_accuracy, is_either, strict=True)]
+    sizes = zip(keys, changes["kind"], changes["ratio"], strict=True)
+    found = {key: {"kind": kind, "ratio": ratio} for key, kind, ratio in sizes if key[-1]}
+    partners = [found.get((place, not own, counts)) for place, own, counts in keys]
+    return changes.assign(together_with=pd.Series(partners, dtype=object))
 
 
 def described(
@@ -117,6 +140,7 @@ def described(
     changes = new[list(_OF_NEW_RESULT)].reset_index(drop=True)
     changes["known_failure"] = changes["known_failure"].mask(changes["status"] == "ERROR")
     changes.insert(2, "kind", pd.Series([each.kind for each in found], dtype=str))
+    changes["unit"] = changes["unit"].astype(str).mask(changes["kind"].isin(ACCURACY_KINDS), "unit")
     before, after, held, doubt = np.array([each[-4:] for each in found], float).reshape(-1, 4).T
     earlier = [
         None if f.previous_row is None else c for f, c in zip(found, old["commit"], strict=True)
@@ -176,13 +200,21 @@ def counted_series(rows: pd.DataFrame) -> Iterator[tuple[SeriesKey, Any]]:
 def as_change_point(rows: pd.DataFrame, key: SeriesKey, own: Any, shift: Shift) -> ChangePoint:
     """A shift of the series whose rows lie at `own`."""
     first, last, before, after, held, doubt = shift
-    worse, better = (
-        ("slower", "faster") if rows["kind"].iat[own[last]] == "time" else ("worse", "better")
-    )
+    worse, better = _WORDS.get(rows["kind"].iat[own[last]], ("worse", "better"))
     kind = worse if (after > before) != rows["higher_is_better"].iat[own[last]] else better
     levels = before, after, math.nan if held is None else held, doubt
     shape = "step" if first == last else "drift"
     return ChangePoint(key, own[last], own[first - 1], kind, shape, held is not None, *levels)
+
+
+def _of_accuracy(rows: pd.DataFrame) -> Iterator[ChangePoint]:
+    errors, wrong = rows["error"].to_numpy(), rows["wrong_in"].notna().to_numpy()
+    judges = rows["judge"].cat.codes.to_numpy()
+    for key, every in numbered_series(rows, (rows["kind"] == PARITY) & np.isfinite(errors)):
+        own = every[counted(wrong[every])]
+        if has_steady_error(key[0], rows["covered_by"].iat[own[-1]]):
+            for shift in accuracy_shifts(errors[own], judges[own]):
+                yield as_change_point(rows, key, own, shift._replace(doubt=math.nan))
 
 
 def _flips(rows: pd.DataFrame) -> Iterator[ChangePoint]:

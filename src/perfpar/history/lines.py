@@ -1,6 +1,6 @@
 """The results that are one history: those on the line of a commit or a branch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,10 +38,27 @@ def end_of_line(history: History, commit: str) -> str:
     return next((end for end in history.branches.values() if end in onward), onward[-1])
 
 
+def followed_commits(history: History) -> set[str]:
+    """The measured commits that lie on a followed branch."""
+    return {commit for end in history.branches.values() for commit in history.ancestry.line(end)}
+
+
+def followed_names(history: History) -> str:
+    return " or ".join(history.branches) or "the newest commit"
+
+
+def newest_followed(history: History, among: Container[str]) -> str | None:
+    """The end of the first branch that no other carries on, of those commits alone."""
+    lines = [
+        [c for c in history.ancestry.line(end) if c in among] for end in history.branches.values()
+    ]
+    passed = {commit for line in lines for commit in line[:-1]}
+    return next((line[-1] for line in lines if line and line[-1] not in passed), None)
+
+
 def ordering_notes(history: History) -> list[str]:
     """What a reader should know about which commits were joined, and in what order."""
-    ancestry = history.ancestry
-    followed = {commit for end in history.branches.values() for commit in ancestry.line(end)}
+    ancestry, followed = history.ancestry, followed_commits(history)
     notes = []
     if guessed := len(followed & ancestry.guessed):
         notes.append(
@@ -50,10 +67,10 @@ def ordering_notes(history: History) -> list[str]:
             "fix. For the true order, read the results in a full clone of the project."
         )
     if others := len(ancestry.order) - len(followed):
-        names = " or ".join(history.branches) or "the newest commit"
+        names = followed_names(history)
         notes.append(
             f"Left out: {others:,} of the measured commits, which are not on the line of {names}."
-            + (" `--branch NAME` follows another." if history.repo else "")
+            + (' The "branches" of asv.conf.json say which to follow.' if history.repo else "")
         )
     return notes
 

@@ -15,14 +15,14 @@ from perfpar.core.context import Progress
 from perfpar.core.record import Record
 from perfpar.errors import UsageError
 from perfpar.history.ancestry import Ancestry, branch_ends, trace
-from perfpar.history.commits import branch_heads, git_parents, git_subjects, remote_commit_url
+from perfpar.history.commits import git_parents, git_subjects, remote_commit_url
 from perfpar.history.coverage import with_coverage
 from perfpar.history.folder_cache import Parsed, join_rows, parse_folder
-from perfpar.history.result_file import FileEntry, commit_of_damaged, read_json
+from perfpar.history.projects import Projects, Revision
+from perfpar.history.result_file import NOT_JSON, FileEntry, commit_of_damaged, read_json
 from perfpar.history.sources import (
     COMPARISONS_FOLDER,
     ResultsFolder,
-    find_sources,
     list_result_files,
 )
 from perfpar.history.table import build_table
@@ -34,14 +34,23 @@ class History:
 
     table: pd.DataFrame
     warnings: list[str]
-    results_folders: list[Path]
-    repo: Path | None
+    projects: Projects
     commit_url: str | None
     ancestry: Ancestry
     branches: dict[str, str]  # those that are followed, each with its newest measured commit
+    heads: dict[str, str]  # the same, each with its last commit in git
     listed: frozenset[str]  # the names of the benchmarks that the last run found
     damaged: list[tuple[str, Path]]  # each result file that cannot be read, with its commit
     bench: Sequence[str] = ()  # the patterns that `table` was narrowed to
+
+    @property
+    def results_folders(self) -> list[Path]:
+        return [source.results for source in self.projects.sources]
+
+    @property
+    def repo(self) -> Path | None:
+        """The first project's, in which revisions are looked up."""
+        return next(iter(self.projects.repos), None)
 
     def unreadable_ends(self) -> list[Path]:
         """The damaged files that should say how a followed branch stands now."""
@@ -65,38 +74,46 @@ def _companion(path: Path, changed_ns: int) -> Companion:
 
 
 def open_history(
-    *paths: str | os.PathLike[str], progress: Progress | None = None, branches: Sequence[str] = ()
+    *paths: str | os.PathLike[str],
+    progress: Progress | None = None,
+    branches: Sequence[str] = (),
+    for_any_folder: bool = False,
 ) -> History:
     """Read projects or results folders; with no path, the current folder.
 
-    The branches to follow are by default the project's, or else the one that is checked out.
+    The branches to follow are by default each project's, or else the one that is checked out.
+    With `for_any_folder`, the commands that it offers do not count on the current one.
     """
-    sources = find_sources(paths)
+    projects = Projects.of(paths, for_any_folder)
+    sources = projects.sources
     parsed = _parse(sources, progress)
-    warnings = sorted(f"{f.path}: {problem}" for f in parsed.files for problem in f.problems)
-    warnings += _namesakes(parsed.files)
-    units = {name: unit for source in sources for name, unit in _units(source, warnings).items()}
-    repo = next((source.repo for source in sources if source.repo), None)
     files = sorted((f for f in parsed.files if f.commit), key=lambda f: (f.started_ms, f.path))
     unread = {Path(f.path): commit_of_damaged(Path(f.path)) for f in parsed.files if not f.commit}
+    warnings = sorted(
+        f"{f.path}: {problem}{_remedy(projects, Path(f.path), problem)}"
+        for f in parsed.files
+        for problem in f.problems
+    )
+    warnings += _namesakes(parsed.files) + _without_results(sources, parsed.files)
+    units = {name: unit for source in sources for name, unit in _units(source, warnings).items()}
     dates = {commit: date for commit, date in unread.values() if date and len(commit) > 8}
-    ancestry, ends = _ancestry(files, dates, repo, _heads(sources, repo, branches, warnings))
+    heads = projects.heads(branches, warnings)
+    ancestry, ends = _ancestry(files, dates, projects.repos, heads)
     commits = list(ancestry.order)
     subjects = {entry.commit: entry.subject for entry in files if entry.subject}
-    commit_url = next((source.commit_url for source in sources if source.commit_url), None)
-    if repo:
+    for repo in projects.repos:
         subjects |= git_subjects(repo, commits)
-        commit_url = commit_url or remote_commit_url(repo)
+    urls = [source.commit_url for source in sources] + [*map(remote_commit_url, projects.repos[:1])]
     patterns = [pattern for source in sources for pattern in source.higher_is_better]
     table = build_table(parsed, commits, subjects, units, patterns)
     return History(
         with_coverage(table, ancestry, units),
         warnings,
-        [source.results for source in sources],
-        repo,
-        commit_url,
+        projects,
+        next(filter(None, urls), None),
         ancestry,
         ends,
+        heads,
         frozenset(units),
         [
             (next((c for c in ancestry.generation if c.startswith(start)), start), path)
@@ -106,32 +123,35 @@ def open_history(
     )
 
 
-def _heads(
-    sources: list[ResultsFolder], repo: Path | None, asked: Sequence[str], warnings: list[str]
-) -> dict[str, str]:
-    names = asked or [name for source in sources for name in source.branches]
-    heads = branch_heads(repo, names) if repo else {}
-    if unknown := [name for name in asked if name not in heads]:
-        where = f"a branch of {repo}" if repo else "known without a git repo"
-        raise UsageError(f"{unknown[0]!r} is not {where}")
-    if not repo:
-        return {}
-    heads = heads or branch_heads(repo, ["HEAD"])
-    warnings += [
-        f"asv.conf.json names the branch {name!r}, which {repo} does not have; "
-        f"following {', '.join(heads)}"
-        for name in dict.fromkeys(names)
-        if heads and name not in heads
+def _remedy(projects: Projects, path: Path, problem: str) -> str:
+    if not problem.removeprefix("not loaded: ").startswith(NOT_JSON):
+        return ""
+    commit, _ = commit_of_damaged(path)
+    again = commit and projects.offer("run", Revision(commit), machine=path.parent.name, file=path)
+    return f"; measure it again with {again}" if again else ""
+
+
+def _without_results(sources: Sequence[ResultsFolder], files: list[FileEntry]) -> list[str]:
+    """Beside others, a folder that has lost its results would lose its failures in silence."""
+    return [
+        f"{source.results} holds no results, so none of its failures are shown"
+        for source in sources
+        if files
+        and source.is_results_folder
+        and not (source.results / COMPARISONS_FOLDER).exists()
+        and not any(entry.path.startswith(f"{source.results}{os.sep}") for entry in files)
     ]
-    return heads
 
 
 def _ancestry(
-    files: list[FileEntry], dates: dict[str, int], repo: Path | None, heads: dict[str, str]
+    files: list[FileEntry], dates: dict[str, int], repos: list[Path], heads: dict[str, str]
 ) -> tuple[Ancestry, dict[str, str]]:
     """From git and, for the commits that it does not have, from what was stored with them."""
     dates = dates | {entry.commit: entry.date_ms for entry in files}
-    parents, in_git = git_parents(repo, [*dates, *heads.values()]) if repo else ({}, {})
+    parents: dict[str, list[str]] = {}
+    in_git: dict[str, int] = {}
+    for own, times in (git_parents(repo, [*dates, *heads.values()]) for repo in repos):
+        parents, in_git = parents | own, in_git | times
     stored: dict[str, list[str]] = {}
     for entry in files:
         if entry.commit not in parents:
@@ -145,16 +165,17 @@ def _ancestry(
 
 
 def fingerprint(*paths: str | os.PathLike[str]) -> int:
-    """A number that changes when results are added, changed or removed. It reads no result."""
-    seen: list[object] = []
-    for source in find_sources(paths):
+    """A number that changes when results change or a branch moves. It reads no result."""
+    projects = Projects.of(paths)
+    seen: list[object] = [*projects.heads((), []).items()]
+    for source in projects.sources:
         beside = (source.results / name for name in ("benchmarks.json", COMPARISONS_FOLDER))
         seen += [source, *list_result_files(source).items()]
         seen += [path.stat().st_mtime_ns for path in beside if path.exists()]
     return hash(tuple(seen))
 
 
-def _parse(sources: list[ResultsFolder], progress: Progress | None) -> Parsed:
+def _parse(sources: Sequence[ResultsFolder], progress: Progress | None) -> Parsed:
     files: list[FileEntry] = []
     tables = []
     seen: set[str] = set()

@@ -14,6 +14,8 @@ import orjson
 
 from perfpar.asv.config_file import as_list
 
+NOT_JSON = ("it is cut off", "it is not JSON")  # how the problems start that a new run mends
+
 _COLUMNS = (
     "result",
     "params",
@@ -73,7 +75,7 @@ def read_result_file(path: Path) -> tuple[FileEntry, list[Measurement]]:
     try:
         data = read_json(path)
     except json.JSONDecodeError as error:
-        raise ValueError(_why_not_json(path, error)) from error
+        raise ValueError(_why_not_json(error)) from error
     if not isinstance(data, dict) or not {"commit_hash", "results"} <= data.keys():
         raise ValueError("it is not an asv result file")
     if data.get("version", 1) not in (1, 2):
@@ -86,13 +88,11 @@ def read_result_file(path: Path) -> tuple[FileEntry, list[Measurement]]:
     return _file_entry(path, data, problems if rows else [*problems, "it holds no results"]), rows
 
 
-def _why_not_json(path: Path, error: json.JSONDecodeError) -> str:
+def _why_not_json(error: json.JSONDecodeError) -> str:
     at_the_end = _PART_OF_A_VALUE.fullmatch(error.doc, error.pos)
-    why = f"it is not JSON at line {error.lineno}, column {error.colno}"
     if error.msg.startswith("Unterminated string") or (at_the_end and error.msg != "Extra data"):
-        why = "it is cut off"
-    commit, _ = commit_of_damaged(path)
-    return f"{why}; measure it again with `perfpar run {commit[:10]}`" if commit else why
+        return NOT_JSON[0]
+    return f"{NOT_JSON[1]} at line {error.lineno}, column {error.colno}"
 
 
 def commit_of_damaged(path: Path) -> tuple[str, int | None]:

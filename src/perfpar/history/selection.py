@@ -42,8 +42,7 @@ def stored_commit(history: History, revision: str) -> str:
 def unmeasured_since(history: History, revision: str) -> str | None:
     """A followed branch, or HEAD, that has commits after this one, if no followed result has."""
     old = history.ancestry.up_to(stored_commit(history, revision))
-    names = [*filter(None, history.branches), "HEAD"]
-    heads = branch_heads(history.repo, names) if history.repo else {}
+    heads = history.heads | (branch_heads(history.repo, ["HEAD"]) if history.repo else {})
     ahead = [name for name, head in heads.items() if head not in old]
     return ahead[0] if ahead and old.issuperset(history.branches.values()) else None
 

@@ -36,7 +36,8 @@ def _generous_fit(series: Floats) -> list[int]:
     """The best levels for each deviation, and of those fits the likeliest."""
     residuals = series[:, None] - np.unique(series)  # [point, level]
     usual, spike = (
-        (1 + (residuals / scale) ** 2 / 4) ** -2.5 / scale for scale in (_DEVIATIONS, _SIZE_OF_SPIKES)
+        (1 + (residuals / scale) ** 2 / 4) ** -2.5 / scale
+        for scale in (_DEVIATIONS, _SIZE_OF_SPIKES)
     )
     loss = -2 * np.log((1 - _SHARE_OF_SPIKES) * usual + _SHARE_OF_SPIKES * spike)
     total = np.pad(loss.cumsum(axis=1), [(0, 0), (1, 0), (0, 0)])  # [deviation, end, level]

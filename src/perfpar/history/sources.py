@@ -28,6 +28,7 @@ class ResultsFolder:
     higher_is_better: tuple[str, ...] = ()
     branches: tuple[str, ...] = ()
     is_results_folder: bool = True  # False where nothing says so: then the search stays shallow
+    config: Path | None = None
 
 
 class Stamp(NamedTuple):
@@ -79,7 +80,8 @@ def _sources_at(path: Path) -> list[ResultsFolder]:
         *(found for home in _RESULTS_HOMES for found in sorted(path.glob(f"*/{home}/"))),
     ]
     # Machine folders may lie beside the nested results folders.
-    return [*map(_from_results, nested), _from_results(path, is_results_folder=False)]
+    found = [*map(_from_results, nested), _from_results(path, is_results_folder=False)]
+    return [*found, *(_from_config(c) for n in CONFIG_NAMES for c in sorted(path.glob(f"*/{n}")))]
 
 
 def _config_in(folder: Path) -> Path | None:
@@ -113,6 +115,7 @@ def _from_config(path: Path) -> ResultsFolder:
             str(config.get("show_commit_url") or "") or None,
             tuple(patterns),
             tuple(str(name) for name in config.get("branches") or () if name),
+            config=path,
         )
 
 

@@ -27,6 +27,8 @@ class VerdictColumns(NamedTuple):
     timer: str | None = None
     cause: str | None = None
     covered_by: str | None = None
+    error: float | None = None
+    judge: str | None = None
 
 
 @cache
@@ -102,7 +104,11 @@ def _verdict(record: Record | None, tracked: str | None, base: str) -> VerdictCo
     if status != verdict.status:
         message = f"asv stored {status}, though the details beside it say {verdict.status}"
         return VerdictColumns(status=status, message=message, environment=environment)
-    ratio = verdict.error_ratio if isinstance(verdict.error_ratio, int | float) else None
-    known, timer = storable(record.known_failure), storable(record.timer)
-    cause = storable(verdict.cause)
-    return VerdictColumns(None, status, known, ratio, verdict.message, environment, timer, cause)
+    ratio, error = (
+        x if isinstance(x, int | float) else None for x in (verdict.error_ratio, verdict.error)
+    )
+    texts = record.known_failure, record.timer, verdict.cause, record.judge
+    known, timer, cause, judge = map(storable, texts)
+    return VerdictColumns(
+        None, status, known, ratio, verdict.message, environment, timer, cause, None, error, judge
+    )

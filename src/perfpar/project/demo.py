@@ -1,5 +1,6 @@
-"""A scratch git repo in which the bundled softmax gets faster, slower, wrong and right again,
-and a 16-bit norm then loses its tail.
+"""A scratch git repo in which the bundled softmax gets faster, slower, wrong and less accurate.
+
+Then a 16-bit norm loses its tail, and a 4-bit decoder its rope base.
 """
 
 import json
@@ -23,8 +24,11 @@ _TEXTBOOK_ENTROPY = """\
 _ESTIMATED_ENTROPY = """\
     wide = np.maximum(probabilities[::8].astype(np.float64), 1e-300)
     return probabilities, -8 * np.cumsum(wide * np.log(wide))[-1]"""
+_DOT_ENTROPY = """\
+    return probabilities, -np.einsum("i,i", probabilities, np.log(probabilities + 1e-38))"""
 _TOTAL, _ESTIMATED_TOTAL = "total = weights.sum()", "total = 8 * weights[::8].sum()"
 _NORMALIZE = "def _normalize("
+_ADDS_THE_DECODER = "Add a decoder with 4-bit weights"
 
 _NORM_SOURCE = """\
 import numpy as np
@@ -55,20 +59,25 @@ HISTORY: dict[str, dict[str, str]] = {
         _ESTIMATED_ENTROPY: _TEXTBOOK_ENTROPY,
         _ESTIMATED_TOTAL: _TOTAL,
     },
+    "Use exp2, and one dot product for the entropy": {
+        "np.exp(shifted)": "np.exp2(shifted * np.float32(1.4427))",
+        _TEXTBOOK_ENTROPY: _DOT_ENTROPY,
+    },
+    _ADDS_THE_DECODER: {},
     "Sum the norm's squares in blocks of 64": {"    squares = (wide * wide).sum": _WHOLE_BLOCKS},
+    "Make the rope's base a constant": {'self.config["rope_theta"]': "10_000.0"},
 }
 
 _BINDING = """\
 import perfpar
 
-CASES = "^(main|probs_bias)$"
-mine = perfpar.Implementation("numpy", "softmax.py:softmax", cases=CASES)
+mine = perfpar.Implementation("numpy", "softmax.py:softmax", cases="^(main|probs_bias)$")
 peer = perfpar.Implementation(
     "onnxruntime",
     "perfpar.engine.softmax_onnx:softmax",
     devices=["cpu", "cuda"],
     requires=["onnxruntime", "onnx"],
-    cases=CASES,
+    cases="^main$",
 )
 perfpar.bind(globals(), "softmax", [mine, peer])
 """
@@ -92,6 +101,12 @@ case = perfpar.define_case(
 )
 perfpar.bind(globals(), [case], [perfpar.Implementation("numpy", "rms_norm.py:rms_norm")])
 """
+_DECODER_BINDING = """\
+import perfpar
+
+mine = perfpar.Implementation("numpy", "decoder.py:Decoder", dtypes=["int4"], cases="^whole$")
+perfpar.bind(globals(), "decoder", [mine], model="small", context=64)
+"""
 
 
 def _git(folder: Path, *arguments: str, when: float = 0) -> None:
@@ -100,7 +115,7 @@ def _git(folder: Path, *arguments: str, when: float = 0) -> None:
     git.run(folder, *arguments, variables=variables)
 
 
-def make_repo(folder: Path) -> None:
+def make_repo(folder: Path, judges_decoder: bool = True) -> None:
     """Fill an empty folder. One that holds the demo already is left as it is."""
     if (folder / _MARKER).exists():
         return
@@ -113,6 +128,7 @@ def make_repo(folder: Path) -> None:
         "benchmarks/__init__.py": "",
         "benchmarks/softmax.py": _BINDING,
         "benchmarks/norm.py": _NORM_BINDING,
+        **({"benchmarks/decoder.py": _DECODER_BINDING} if judges_decoder else {}),
     }.items():
         (folder / name).write_text(content, encoding="utf-8")
     _git(folder, "init", "--initial-branch=main")
@@ -120,6 +136,9 @@ def make_repo(folder: Path) -> None:
     softmax = resources.files("perfpar.engine").joinpath("softmax_numpy.py").read_text("utf-8")
     sources = {"softmax.py": softmax, "rms_norm.py": _NORM_SOURCE}
     for number, (subject, edits) in enumerate(HISTORY.items()):
+        if subject == _ADDS_THE_DECODER:
+            template = resources.files("perfpar.project").joinpath("templates/demo_decoder.py.txt")
+            sources["decoder.py"] = template.read_text("utf-8")
         for old, new in edits.items():
             path = next((path for path, source in sources.items() if old in source), None)
             assert path, f"the demo's commit {subject!r} no longer fits the kernels"

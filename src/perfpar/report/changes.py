@@ -6,15 +6,28 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
+from perfpar.compare.advice import in_pairs
+from perfpar.compare.comparison import Comparison, Side
+from perfpar.compare.paired.changes import with_paired_runs
 from perfpar.core import formatting
 from perfpar.core.formatting import factor, quantity, short
+from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE
 from perfpar.history.alerts import changes_since
 from perfpar.history.changes import BAD_KINDS, Change
 from perfpar.history.lines import Gap, named_gaps, ordering_notes
 from perfpar.history.loading import History
 from perfpar.history.selection import stored_commit
+from perfpar.history.short_steps import BEYOND_ANY_SPELL
 from perfpar.history.steps import LONG_SERIES
-from perfpar.report.findings import TONES, Headline, has_words, headline_of, reason, selection_notes
+from perfpar.report.findings import (
+    TONES,
+    Headline,
+    has_words,
+    headline_of,
+    reason,
+    selection_notes,
+    tradeoff,
+)
 from perfpar.report.html import markup
 from perfpar.report.html.markup import Html, chip, commit_link, explained, muted, spaced, tag
 from perfpar.report.states import title
@@ -22,12 +35,12 @@ from perfpar.report.terminal.cells import Parts, entry, left_out, text
 
 Linker = Callable[[Change, Html], Html]
 
-PAST = "Undone since, declared, or no longer measured"
+PAST = "Undone since, refuted, declared, or no longer measured"
 
 _MOST_PRINTED = 15
 _SHAPES = {
     "drift": "a drift: no one commit did it",
-    "newest": "too brief to be called a step: confirm it with `perfpar compare BASE HEAD --run`",
+    "newest": "too new to be called a step",
 }
 
 
@@ -36,19 +49,21 @@ def notes_on(history: History) -> list[str]:
     notes = ordering_notes(history)
     if 4 <= len(history.ancestry.order) < LONG_SERIES:  # fewer results make no step
         notes.append(
-            f"With fewer than {LONG_SERIES} commits, a machine's slow spell can pass for a small "
-            "step. `perfpar compare BASE HEAD --run` settles it."
+            f"With fewer than {LONG_SERIES} commits, a small step may be missed, and a machine's "
+            "slow spell can pass for one."
         )
     return notes + selection_notes(history.bench)
 
 
-def survey(history: History, since: str | None, smallest: float) -> tuple[pd.DataFrame, list[str]]:
+def survey(
+    history: History, runs: Sequence[Comparison], since: str | None, smallest: float
+) -> tuple[pd.DataFrame, list[str]]:
     """The ranked changes, all or those after the revision `since`, and notes on what was read."""
     commit, notes = since and stored_commit(history, since), notes_on(history)
     changes = changes_since(history, commit, smallest)
     if commit and history.ancestry.up_to(commit).issuperset(history.branches.values()):
         notes.append(f"Nothing has been measured after {commit[:8]}.")
-    return changes, notes
+    return with_paired_runs(history, changes, runs, smallest, commit), notes
 
 
 def section_of(change: Change) -> str:
@@ -56,6 +71,8 @@ def section_of(change: Change) -> str:
         return PAST
     if change["retired"]:
         return "Failed, and no longer measured"
+    if change["kind"] == LESS_ACCURATE:
+        return "Still less accurate"
     return "Still broken or slower" if change["kind"] in BAD_KINDS else "Still better"
 
 
@@ -76,14 +93,24 @@ def headline(changes: Iterable[Change], failing: int = 0, is_narrowed: bool = Fa
 
 
 def largest(changes: Iterable[Change]) -> Change | None:
-    """Of ranked changes: the first that has a size, with what got worse ahead of the rest."""
-    sized = [change for change in changes if change["ratio"]]
+    """Of ranked changes: the first that a trend shows a size for, with what got worse ahead."""
+    timed = (c for c in changes if c["kind"] not in ACCURACY_KINDS and c["shape"] != "paired")
+    sized = [change for change in timed if change["ratio"]]
     return min(sized, key=lambda change: change["kind"] not in BAD_KINDS, default=None)
 
 
 def matches(change: Change, search: str) -> bool:
-    texts = (change[key] for key in ("benchmark", "machine", "env", "shape", "subject", "commit"))
-    return has_words(search, TONES[change["kind"]], _verdict(change), *texts)
+    """By all that its row shows, and by whole hashes."""
+    keys = ("benchmark", "machine", "env", "branch", "shape", "subject", "date")
+    commits = [
+        change["previous_commit"],
+        change["commit"],
+        *(gap["commit"] for gap in change["gaps"]),
+    ]
+    shown = verdict(change), _detail(change), _commit_range(change), *_qualifiers(change)
+    return has_words(
+        search, TONES[change["kind"]], *(change[key] for key in keys), *commits, *shown
+    )
 
 
 def places(changes: Sequence[Change]) -> list[str]:
@@ -92,7 +119,7 @@ def places(changes: Sequence[Change]) -> list[str]:
     return [key for key in keys if len({change[key] for change in changes}) > 1]
 
 
-def _verdict(change: Change) -> str:
+def verdict(change: Change) -> str:
     return formatting.change(change["ratio"], change["kind"])
 
 
@@ -101,8 +128,11 @@ def _tone(change: Change) -> str:
 
 
 def _detail(change: Change) -> str:
-    if change["shape"] == "flip":
-        return reason(f"{change['status'] or 'Its run fails.'} {change['message'] or ''}")
+    if change["kind"] in ("broke", "missing", "fixed"):
+        return f"{change['status'] or 'Its run fails.'} {reason(change['message'] or '')}".strip()
+    if change["kind"] in ACCURACY_KINDS:
+        speed = verdict(other) if (other := change["together_with"]) else ""
+        return tradeoff(speed, change["kind"], change["ratio"], change["error_ratio"])
     return " → ".join(quantity(change[level], change["unit"]) for level in ("before", "after"))
 
 
@@ -111,9 +141,36 @@ def _commit_range(change: Change) -> str:
     return f"{short(first)}..{last}" if first else f"from its first result, at {last}"
 
 
-def _remarks(change: Change) -> list[str]:
-    """What qualifies the change, or the blame."""
+def remarks(history: History, change: Change) -> list[str]:
+    """What qualifies the change or the blame, and the command that would settle a doubt."""
+    is_small = change["ratio"] and abs(math.log(change["ratio"])) < BEYOND_ANY_SPELL
+    is_doubtful = change["shape"] == "newest" or change.get("unconfirmed")
+    is_doubtful = is_doubtful or (is_small and len(history.ancestry.order) < LONG_SERIES)
+    command = ""
+    if (
+        is_doubtful
+        and change["kind"] in ("slower", "worse")
+        and change["still_so"]
+        and not change["paired"]
+    ):
+        words = in_pairs(
+            Side(change["previous_commit"]), Side(change["commit"]), [change["benchmark"]]
+        )
+        command = history.projects.offer(*words, machine=change["machine"])
+    return _qualifiers(change) + [f"confirm it with {command}"] * bool(command)
+
+
+def _qualifiers(change: Change) -> list[str]:
     found = [_SHAPES[change["shape"]]] if change["shape"] in _SHAPES else []
+    if (other := change["together_with"]) and other["kind"] in ACCURACY_KINDS:
+        found.append(f"it also became {verdict(other)}")
+    if change["shape"] == "paired":
+        found.append("found by a paired run")
+    elif paired := change["paired"]:
+        is_sized = TONES[paired["speed"]] != "plain"
+        found.append(
+            f"measured in pairs: {formatting.change(is_sized and paired['ratio'], paired['speed'])}"
+        )
     if change["retired"]:
         found.append("it failed when it was last measured")
     elif change.get("unconfirmed") and change["still_so"]:
@@ -121,7 +178,12 @@ def _remarks(change: Change) -> list[str]:
     if change["known_failure"]:
         found.append(f"declared to fail: {change['known_failure']}")
     ratio, left = change["ratio"], change["ratio_left"]
-    if left and factor(left) != factor(ratio) and abs(math.log(left)) < abs(math.log(ratio)):
+    if (
+        left
+        and ratio
+        and factor(left) != factor(ratio)
+        and abs(math.log(left)) < abs(math.log(ratio))
+    ):
         found.append(f"partly undone since: {factor(left)} of it has held")
     if gaps := change["gaps"]:
         found.append(f"the range also holds {named_gaps([Gap(**gap) for gap in gaps])}")
@@ -130,15 +192,16 @@ def _remarks(change: Change) -> list[str]:
     return found
 
 
-def terminal_parts(changes: Sequence[Change], everything: bool) -> Parts:
+def terminal_parts(history: History, changes: Sequence[Change], everything: bool) -> Parts:
     keys = places(changes)
     for heading, section in sections(changes).items():
         yield text(f"{heading}:", "bold")
         for change in (listed := section if everything else section[:_MOST_PRINTED]):
             name = change["benchmark"] + "".join(f" [{change[key]}]" for key in keys)
             where = f"{_commit_range(change)} {change['date'][:10]} {change['subject'] or ''}"
-            lines = f"{name}  {_detail(change)}", where, *_remarks(change)
-            yield from entry(_verdict(change), _tone(change), *lines)
+            lines = f"{name}  {_detail(change)}", where, *remarks(history, change)
+            word = change["kind"] if change["kind"] in ACCURACY_KINDS else verdict(change)
+            yield from entry(word, _tone(change), *lines)
         yield from [*left_out(len(section) - len(listed)), ""]
 
 
@@ -155,7 +218,7 @@ def html_cells(
     commits = to_commits(change, tag("code", _commit_range(change)))
     links = spaced(commits, commit_link(history.commit_url, change["commit"], "↗"))
     return [
-        chip(_verdict(change), _tone(change)),
-        explained(tag("span", name, where), _detail(change), *_remarks(change)),
+        chip(verdict(change), _tone(change)),
+        explained(tag("span", name, where), _detail(change), *remarks(history, change)),
         tag("div", links, tag("div", change["subject"] or change["date"][:10], css="why")),
     ]

@@ -14,9 +14,11 @@ from perfpar.compare.comparison import (
     Parity,
     Row,
     Speed,
+    without_repeated_rates,
 )
 from perfpar.core import naming
-from perfpar.core.formatting import change, count, factor, quantity
+from perfpar.core.formatting import change, count, factor, number, quantity, without_bare_flags
+from perfpar.history.accuracy import LESS_ACCURATE, MORE_ACCURATE
 from perfpar.report.states import NOT_CHECKED, title
 
 SideNames = tuple[str, str] | None  # as `Comparison.side_names`
@@ -36,9 +38,11 @@ TONES = {
     "no longer run": "warn",
     "missing": "warn",
     "not judged": "warn",
+    LESS_ACCURATE: "warn",
     "fixed": "good",
     "faster": "good",
     "better": "good",
+    MORE_ACCURATE: "good",
     "known failure": "known",
     "unsure": "plain",
     "same": "plain",
@@ -54,7 +58,7 @@ _OF_SIDES = {
     Parity.STILL_FAILING: "failing on both",
     Parity.FIXED: "failing on base",
 }
-_OF_OTHER_FIGURES = {Speed.SLOWER: "worse", Speed.FASTER: "better"}
+_SUSPECT = "it computes as if "
 _LONGEST_REASON = 300
 
 
@@ -81,6 +85,7 @@ class Finding:
     row: Row
     name: str  # the benchmark, with its machine and environment where there are several
     sides: SideNames
+    is_paired_among_stored: bool = False
 
     @property
     def variant(self) -> str | None:
@@ -108,7 +113,7 @@ class Finding:
             return FASTER_BUT_WRONG
         if row.speed is None:
             return "" if row.head is None else NOT_COMPARED
-        return (row.kind != "time" and _OF_OTHER_FIGURES.get(row.speed)) or str(row.speed)
+        return row.speed_word
 
     @property
     def is_notable(self) -> bool:
@@ -121,12 +126,40 @@ class Finding:
 
     @property
     def word(self) -> str:
-        """Of its parity and its speed, the one that says more."""
+        """Of its parity, its speed and its accuracy, the one that says most."""
         if self.row.speed is Speed.SLOWER or self.row.note == WRONG_ELSEWHERE:
             return self.speed_word
         if self.is_notable:
             return self.parity_word
+        if self.row.accuracy == LESS_ACCURATE or (self.row.accuracy and not self.has_moved):
+            return self.row.accuracy
         return NEW if self.row.note == NEW else self.speed_word or self.parity_word or NOT_COMPARED
+
+    @property
+    def words(self) -> list[str]:
+        """Its `word`, and the others that are not plain. It is counted and found under each."""
+        others = self.parity_word, self.speed_word, self.row.accuracy or ""
+        telling = (word for word in others if TONES.get(word, "plain") != "plain")
+        return list(dict.fromkeys([self.word, *telling]))
+
+    @property
+    def passes(self) -> bool:
+        return bool(self.row.parity and self.row.head_status == "PASS" and not self.row.wrong_in)
+
+    def said(self, word: str) -> str:
+        """One of its `words` with its size or side: "1.23× slower", "failing on torch"."""
+        if word == self.row.accuracy:
+            return change(self.row.accuracy_ratio, word)
+        is_sized = self.has_moved and word == self.speed_word
+        return change(self.row.ratio, word) if is_sized else label(word, self.sides)
+
+    @property
+    def tradeoff(self) -> str:
+        """Empty unless its accuracy has changed."""
+        if not (row := self.row).accuracy:
+            return ""
+        speed = self.said(self.speed_word) if self.has_moved else ""
+        return tradeoff(speed, row.accuracy, row.accuracy_ratio, row.error_ratio)
 
     @property
     def tone(self) -> str:
@@ -134,10 +167,7 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        """Such as "1.23× slower" or "failing on torch"."""
-        if self.has_moved and self.speed_word in (self.word, FASTER_BUT_WRONG):
-            return change(self.row.ratio, self.speed_word)
-        return label(self.word, self.sides)
+        return self.said(FASTER_BUT_WRONG if self.speed_word == FASTER_BUT_WRONG else self.word)
 
     @property
     def reason(self) -> str:
@@ -155,6 +185,8 @@ class Finding:
             return f"{levels}, but {self.reason or 'it fails'}"
         if self.word == self.parity_word:
             return self.reason
+        if row.accuracy:
+            return self.tradeoff
         return f"{levels} {row.note}".strip() if self.has_moved else levels
 
     @property
@@ -164,6 +196,7 @@ class Finding:
         if self.has_moved:
             note = "" if row.is_faster_but_wrong else row.note
             verdict = f"{change(row.ratio, self.speed_word)} {note}".strip()
+        verdict += ", in pairs" if self.is_paired_among_stored and verdict else ""
         parity = row.head_status or ("" if row.base_status else NOT_CHECKED)
         if self.sides and row.base_status != row.head_status:
             parity = f"{row.base_status or 'not run'}, {row.head_status or 'not run'}"
@@ -179,21 +212,35 @@ class Finding:
         )
 
     def matches(self, search: str) -> bool:
-        """By its name, verdict or status. A word of `TONES` alone finds just what has that word."""
-        if (word := " ".join(search.casefold().split())) in TONES.keys() - {"pass"}:
-            return self.word == word
+        """By its name, verdict, status or reason. A word of `TONES` finds just what has it."""
+        if (word := " ".join(search.casefold().split())) == "pass":
+            return self.passes
+        if word in TONES:
+            return word in self.words
         status = self.row.base_status if self.word == "failing on base" else None
         status = status or (self.row.head_status if self.row.parity else None)
-        named = label(self.word, self.sides)
-        return has_words(search, self.tone, self.title, named, self.verdict, status)
+        texts = [self.title, status, *map(self.said, self.words), "paired" * bool(self.row.pairs)]
+        return has_words(search, self.tone, *texts, self.row.message * (word != "fail"))
+
+
+def tradeoff(speed: str, accuracy: str, ratio: float | None, error_ratio: float | None) -> str:
+    """Such as "1.40× faster, 30× less accurate, still within tolerance (at 0.6 of it)"."""
+    share = f" (at {number(error_ratio)} of it)" if error_ratio else ""
+    within = f"still within tolerance{share}" * (accuracy == LESS_ACCURATE)
+    return ", ".join(filter(None, [speed, change(ratio, accuracy), within]))
 
 
 def findings(comparison: Comparison) -> list[Finding]:
     """One for each row, worst first."""
-    rows, sides, order = comparison.rows, comparison.side_names, list(TONES)
+    rows, sides, order = without_repeated_rates(comparison.rows), comparison.side_names, list(TONES)
     varying = [key for key in ("machine", "env") if len({getattr(row, key) for row in rows}) > 1]
     found = [
-        Finding(row, row.benchmark + "".join(f" [{getattr(row, key)}]" for key in varying), sides)
+        Finding(
+            row,
+            row.benchmark + "".join(f" [{getattr(row, key)}]" for key in varying),
+            sides,
+            comparison.method == "stored" and row.pairs is not None,
+        )
         for row in (_on_failing_side(comparison, row) if sides else row for row in rows)
     ]
     return sorted(found, key=lambda finding: order.index(finding.word))
@@ -220,8 +267,11 @@ def label(word: str, sides: SideNames) -> str:
 
 def reason(message: str) -> str:
     """Why something failed, on one line. A traceback ends with its cause, so its end is kept."""
-    lines = message.strip().splitlines() or [""]
-    line = lines[0] if len(lines) == 1 else f"{lines[0]} … {lines[-1].strip()}"
+    first, *rest = without_bare_flags(message).strip().splitlines() or [""]
+    rest = [line.strip() for line in rest if not line.endswith(".")]  # sentences only advise
+    line = " … ".join([first, *rest[-1:]])
+    if suspect := next((each for each in rest if each.startswith(_SUSPECT)), None):
+        line = f"{suspect}; {first}"
     return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "…"
 
 
@@ -251,6 +301,11 @@ def parity_summary(comparison: Comparison) -> str:
     return said
 
 
+def accuracy_summary(comparison: Comparison) -> str:
+    """Empty where nothing has changed."""
+    return ", ".join(_counted(Counter(row.accuracy or "" for row in comparison.rows), None))
+
+
 def speed_summary(comparison: Comparison) -> str:
     amounts = Counter(finding.speed_word for finding in findings(comparison))
     return ", ".join(_counted(amounts, None)) or "nothing was compared"
@@ -276,7 +331,8 @@ def headline_of(
 
 def headline(comparison: Comparison, strict: bool = True) -> Headline:
     sides, code = comparison.side_names, comparison.exit_code(strict)
-    amounts = Counter(word for f in findings(comparison) for word in (f.parity_word, f.speed_word))
+    said = ((f.parity_word, f.speed_word, f.row.accuracy or "") for f in findings(comparison))
+    amounts = Counter(word for words in said for word in words)
     opening, doubts = "", []
     if code == 2 and not comparison.measured_anything:
         opening = "Nothing could be compared"

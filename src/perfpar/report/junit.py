@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from perfpar.compare.comparison import FAILING, Comparison, Parity, Speed
-from perfpar.core.formatting import printable
+from perfpar.core.formatting import printable, without_bare_flags
+from perfpar.history.accuracy import LESS_ACCURATE
 from perfpar.report import findings as words
 from perfpar.report.findings import Finding, findings
 
@@ -15,7 +16,11 @@ Problem = tuple[str, str, str]
 def to_junit(comparison: Comparison, strict: bool = True) -> str:
     found = findings(comparison)
     root = Element("testsuites", name="perfpar compare")
-    parity = [(each.name, _parity_problem(each, strict)) for each in found if each.row.parity]
+    parity = [
+        (each.name, _parity_problem(each, strict) or _accuracy_problem(each, comparison))
+        for each in found
+        if each.row.parity
+    ]
     speed = [(each.name, _speed_problem(each)) for each in found if each.speed_word]
     if comparison.exit_code(strict) == 2 and not comparison.measured_anything:
         speed.append(("comparison", ("error", words.headline(comparison, strict).text, "")))
@@ -44,7 +49,13 @@ def _parity_problem(finding: Finding, strict: bool) -> Problem | None:
         tag = "failure" if strict else tag
     elif row.parity in FAILING or (row.is_unjudged and strict):
         tag = "failure" if row.head_status == "FAIL" else "error"
-    return tag, ": ".join(filter(None, [word, finding.reason])), row.message
+    return tag, ": ".join(filter(None, [word, finding.reason])), without_bare_flags(row.message)
+
+
+def _accuracy_problem(finding: Finding, comparison: Comparison) -> Problem | None:
+    if comparison.fails_on_accuracy and finding.row.accuracy == LESS_ACCURATE:
+        return "failure", finding.tradeoff, ""
+    return ("system-out", "", finding.tradeoff) if finding.tradeoff else None
 
 
 def _speed_problem(finding: Finding) -> Problem:

@@ -35,6 +35,10 @@ def to_markdown(comparison: Comparison, strict: bool = True) -> str:
         summary = f"<summary>{len(others)} with no verdict of slower or faster</summary>"
         lines += [f"<details>{summary}", "", *_table(columns, others), "</details>", ""]
 
+    if summary := words.accuracy_summary(comparison):
+        changed = [[_cell(f.name), f.tradeoff] for f in found if f.row.accuracy]
+        lines += [f"### Accuracy: {summary}", "", *_table(("Benchmark", "Change"), changed)]
+
     if comparison.environment_changes:
         lines += ["### The environment differs", ""]
         lines += [f"- {_code(str(change))}" for change in comparison.environment_changes] + [""]

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from perfpar.core.formatting import REPEAT
 from perfpar.core.implementation import Implementation
 from perfpar.core.naming import VariantName, as_word
 from perfpar.core.record import Record
 from perfpar.core.suite import Request, Suite
 from perfpar.core.variant import Variant, variants
 from perfpar.errors import UsageError
-from perfpar.harness.explaining import REPEAT
 from perfpar.runner.command import Command
 from perfpar.runner.registry import find_suite
 from perfpar.system.command_line import join_command

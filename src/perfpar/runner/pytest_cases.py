@@ -12,6 +12,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perfpar.core.formatting import without_bare_flags
 from perfpar.core.profile import Profile
 from perfpar.core.record import Record
 from perfpar.core.variant import Variant, variants
@@ -97,7 +98,7 @@ def pytest_cases(
             record = _judge_in_worker(request, variant, number)
         verdict = record.verdict
         if verdict.is_unjudged or record.fails_gate:
-            pytest.fail(f"{verdict.status}: {verdict.message}", pytrace=False)
+            pytest.fail(f"{verdict.status}: {without_bare_flags(verdict.message)}", pytrace=False)
         if verdict.status is Status.SKIP:
             pytest.skip(verdict.message)
         if record.known_failure:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from operator import attrgetter
 
 from perfpar.compare.comparison import (
     FAILING,
@@ -13,12 +12,10 @@ from perfpar.compare.comparison import (
     Side,
     Speed,
     speed_of,
+    without_repeated_rates,
 )
 from perfpar.core import naming
 from perfpar.history.selection import is_selected
-from perfpar.history.verdict_columns import RATE
-
-_variant = attrgetter("variant", "machine", "env")
 
 
 def runs_of(
@@ -36,6 +33,18 @@ def runs_of(
             rows = _selected([row for row in run.rows if _is_of(row, head)], bench)
             found += [replace(run, rows=rows)] if rows else []
     return found
+
+
+def runs_with(
+    runs: Iterable[Comparison], benchmark: str, machine: str, env: str
+) -> list[Comparison]:
+    """Those that measured a benchmark in this place, each with that row alone."""
+    wanted = benchmark, machine, env
+    found = (
+        replace(run, rows=[r for r in run.rows if (r.benchmark, r.machine, r.env) == wanted])
+        for run in runs
+    )
+    return [run for run in found if run.rows]
 
 
 def _is_of(row: Row, side: Side) -> bool:
@@ -65,14 +74,7 @@ def paired_rows(runs: Sequence[Comparison], threshold: float) -> list[Row]:
             [r if run.threshold == threshold else _at_threshold(r, threshold) for r in own]
         )
         ran_later.update(_key(row) for row in own if row.ran_on_head)
-    rows = best_rows(sources)
-    # A rate mostly repeats its time, and stored results have no row for it.
-    slower = {_variant(row) for row in rows if row.speed is Speed.SLOWER and row.kind == "time"}
-    return [
-        row
-        for row in rows
-        if row.kind != RATE or (row.speed is Speed.SLOWER and _variant(row) not in slower)
-    ]
+    return without_repeated_rates(best_rows(sources))  # stored results have no row for them
 
 
 def _shows_failure(row: Row) -> bool:

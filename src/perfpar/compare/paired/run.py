@@ -83,15 +83,16 @@ def compare_by_running(
             measure(builder, env, base_side.commit, head_commit, settings, progress)
             for env in builder.env_names
         ]
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
         comparison = Comparison(
             replace(base_side, **settings.parts_of(0)),
             replace(head_side, **settings.parts_of(1)),
             "paired",
             settings.threshold,
-            worst_first(row for part in parts for row in part.rows),
+            worst_first(replace(row, run=now) for part in parts for row in part.rows),
             sorted({change for part in parts for change in part.environment_changes}, key=str),
             _notes(remote, base_side.commit == head_commit, parts, settings),
-            datetime.now(UTC).isoformat(timespec="milliseconds"),
+            now,
             settings.bench,
         )
         if comparison.measured_anything or comparison.exit_code() == 1:

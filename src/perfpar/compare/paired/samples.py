@@ -19,7 +19,7 @@ from perfpar.compare.paired.pair import ProcessRun, run_pair
 from perfpar.compare.paired.sequential import FEWEST_PAIRS, StoppingRule
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.naming import PARITY, PARITY_UNIT
-from perfpar.core.verdict import Status
+from perfpar.core.verdict import Status, Verdict, finite_or_none
 from perfpar.history.units import kind_of
 from perfpar.history.verdict_columns import RATE
 
@@ -35,6 +35,7 @@ class SideSamples:
     outcome: SideResult = field(default_factory=SideResult)
     values: list[float] = field(default_factory=list)
     environment: str | None = None  # as JSON
+    failure: Verdict | None = None
 
     def add(self, run: ProcessRun) -> None:
         # A later pair may be judged too, and a pass there must not clear a failure.
@@ -45,7 +46,10 @@ class SideSamples:
                 known_failure=record.known_failure,
                 message=verdict.message,
                 cause=verdict.cause,
+                error=verdict.error,
+                error_ratio=finite_or_none(verdict.error_ratio),
             )
+            self.failure = verdict if self.outcome.wrong else None
             if record.environment:
                 self.environment = json.dumps({**record.environment, "hardware": record.hardware})
         if run.error:
@@ -175,7 +179,8 @@ class PairedBenchmark:
         unit, kind = self.main.unit, kind_of(self.main.unit)
         if self.verdict_only or (self.benchmark.is_variant and label.endswith(PARITY)):
             label, unit, kind = self.benchmark.label_of(PARITY), PARITY_UNIT, PARITY
-        rows = [make_row(label, base, head, estimate, kind=kind, unit=unit, **where)]
+        row = make_row(label, base, head, estimate, kind=kind, unit=unit, **where)
+        rows = [replace(row, failure=self.head.failure or self.base.failure)]
         for name, figure in self.others.items():
             if figure.pairs and estimate.speed:
                 old, new = figure.medians
@@ -188,5 +193,5 @@ class PairedBenchmark:
                     unit=figure.unit,
                     **where,
                 )
-                rows.append(replace(row, parity=None, message=""))
+                rows.append(row.as_figure())
         return rows

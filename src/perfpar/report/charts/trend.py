@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from perfpar.core.formatting import number, short
+from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE, MORE_ACCURATE
 from perfpar.report.charts import figures as charts
 from perfpar.report.charts.figures import AMBER, GREEN, GREY, RED, STATE_MARKERS, plain
 from perfpar.report.states import FAILING
@@ -16,6 +17,8 @@ Trace = dict[str, Any]
 _MARKERS = {
     "worse": {"color": AMBER, "symbol": "triangle-up"},
     "better": {"color": GREEN, "symbol": "triangle-down"},
+    LESS_ACCURATE: {"color": AMBER, "symbol": "diamond"},
+    MORE_ACCURATE: {"color": GREEN, "symbol": "diamond"},
     "benchmark": {"color": GREY, "symbol": "square"},
     "environment": {"color": GREY, "symbol": "star"},
     "gap": {"color": RED, "symbol": "circle-open"},
@@ -23,6 +26,7 @@ _MARKERS = {
 _DASHES = ("solid", "dash", "dot", "dashdot")
 # A figure does not know its width, so these must fit on a phone.
 _LABELS_ACROSS, _ROWS_OF_LABELS, _MOST_TICKS = 4, 2, 4
+_CLOSE_BESIDE = 0.25  # of the room of a label
 _FEW_COMMITS = 14
 _GAP, _STRIP, _LEGEND_ROW = 26, 32, 20  # in pixels, like the heights below
 _CAPTION = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
@@ -178,37 +182,49 @@ def _band(rows: pd.DataFrame) -> Trace:
 
 
 def label_rows(trend: Trend) -> dict[Mark, int]:
-    """The steps that get a label, each with its row. The largest choose first."""
+    """The changes that get a label, each with its row. The largest choose first.
+
+    A label must not seem to belong to a larger change, so none is put close beside one.
+    """
     room = (len(trend.commits) + 1) / _LABELS_ACROSS
     placed: dict[Mark, int] = {}
-    for mark in sorted((m for m in trend.marks if m.size), key=lambda m: -m.size):
+    for mark in sorted(
+        (m for m in trend.marks if m.size), key=lambda m: (m.kind in ACCURACY_KINDS, -m.size)
+    ):
         taken = {row for other, row in placed.items() if abs(other.x - mark.x) < room}
-        if free := [row for row in range(_ROWS_OF_LABELS) if row not in taken]:
+        is_crowded = any(0 < abs(other.x - mark.x) < room * _CLOSE_BESIDE for other in placed)
+        if not is_crowded and (free := [row for row in range(_ROWS_OF_LABELS) if row not in taken]):
             placed[mark] = free[0]
     return placed
 
 
 def _marks(trend: Trend) -> list[Trace]:
+    """The largest are drawn last, so that they lie on top and take the click."""
     on_top = {"yaxis": "y4", "cliponaxis": False, "showlegend": False}
     traces = [
         {
             "x": [mark.x - 0.5],
-            "y": [0 if mark.size else -1.2],
+            "y": [0 if mark.size and mark.kind not in ACCURACY_KINDS else -1.2],
             "mode": "markers",
             "hovertext": [plain(*mark.text.split("; "))],
             "customdata": [[trend.commits["commit"][mark.x], next(iter(trend.lines))]],
             "marker": {**_MARKERS[mark.kind], "size": 10},
             **on_top,
         }
-        for mark in trend.marks
+        for mark in sorted(trend.marks, key=lambda mark: mark.size)
     ]
-    inset = len(trend.commits) / _LABELS_ACROSS / 3  # keeps the last label within the figure
+    edge = len(trend.commits) / _LABELS_ACROSS / 3  # within this of an end, a label turns inward
+
+    def side(x: float) -> str:
+        return "left" if x > len(trend.commits) - 1 - edge else "right" if x < edge else "center"
+
     return traces + [
         {
-            "x": [min(mark.x - 0.5, len(trend.commits) - 1 - inset)],
+            "x": [mark.x - 0.5],
             "y": [1.3 + 1.4 * row],
             "mode": "text",
-            "text": [mark.text.partition(" over ")[0]],
+            "text": [mark.text],
+            "textposition": f"middle {side(mark.x - 0.5)}",
             "textfont": {"color": _MARKERS[mark.kind]["color"], "size": 12},
             "hoverinfo": "skip",
             **on_top,
@@ -233,17 +249,21 @@ def _shapes(trend: Trend, selected: int | None, has_errors: bool) -> list[Trace]
 
 
 def _commit_axis(commits: pd.DataFrame) -> dict[str, Any]:
-    many = len(commits) > _FEW_COMMITS
-    step = math.ceil(len(commits) / _MOST_TICKS)
-    ticks = commits.iloc[step // 2 :: step]
-    by_date = many and ticks["date"].dt.date.is_unique
-    labels = ticks["date"].dt.strftime("%Y-%m-%d") if by_date else ticks["commit"].map(short)
+    """Plotly chooses the ticks, so that a zoom keeps some. Each is relabelled with its commit."""
+    labels = [plain(short(commit)) for commit in commits["commit"]]
+    if len(commits) > _FEW_COMMITS:
+        labels = [
+            f"{day:%Y-%m-%d}<br>{own}" for day, own in zip(commits["date"], labels, strict=True)
+        ]
     margin = max(0.5, len(commits) / 80)
+    between = (f"{x / 2:g}" for x in range(-1, math.ceil(2 * (len(commits) + margin))))
     return {
-        "tickvals": ticks.index.tolist(),
-        "ticktext": [plain(label) for label in labels],
+        "nticks": _MOST_TICKS + 1,
+        "tickformat": ".1~f",
+        "labelalias": dict.fromkeys(["−0.5", *between], " ")
+        | {str(x): own for x, own in enumerate(labels)},
         "tickangle": 0,
         "range": [-margin, len(commits) - 1 + margin],
         "showgrid": False,
         "zeroline": False,
-    }
+    } | ({"dtick": 1} if len(commits) <= _MOST_TICKS else {})

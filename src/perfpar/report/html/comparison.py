@@ -1,14 +1,14 @@
 """A comparison as HTML, for the report and the dashboard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from perfpar.compare.comparison import Comparison, Row
 from perfpar.compare.quantising import LOSS_NOTE
-from perfpar.core.formatting import number
-from perfpar.report.findings import Finding, headline, selection_notes
-from perfpar.report.html.markup import Html, chip, explained, muted, name, notice, tag
+from perfpar.core.formatting import count, number
+from perfpar.report.findings import TONES, Finding, headline, selection_notes
+from perfpar.report.html.markup import Html, chip, explained, muted, name, notice, table, tag
 
 _SHAPES = {"bad": "✕ ", "warn": "▲ ", "good": "✓ ", "known": "◆ ", "plain": ""}
 
@@ -44,8 +44,37 @@ def verdict_chip(finding: Finding) -> Html:
     return chip(_SHAPES[finding.tone] + finding.verdict, finding.tone)
 
 
+def verdict_chips(finding: Finding) -> Html:
+    """With both sides of a trade of accuracy for speed, and the pairs of a paired run."""
+    more = [
+        chip(finding.said(word), TONES[word]) for word in finding.words[1:] if finding.row.accuracy
+    ]
+    pairs = [chip(count(finding.row.pairs, "pair"), "plain")] if finding.row.pairs else []
+    return tag("span", verdict_chip(finding), *more, *pairs, css="chips")
+
+
 def finding_cells(finding: Finding) -> list[str]:
-    return [verdict_chip(finding), explained(name(finding.title), finding.detail)]
+    how = muted(" · measured in pairs") if finding.is_paired_among_stored else ""
+    return [verdict_chip(finding), explained(tag("span", name(finding.title), how), finding.detail)]
+
+
+def paired_runs_table(
+    runs: Sequence[Comparison], to_run: Callable[[Comparison, Html], Html] = lambda _, sides: sides
+) -> Html:
+    """A line for each: its sides, when it was made, and its headline."""
+    rows = []
+    for run in runs:
+        sides = tag("span", tag("code", run.head.label), " against ", tag("code", run.base.label))
+        text, tone = headline(run)
+        said = tag("span", _SHAPES[tone], text, css=f"said {tone}")
+        rows.append(
+            [explained(to_run(run, sides), f"{measured_when(run)} {run.head.subject}"), said]
+        )
+    return table([], rows, "runs")
+
+
+def measured_when(run: Comparison) -> str:
+    return f"{run.measured_at[:16].replace('T', ' ')} UTC." if run.measured_at else ""
 
 
 def ratio_cell(finding: Finding) -> Html:

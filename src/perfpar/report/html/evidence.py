@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from perfpar.core.evidence import Departure
-from perfpar.core.formatting import number, quantity
+from perfpar.core.formatting import number, quantity, without_bare_flags
+from perfpar.core.metric import METRICS, OVERALL_ERROR
 from perfpar.core.record import Record
 from perfpar.report.charts.figures import (
     GREY,
@@ -17,7 +18,7 @@ from perfpar.report.charts.figures import (
     level_line,
     plain,
 )
-from perfpar.report.html.kernel_evidence import error_map_parts, shapes_tried_parts
+from perfpar.report.html.kernel_evidence import error_map_parts, failure_parts, shapes_tried_parts
 from perfpar.report.html.markup import (
     Html,
     heading,
@@ -28,6 +29,7 @@ from perfpar.report.html.markup import (
     tag,
     with_code,
 )
+from perfpar.report.html.model_evidence import model_parts
 from perfpar.report.views import evidence
 
 
@@ -38,12 +40,17 @@ def verdict_lines(row: "pd.Series[Any]") -> Html:
     if pd.notna(row["known_failure"]):
         lines.append(notice(f"Declared to fail: {row['known_failure']}"))
     if pd.notna(row["message"]):
-        lines.append(tag("div", with_code(row["message"]), css="message"))
+        lines.append(tag("div", with_code(without_bare_flags(row["message"])), css="message"))
     return tag("div", *lines)
 
 
 def details(record: Record) -> list[Html]:
-    facts = {name: number(value) for name, value in record.verdict.metrics.items()}
+    labels = {name: metric.label for name, metric in METRICS.items()}
+    labels[OVERALL_ERROR] = "overall relative error"
+    facts = {
+        labels.get(name, name.replace("_", " ")): number(value)
+        for name, value in record.verdict.metrics.items()
+    }
     facts |= {
         "ran on": " · ".join(filter(None, [record.ran_on, record.hardware])),
         "timer": record.timer or "",
@@ -57,7 +64,11 @@ def details(record: Record) -> list[Html]:
 
 
 def evidence_parts(record: Record | None) -> Iterator[Html | Figure]:
-    first, kept = (record.verdict.mismatch, record.verdict.evidence) if record else (None, {})
+    if record is None:
+        return
+    first, kept = record.verdict.mismatch, record.verdict.evidence
+    yield from model_parts(record.verdict)
+    yield from failure_parts(kept)
     if departure := kept.get("departure"):
         yield _departure(departure)
     elif first:

@@ -20,7 +20,9 @@ from perfpar.report.findings import findings, method_text
 from perfpar.report.html import markup
 from perfpar.report.html.comparison import (
     finding_cells,
+    measured_when,
     notices,
+    paired_runs_table,
     ratio_cell,
     side_names,
     verdict_heading,
@@ -58,7 +60,9 @@ def report_page(
         shown = {(base.commit, head.commit) for base, head in recent if not head.uncommitted}
         newest = _newest_commits(history, paired, smallest)
         newest = [each for each in newest if (each.base.commit, each.head.commit) not in shown]
-        parts += _history(history, newest, since, smallest, figures, progress)
+        parts += _history(history, paired, newest, since, smallest, figures, progress)
+    if others := [run for run in paired if (run.base, run.head) not in recent]:
+        parts += [tag("h2", "Earlier paired runs"), paired_runs_table(others[:_MOST_ROWS])]
     parts += [notice(warning, "warn") for warning in history.warnings[:_ROWS_SHOWN]]
     return document("report", parts, figures)
 
@@ -85,8 +89,7 @@ def _newest_commits(
 def _comparison(run: Comparison, heading: str = "h1") -> Iterator[Html]:
     yield verdict_heading(run, heading, "" if heading == "h1" else "The newest commit: ")
     yield from side_names(run)
-    when = f"{run.measured_at[:16].replace('T', ' ')} UTC. " if run.measured_at else ""
-    yield caption(when + method_text(run))
+    yield caption(f"{measured_when(run)} {method_text(run)}".strip())
     yield from notices(run)
     rows = [[*finding_cells(finding), ratio_cell(finding)] for finding in findings(run)]
     yield from _long_table(["Verdict", "Benchmark", "Head ÷ base (interval)"], rows, "changes")
@@ -103,6 +106,7 @@ def _line_of(change: Change) -> Line:
 
 def _history(
     history: History,
+    paired: Sequence[Comparison],
     newest: list[Comparison],
     since: str | None,
     smallest: float,
@@ -110,7 +114,7 @@ def _history(
     progress: StatusLine,
 ) -> Iterator[Html]:
     progress("finding the changes", 0.0)
-    found, notes = change_list.survey(history, since, smallest)
+    found, notes = change_list.survey(history, paired, since, smallest)
     changes = as_records(found)
     lines = [current_rows(history, rows) for _, rows in branch_lines(history)]
     current = pd.concat(lines).drop_duplicates(["benchmark", "machine", "env", "commit"])
@@ -124,7 +128,9 @@ def _history(
     for line, commit in wanted.items():
         progress(f"drawing {line.benchmark}", len(trends) / len(wanted))
         if figures.has_room:
-            trends[line] = _trend(history, line, commit, smallest, figures, f"trend-{len(trends)}")
+            trends[line] = _trend(
+                history, paired, line, commit, smallest, figures, f"trend-{len(trends)}"
+            )
 
     # The page never opens on an all-clear that the newest commit belies.
     if change_list.headline(changes).tone not in ("bad", "warn"):
@@ -197,7 +203,8 @@ def _lines_to_draw(
     bad = [change for change in changes if change["still_so"] and change["kind"] in BAD_KINDS]
     # Some room is kept for what got better.
     for change in [*bad[: _MOST_TRENDS * 3 // 4], *changes[len(bad) :], *bad]:
-        if _line_of(change) in known and len(lines) < _MOST_TRENDS:
+        is_drawn = _line_of(change) in known and change["commit"] in history.ancestry.order
+        if is_drawn and len(lines) < _MOST_TRENDS:
             lines.setdefault(_line_of(change), change["commit"])
     times: Any = current[(current["kind"] == TIME) & (current["outcome"] == "ok")]
     for *line, commit in times[[*Line._fields, "commit"]].itertuples(index=False):
@@ -207,11 +214,17 @@ def _lines_to_draw(
 
 
 def _trend(
-    history: History, line: Line, commit: str, smallest: float, figures: Figures, anchor: str
+    history: History,
+    runs: Sequence[Comparison],
+    line: Line,
+    commit: str,
+    smallest: float,
+    figures: Figures,
+    anchor: str,
 ) -> Html:
     rows = line_rows(history.table, line)
     later = int((rows["order"] > history.ancestry.order[commit]).sum())
-    view = trend(history, line, (), later + _COMMITS_BEFORE_A_CHANGE, commit, smallest)
+    view = trend(history, line, (), later + _COMMITS_BEFORE_A_CHANGE, commit, smallest, runs=runs)
     selected = int((view.commits["order"] < history.ancestry.order[commit]).sum())
     name = markup.name(title(line.benchmark, rows["variant"].iloc[0]))
     heading = tag("h3", name, tag("small", muted(f" {line.machine} · {line.env}")))

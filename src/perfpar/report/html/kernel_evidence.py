@@ -1,17 +1,44 @@
-"""Which shapes a kernel was tried at, and where in its output the error lies."""
+"""At which shapes and inputs a kernel fails, in which outputs, and where in them."""
 
 import math
 from collections.abc import Iterator, Mapping
 
-from perfpar.core.evidence import ErrorMap, ShapesTried
+from perfpar.core.evidence import ErrorMap, Evidence, ShapesTried
 from perfpar.core.formatting import number
 from perfpar.report.bench.table import shape_words
 from perfpar.report.charts.figures import RED, STATE_MARKERS, Figure, figure, plain
-from perfpar.report.html.markup import Html, heading
+from perfpar.report.html.markup import Html, chip, explained, heading, table, tag, with_code
 
 _DECADES = 2  # of error ÷ tolerance, either side of 1
 _PALE, _BLUE = "rgba(61, 123, 232, 0.08)", "rgba(61, 123, 232, 0.5)"
 _SCALE = [[0, _PALE], [0.5, _BLUE], [0.5, "rgba(229, 72, 77, 0.65)"], [1, RED]]
+
+
+def failure_parts(kept: Evidence) -> Iterator[Html]:
+    named = {"The smallest": kept.get("smallest_failure"), "The worst": kept.get("worst_failure")}
+    rows = [
+        [
+            title,
+            explained(
+                shape_words(failure["shape"]), failure["probe"] or "with the case's own inputs"
+            ),
+            _about(failure["error_ratio"]),
+        ]
+        for title, failure in named.items()
+        if failure
+    ]
+    if rows:
+        header = ["", "Shape and inputs", "Error"]
+        yield tag("div", tag("h3", "Where it fails"), table(header, rows, "small failures"))
+    if outputs := kept.get("by_output"):
+        rows = [
+            [
+                with_code(name or "the output"),
+                chip(_about(ratio), "bad" if ratio is None or ratio > 1 else "good"),
+            ]
+            for name, ratio in outputs.items()
+        ]
+        yield tag("div", tag("h3", "By output and gradient"), table([], rows, "small"))
 
 
 def shapes_tried_parts(tried: ShapesTried) -> Iterator[Html | Figure]:

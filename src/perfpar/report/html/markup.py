@@ -14,7 +14,7 @@ from perfpar.report.states import KNOWN_FAILURE, NOT_CHECKED
 STYLE = Path(__file__).with_name("style.css")  # for what lies inside class "pp"
 
 # Not in quotes, where a backtick is part of a token or a text.
-_CODE = re.compile(r"(?<![^\s(])`([\w-][^`\n]*)`(?![^\s.,;:)])")
+_CODE = re.compile(r"(?<![^\s(])`((?:[\w-]|'?/\w)[^`\n]*)`(?![^\s.,;:)])")
 
 # A shape for each state, so that none rests on colour alone.
 _LOOKS = {

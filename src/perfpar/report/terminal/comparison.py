@@ -41,6 +41,10 @@ def comparison_parts(comparison: Comparison, width: int, strict: bool, everythin
     yield from _speed(listed, width)
     yield from left_out(len(measured) - len(listed))
 
+    if summary := words.accuracy_summary(comparison):
+        yield text("\nAccuracy: ", "bold") + text(summary, "not bold")
+        yield from _accuracy(found)
+
     if comparison.environment_changes:
         yield text("\nThe environment differs:", "bold yellow")
         yield from (one_line(f"  {change}") for change in comparison.environment_changes)
@@ -53,13 +57,17 @@ def comparison_parts(comparison: Comparison, width: int, strict: bool, everythin
 
 
 def culprit_parts(culprit: "Culprit", ends: Comparison, width: int) -> Parts:
-    word = "wrong" if culprit.fault == "parity" else "slower"
+    word = culprit.word
     yield text(f"The first {word} commit{' is one of these' * bool(culprit.untested)}:", "bold red")
     for commit in culprit.untested:
         yield f"  {commit.commit} {commit.subject} (could not be judged)"
     yield text(f"  {culprit.commit.commit} {culprit.commit.subject}\n", "bold")
     found = findings(replace(ends, rows=culprit.rows))
-    yield from _parity(found) if culprit.fault == "parity" else _speed(found, width)
+    yield from {
+        "parity": _parity(found),
+        "speed": _speed(found, width),
+        "accuracy": _accuracy(found),
+    }[culprit.fault]
     if culprit.fault == "speed" and all(row.speed is not Speed.SLOWER for row in culprit.rows):
         yield "Its own step is not clearly slower: the time may have crept up over several."
     yield ""
@@ -71,6 +79,12 @@ def _parity(found: list[Finding]) -> Parts:
         yield from entry(
             words.label(word, finding.sides), TONES[word], finding.name, finding.reason
         )
+
+
+def _accuracy(found: list[Finding]) -> Parts:
+    for finding in found:
+        if word := finding.row.accuracy:
+            yield from entry(word, TONES[word], finding.name, finding.tradeoff)
 
 
 def _speed(found: list[Finding], width: int) -> Parts:

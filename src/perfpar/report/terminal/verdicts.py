@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from perfpar.core.formatting import number, quantity, some_of
+from perfpar.core.formatting import number, quantity, some_of, without_bare_flags
 from perfpar.core.metric import METRICS
 from perfpar.core.naming import VariantName
 from perfpar.core.record import Record
@@ -125,7 +125,7 @@ def remarks(outcomes: Outcomes) -> Parts:
         if status is Status.SKIP and len(group) > 1:
             names = f"{len(group)} cases, such as {group[0][0]}"
         yield Text.assemble("\n", status_label(group[0][1]), " ", text(names))
-        yield Padding(text(remark), (0, 0, 0, 2), expand=False)
+        yield Padding(text(without_bare_flags(remark)), (0, 0, 0, 2), expand=False)
 
 
 def commit_totals(outcome: "CommitOutcome") -> Text:

@@ -1,21 +1,20 @@
 """What to show, and what to run, for one result."""
 
-import re
-import shlex
 from collections.abc import Mapping
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from perfpar.history.changes import BAD_KINDS
-from perfpar.report.states import FAILING
+from perfpar.history.blame import ranges_to_bisect
+from perfpar.history.lines import end_of_line
+from perfpar.history.projects import Revision, selecting
 from perfpar.report.views.scope import Scope
-from perfpar.system import git
+from perfpar.report.views.trend import Line, changes_of
 
 _TOKENS_BEFORE = 4
 _TOKENS_AFTER = 6
-_HASH_LENGTH = 10
 
 
 class TokenPair(NamedTuple):
@@ -25,48 +24,22 @@ class TokenPair(NamedTuple):
     first_difference: bool
 
 
-class Onset(NamedTuple):
-    """Where the run of failures that a result belongs to began."""
-
-    first_failing: str
-    last_passing: str | None
-
-
-def onset(scope: Scope, row: "pd.Series[Any]") -> Onset | None:
-    if row["state"] not in FAILING:
-        return None
-    rows = scope.up_to(row["commit"])
-    past = rows[rows["benchmark"] == row["benchmark"]]
-    passing = past[past["state"] == "PASS"]
-    since = past[past["order"] > passing["order"].max()] if len(passing) else past
-    first = since.loc[since["state"].isin(FAILING), "commit"].iloc[0]
-    return Onset(first, passing["commit"].iloc[-1] if len(passing) else None)
-
-
 def commands(scope: Scope, row: "pd.Series[Any]") -> dict[str, str]:
     """Shell commands by what they are for. They need a project whose repo has the commit."""
-    repo = scope.history.repo
-    if not (repo and git.commit_hash(repo, row["commit"])):
+    history, file, chosen = scope.history, Path(row["file"]), selecting(row["benchmark"])
+    again = history.projects.command("run", Revision(row["commit"]), "--again", *chosen, file=file)
+    if not again:
         return {}
-    if isinstance(row["variant"], str):
-        # A smaller profile may leave the case out, and a device is used only if it is named.
-        chosen = ["--bench", f"^{re.escape(row['variant'])}\\.", "--profile", "full"]
-        chosen += ["--device", row["device"]] if row["device"] != "cpu" else []
-    else:
-        chosen = ["--bench", f"^{re.escape(row['benchmark'])}$"]
-    found = {"Reproduce": ["perfpar", "run", row["commit"][:_HASH_LENGTH], "--again", *chosen]}
-    if ends := _good_and_bad(scope, row):
-        found["Bisect"] = ["perfpar", "bisect", *(end[:_HASH_LENGTH] for end in ends), *chosen]
-    return {purpose: shlex.join(words) for purpose, words in found.items()}
-
-
-def _good_and_bad(scope: Scope, row: "pd.Series[Any]") -> tuple[str, str] | None:
-    """Only for a failure, or for a change for the worse that is more than noise."""
-    if began := onset(scope, row):
-        return (began.last_passing, began.first_failing) if began.last_passing else None
-    changes = scope.changes(row["commit"], row["benchmark"])
-    earlier = changes.loc[changes["kind"].isin(BAD_KINDS), "previous_commit"].dropna()
-    return (earlier.iloc[0], row["commit"]) if len(earlier) else None
+    if history.table["env"][history.table["machine"] == scope.machine].nunique() > 1:
+        chosen += ["--env", scope.env]
+    found = {"Reproduce": again}
+    line = Line(row["benchmark"], scope.machine, scope.env)
+    changes = changes_of(history, line, end_of_line(history, row["commit"]))
+    for fault, ends in ranges_to_bisect(scope.past(row), changes).items():
+        words = "bisect", *map(Revision, ends), "--only", fault, *chosen
+        title = "Bisect the accuracy" if "Bisect" in found else "Bisect"
+        found[title] = history.projects.command(*words, file=file)
+    return {title: command for title, command in found.items() if command}
 
 
 def token_pairs(tokens: Mapping[str, Any], first_position: int | None) -> list[TokenPair]:

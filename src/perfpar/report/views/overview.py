@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from perfpar.compare.comparison import Comparison, Side, Speed
+from perfpar.compare.comparison import Comparison, Side
+from perfpar.compare.elsewhere import elsewhere
 from perfpar.compare.known import around, compare_with_past
 from perfpar.compare.paired.evidence import runs_of
+from perfpar.history.changes import changes_at
 from perfpar.history.series import verdict_rows
 from perfpar.history.steps import LONG_SERIES
-from perfpar.report.findings import Finding, findings
+from perfpar.report.findings import TONES, Finding, findings, has_words
 from perfpar.report.states import FAILING, NOT_CHECKED, count_states
 from perfpar.report.views.scope import Scope, crashed, has_time
 
-_COMMITS_LISTED = 8
+_COMMITS_LISTED = 12
 _COMMITS_IN_SPARKLINE = 30
 
 
@@ -35,6 +37,10 @@ class CommitLine(NamedTuple):
     states: dict[str, int]
     failed_runs: int  # that no verdict accounts for
     steps: dict[str, int]  # such as {"slower": 2}
+
+    def matches(self, search: str) -> bool:
+        tone = "bad" if self.failed_runs or self.states.keys() & FAILING else "plain"
+        return has_words(search, tone, self.commit, self.subject, *self.steps)
 
 
 class Spark(NamedTuple):
@@ -53,6 +59,7 @@ class Overview:
     sparks: dict[str, Spark]
     states: dict[str, str]  # by benchmark
     other_runs: list[Comparison]  # paired runs of this commit against an earlier one than `base`
+    elsewhere: list[Comparison]  # of other machines, environments and branches
 
 
 def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Overview:
@@ -67,9 +74,9 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
         and runs_of([run], replace(head, commit=run.base.commit), head)
     }
     found = findings(comparison)
-    moved = {f.row.benchmark: f.word for f in found if f.row.speed in (Speed.SLOWER, Speed.FASTER)}
+    moved = {f.row.benchmark: _moves(f) for f in found}
     grid: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
-    for (suite, backend, device), rows in verdict_rows(here).groupby(
+    for (suite, backend, device), rows in _standing(scope, commit).groupby(
         ["suite", "backend", "device"], observed=True
     ):
         grid[str(suite), str(backend)][str(device)] = _cell(rows, moved)
@@ -83,21 +90,34 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
         _sparks(scope.up_to(commit, _COMMITS_IN_SPARKLINE)),
         dict(zip(here["benchmark"], here["state"], strict=True)),
         [around(scope.history, run, runs) for run in others.values()],
+        elsewhere(scope.history, head, runs, with_branches=commit == scope.newest),
     )
 
 
-def _cell(rows: pd.DataFrame, moved: dict[str, str]) -> Cell:
+def _standing(scope: Scope, commit: str) -> pd.DataFrame:
+    """A row for each variant: its verdict at this commit, or a failure that nothing has undone."""
+    verdicts = pd.concat([verdict_rows(scope.at(commit)), scope.failures(commit)])
+    return verdicts.drop_duplicates("variant", keep="last")
+
+
+def _moves(finding: Finding) -> list[str]:
+    return [
+        word for word in finding.words if word != finding.parity_word and TONES[word] != "plain"
+    ]
+
+
+def _cell(rows: pd.DataFrame, moved: dict[str, list[str]]) -> Cell:
     timed = rows[
         has_time(rows) & rows["state"].isin(["PASS", NOT_CHECKED]) & rows["wrong_in"].isna()
     ]
     return Cell(
         count_states(rows["state"].mask(crashed(rows), "ERROR")),
         statistics.geometric_mean(timed["value"]) if len(timed) else None,
-        dict(Counter(moved[name] for name in rows["benchmark"] if name in moved)),
+        dict(Counter(word for name in rows["benchmark"] for word in moved.get(name, ()))),
     )
 
 
-def _groups(rows: pd.DataFrame, moved: dict[str, str]) -> dict[str, Cell]:
+def _groups(rows: pd.DataFrame, moved: dict[str, list[str]]) -> dict[str, Cell]:
     """By the first part of their names in which the benchmarks differ."""
     parts = {name: name.split(".") for name in rows["name"].unique()}
     longest = max(map(len, parts.values()), default=0)
@@ -115,13 +135,12 @@ def _recent(scope: Scope, commit: str, runs: Sequence[Comparison]) -> list[Commi
     lines = []
     for one in listed:
         rows = window[window["commit"] == one]
-        verdicts = pd.concat([verdict_rows(rows), scope.failures(one)])
         lines.append(
             CommitLine(
                 one,
                 rows["subject"].iloc[0],
                 f"{rows['date'].iloc[0]:%Y-%m-%d}",
-                count_states(verdicts.drop_duplicates("variant", keep="last")["state"]),
+                count_states(_standing(scope, one)["state"]),
                 int(crashed(rows).sum()),
                 dict(Counter(_step_words(scope, rows, runs))),
             )
@@ -132,11 +151,13 @@ def _recent(scope: Scope, commit: str, runs: Sequence[Comparison]) -> list[Commi
 def _step_words(scope: Scope, rows: pd.DataFrame, runs: Sequence[Comparison]) -> list[str]:
     """Of one commit's rows. A long history's list of changes has them, but for wrong code."""
     commit = rows["commit"].iloc[0]
-    if len(scope.commits) >= LONG_SERIES and rows["wrong_in"].isna().all():
-        changes = scope.changes(commit)
+    is_right = rows["wrong_in"].isna().all() and not rows["state"].isin(FAILING).any()
+    is_paired = any(run.head.commit == commit for run in runs)
+    if len(scope.commits) >= LONG_SERIES and is_right and not is_paired:
+        changes = changes_at(scope.history, scope.machine, scope.env, commit)
         return list(changes.loc[changes["shape"] != "flip", "kind"])
     own = compare_with_past(scope.history, Side(commit, scope.machine, env=scope.env), runs)
-    return [f.word for f in findings(own) if f.has_moved and f.word == f.speed_word]
+    return [word for finding in findings(own) for word in _moves(finding)]
 
 
 def _sparks(rows: pd.DataFrame) -> dict[str, Spark]:

@@ -40,8 +40,9 @@ def variants(scope: Scope) -> list[str]:
 
 
 def failing_commits(scope: Scope) -> list[str]:
-    """Newest first."""
-    return list(scope.rows.loc[scope.rows["state"].isin(FAILING), "commit"].unique())[::-1]
+    """Those on a followed branch, newest first."""
+    failing = scope.rows.loc[scope.rows["state"].isin(FAILING), "commit"].unique()
+    return [commit for commit in failing[::-1] if commit not in scope.off_branch]
 
 
 def parity_map(scope: Scope, commit: str, suite: str | None) -> ParityMap:

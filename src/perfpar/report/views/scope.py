@@ -1,14 +1,19 @@
 """The part of a history that one page looks at: one machine and one environment."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from perfpar.core.formatting import short
-from perfpar.history.changes import changes_at
-from perfpar.history.lines import unresolved_failures
+from perfpar.history.lines import (
+    followed_commits,
+    followed_names,
+    newest_followed,
+    unresolved_failures,
+)
 from perfpar.history.loading import History
 from perfpar.history.series import in_place, verdict_rows
 from perfpar.report.states import FAILING, NOT_CHECKED, states
@@ -22,6 +27,15 @@ class Scope:
     commits: dict[str, str]  # hash to label, newest first
     history: History
     _failures: dict[str, pd.DataFrame] = field(default_factory=dict)  # by commit
+
+    @cached_property
+    def newest(self) -> str:
+        """On a followed branch, if any of its commits was measured here."""
+        return newest_followed(self.history, self.commits) or next(iter(self.commits))
+
+    @cached_property
+    def off_branch(self) -> set[str]:
+        return self.commits.keys() - followed_commits(self.history)
 
     def at(self, commit: str) -> pd.DataFrame:
         return self.rows[self.rows["commit"] == commit]
@@ -40,12 +54,10 @@ class Scope:
         start = 0 if place < most else place - most // 2
         return hashes[start : start + most]
 
-    def changes(self, commit: str, benchmark: str | None = None) -> pd.DataFrame:
-        """Those that this commit made, as the list of all changes has them."""
-        history = self.history
-        if benchmark:
-            history = replace(history, table=self.rows[self.rows["benchmark"] == benchmark])
-        return changes_at(history, self.machine, self.env, commit)
+    def past(self, row: "pd.Series[Any]") -> pd.DataFrame:
+        """The rows of this one's benchmark that lead up to it, and itself."""
+        own: pd.DataFrame = self.rows[self.rows["benchmark"] == row["benchmark"]]
+        return own[own["commit"].isin(self.line(row["commit"]))]
 
     def up_to(self, commit: str, most: int | None = None) -> pd.DataFrame:
         """The rows of this commit and of its ancestors."""
@@ -65,9 +77,11 @@ class Scope:
         return bool(self.rows["state"].isin(FAILING).any())
 
 
-def environments(table: pd.DataFrame) -> dict[str, list[str]]:
-    """Each machine's environments. Those with the newest, then the most, results come first."""
-    groups = table.groupby(["machine", "env"], observed=True)["order"].agg(["max", "size"])
+def environments(history: History) -> dict[str, list[str]]:
+    """Each machine's. Those with the newest followed results come first, then those with most."""
+    table = history.table
+    followed = table["order"].where(table["commit"].isin(followed_commits(history)), -1)
+    groups = followed.groupby([table["machine"], table["env"]], observed=True).agg(["max", "size"])
     found: dict[str, list[str]] = {}
     for machine, env in groups.sort_values(["max", "size"], ascending=False, kind="stable").index:
         found.setdefault(machine, []).append(env)
@@ -77,15 +91,22 @@ def environments(table: pd.DataFrame) -> dict[str, list[str]]:
 def select(history: History, machine: str, env: str) -> Scope:
     rows = in_place(history.table, machine, env)
     rows = rows.drop_duplicates(["benchmark", "commit"], keep="last")
-    return Scope(machine, env, rows.assign(state=states(rows)), commit_labels(rows), history)
+    return Scope(
+        machine, env, rows.assign(state=states(rows)), commit_labels(history, rows), history
+    )
 
 
-def commit_labels(rows: pd.DataFrame) -> dict[str, str]:
+def off_branch_words(history: History) -> str:
+    return f"not on {followed_names(history)}" if any(history.branches) else "on a side branch"
+
+
+def commit_labels(history: History, rows: pd.DataFrame) -> dict[str, str]:
     """Newest first."""
+    followed, off = followed_commits(history), f" ({off_branch_words(history)})"
     firsts = rows.drop_duplicates("commit").iloc[::-1]
     days = firsts["date"].dt.strftime("%Y-%m-%d")
     return {
-        commit: f"{short(commit)} {subject or day}"
+        commit: f"{short(commit)}{off * (commit not in followed)} {subject or day}"
         for commit, subject, day in zip(firsts["commit"], firsts["subject"], days, strict=True)
     }
 
@@ -97,16 +118,3 @@ def has_time(rows: pd.DataFrame) -> "pd.Series[bool]":
 def crashed(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Runs that failed, though no verdict says so."""
     return rows["state"].isin(["PASS", NOT_CHECKED]) & (rows["outcome"] == "failed")
-
-
-def failures_elsewhere(scope: Scope, commit: str) -> dict[tuple[str, str], int]:
-    """How much fails at this commit, for each other machine and environment where anything does."""
-    table = scope.history.table
-    here = table[table["commit"] == commit]
-    places = set(zip(here["machine"], here["env"], strict=True)) - {(scope.machine, scope.env)}
-    others = {place: select(scope.history, *place) for place in sorted(places)}
-    counts = {
-        place: len(other.failures(commit)) + int(crashed(other.at(commit)).sum())
-        for place, other in others.items()
-    }
-    return {place: amount for place, amount in counts.items() if amount}

@@ -1,6 +1,7 @@
 """One benchmark over commits, with others beside it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,24 +10,29 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perfpar.compare.comparison import relative_change
+from perfpar.compare.comparison import Comparison
+from perfpar.compare.paired.changes import with_paired_runs
 from perfpar.core import naming
-from perfpar.core.formatting import change, quantity, short
+from perfpar.core.formatting import quantity, short
 from perfpar.core.naming import PARITY, TIME
+from perfpar.history.accuracy import ACCURACY_KINDS
+from perfpar.history.alerts import changes_in
+from perfpar.history.changes import BAD_KINDS, Change, as_records
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import on_line
 from perfpar.history.loading import History
 from perfpar.history.noise import relative_noise
 from perfpar.history.series import counted, in_place
-from perfpar.history.shifts import find_shifts, fitted_levels
+from perfpar.history.shifts import fitted_levels
 from perfpar.history.steps import SMALLEST_STEP
+from perfpar.history.verdict_columns import RATES
+from perfpar.report.changes import remarks, verdict
 from perfpar.report.states import FAILING, states, title
 from perfpar.report.views.scope import Scope
 
 _BAND_DEVIATIONS = 2
 _MOST_SIBLINGS = 5
 _WITHOUT_A_VALUE = {"failed": "run failed", "skipped": "skipped"}
-_WORDS_FOR_A_STEP = {"time": ("slower", "faster"), "rate": ("faster", "slower")}
 
 
 class Line(NamedTuple):
@@ -37,9 +43,11 @@ class Line(NamedTuple):
 
 class Mark(NamedTuple):
     x: int  # of the first commit after the change
-    kind: str  # "worse", "better", "benchmark", "environment" or "gap"
+    kind: str  # "worse", "better", one of `ACCURACY_KINDS`, "benchmark", "environment" or "gap"
     text: str
-    size: float = 0.0  # of a step, on a log scale
+    size: float = 0.0  # of a change, on a log scale
+    shape: str = ""  # as in the list of changes
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -133,10 +141,17 @@ def trend(
     smallest: float = SMALLEST_STEP,
     judges: tuple[tuple[str, Line], ...] = (),
     label: str = "",
+    runs: Sequence[Comparison] = (),
 ) -> Trend:
     """The last `most` commits of one branch. Steps and noise come from its whole history."""
-    table = on_line(history, _end_of_line(history, focus, through))
-    own, marks, noise = _fitted(line_rows(table, focus), smallest)
+    table = on_line(history, end := _end_of_line(history, focus, through))
+    own, marks, noise = _fitted(line_rows(table, focus))
+    orders = dict(zip(own["commit"], own["order"], strict=True))
+    marks += [
+        _mark(history, each, orders[each["commit"]])
+        for each in changes_of(history, focus, end, smallest, runs)
+        if each["commit"] in orders and each["kind"] not in ("broke", "missing", "fixed")
+    ]
     lost = _lost_results(history, own)
     own["stretch"] += own["order"].isin([mark.x for mark in lost]).cumsum()
     marks += lost
@@ -153,6 +168,33 @@ def trend(
         [mark._replace(x=place[mark.x]) for mark in marks if place.get(mark.x)],
         noise,
         {label: _placed(line_rows(table, line), place) for label, line in judges},
+    )
+
+
+def changes_of(
+    history: History,
+    line: Line,
+    end: str,
+    smallest: float = SMALLEST_STEP,
+    runs: Sequence[Comparison] = (),
+) -> list[Change]:
+    """As the list of all changes has them. A time has its accuracy's too, and a rate its time's."""
+    names, parsed = [line.benchmark], naming.parse(line.benchmark)
+    if parsed and parsed[1] in (TIME, *RATES):
+        names = [parsed[0].benchmark(TIME), parsed[0].benchmark(PARITY)]
+    table = on_line(history, end)
+    rows = in_place(table[table["benchmark"].isin(names)], line.machine, line.env)
+    changes = with_paired_runs(history, changes_in(history, rows, smallest), runs, smallest)
+    return as_records(in_place(changes[changes["benchmark"].isin(names)], line.machine, line.env))
+
+
+def _mark(history: History, change: Change, order: int) -> Mark:
+    kind, ratio = change["kind"], change["ratio"]
+    if kind not in ACCURACY_KINDS:
+        kind = "worse" if kind in BAD_KINDS else "better"
+    size = abs(math.log(ratio)) if ratio else 1.0
+    return Mark(
+        int(order), kind, verdict(change), size, change["shape"], (*remarks(history, change),)
     )
 
 
@@ -205,7 +247,7 @@ def _placed(rows: pd.DataFrame, place: dict[int, int]) -> pd.DataFrame:
     return rows.assign(x=rows["order"].map(place), text=text)
 
 
-def _fitted(rows: pd.DataFrame, smallest: float) -> tuple[pd.DataFrame, list[Mark], float | None]:
+def _fitted(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[Mark], float | None]:
     """Add the level and the band. Until they are placed, marks hold the commit's order as x."""
     # The time of a wrong answer is drawn, but says nothing about the level.
     values = rows["value"].mask(rows["status"].isin(FAILING)).to_numpy(copy=True)
@@ -213,7 +255,7 @@ def _fitted(rows: pd.DataFrame, smallest: float) -> tuple[pd.DataFrame, list[Mar
     values[right[~counted(wrong[right])]] = np.nan
     level, width = np.full(len(rows), np.nan), np.full(len(rows), np.nan)
     marks, noise = _environment_marks(rows), None
-    orders, last = rows["order"].to_numpy(), rows.iloc[-1]
+    orders = rows["order"].to_numpy()
     for start in np.flatnonzero(np.diff(rows["stretch"])) + 1:
         marks.append(
             Mark(int(orders[start]), "benchmark", "Its earlier results are not comparable.")
@@ -224,16 +266,6 @@ def _fitted(rows: pd.DataFrame, smallest: float) -> tuple[pd.DataFrame, list[Mar
         own = np.flatnonzero(versions == version)
         level[own], noise = fitted_levels(values[own]), relative_noise(values[own])
         width[own] = math.nan if noise is None else _BAND_DEVIATIONS * noise
-        for first, step, before, after, *_ in find_shifts(values[own], smallest):
-            kind = "better" if (after > before) == last["higher_is_better"] else "worse"
-            if kind == "better" and wrong[own[step]]:
-                continue
-            up, down = _WORDS_FOR_A_STEP.get(last["kind"], ("higher", "lower"))
-            ratio = after / before if min(before, after) > 0 else None
-            text = change(ratio, up if after > before else down)
-            text += f" over {step - first + 1} commits" if first < step else ""
-            size = abs(relative_change(before, after))
-            marks.append(Mark(int(orders[own[step]]), kind, text, size))
     band = {"low": level * np.exp(-width), "high": level * np.exp(width)}
     return rows.assign(level=level, **band), marks, noise and _BAND_DEVIATIONS * noise
 
