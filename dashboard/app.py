@@ -63,9 +63,7 @@ def main() -> None:
     if page.title not in _FOLLOW_THE_NEWEST:
         with st.container(key="unseen_address"):
             filters.write_address()
-    show(
-        caption("Reading ", *(tag("code", path) for path in folders.paths)) if folders.paths else ""
-    )
+    show(*(caption("Reading ", tag("code", path)) for path in folders.paths))
     data.watch()
 
 

@@ -133,7 +133,9 @@ class Links:
         rows = []
         for finding in found[:most]:
             row = finding.row
-            is_judged = finding.variant and (row.head_status or row.failed_at) and row.speed is None
+            is_judged = (
+                finding.variant and (finding.is_notable or row.head_status) and row.speed is None
+            )
             if is_judged or not self.has_trend(finding):
                 action = self.to_evidence(finding, "Evidence")
             else:

@@ -7,7 +7,7 @@ import streamlit as st
 from page import show
 from plots import draw_parts
 
-from perfpar.compare.advice import in_pairs
+from perfpar.compare.advice import paired_run
 from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.known import around, compare
 from perfpar.compare.paired.evidence import runs_of
@@ -94,7 +94,7 @@ def _of_paired_runs(stored: list[Comparison]) -> Comparison | str:
 def _first_paired_run() -> str:
     history = data.history()
     *_, base, head = "", "", *history.ancestry.line(next(iter(history.branches.values()), ""))
-    run = base and history.projects.offer(*in_pairs(Side(base), Side(head)))
+    run = base and paired_run(history.projects, Side(base), Side(head))
     return f"{run} measures the last two commits in pairs." if run else ""
 
 

@@ -154,7 +154,7 @@ def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
     before = against_the_one_before(scope.past(row))
     if before and not any(mark.kind in ("worse", "better") for mark in marks):
         parts.append(
-            caption(f"That is {before[1]:.2f}× the result at {short(before[0])}, and no step.")
+            caption(f"That is {before[1]:.3g}× the result at {short(before[0])}, and no step.")
         )
     if row["runs"] > 1:
         parts.append(notice(f"The last of {row['runs']} runs. The export has them all."))

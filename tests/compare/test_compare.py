@@ -60,7 +60,8 @@ def test_with_little_history_only_a_large_change_counts(tmp_path):
     write(tmp_path, {"time_x": [1.0, 1.0, 1.3, 9.0]})
     comparison = between(tmp_path, 1, 2)
     assert [(row.speed, row.ratio) for row in comparison.rows] == [("unsure", pytest.approx(1.3))]
-    assert f"`perfpar compare {commit(1)[:8]} {commit(2)[:8]} --run`" in comparison.notes[0]
+    assert f"`perfpar compare {commit(1)[:10]} {commit(2)[:10]} --run " in comparison.notes[0]
+    assert "in a clone of the project" in comparison.notes[0]
     said = "No regression found, 1 unsure (one took 1.30× as long)"
     assert headline(comparison).text == f"{said}. Not enough history to judge speed"
     assert between(tmp_path, 0, 3).exit_code() == 1

@@ -1,6 +1,7 @@
 """`perfpar dashboard` as users meet it: a real server and a real Chromium."""
 
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -121,6 +122,48 @@ def test_two_clicks_lead_to_the_first_mismatch_of_the_demo(page, demo_project):
         expect(mismatch).to_have_text(seen, use_inner_text=True)
 
 
+def offered(page):
+    """The commands on a page, as its copy buttons or a click on one give them."""
+    expect(page.locator(".pp h1, .pp .notice").first).to_be_visible()
+    expect(page.get_by_text("Reading /")).to_be_attached()
+    settled(page)
+    texts = page.locator("code").all_text_contents()
+    return [text.strip() for text in texts if text.startswith("perfpar ")]
+
+
+def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
+    page, demo_project, tmp_path
+):
+    ignore = shutil.ignore_patterns(".asv")
+    demo = shutil.copytree(demo_project, tmp_path / "the demo", ignore=ignore)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    table = perfpar.history.load(demo)
+    exp2 = table[table.subject.str.contains("exp2")].commit.iloc[0]
+    cut = Path(table[table.order == 0].file.iloc[0])
+    cut.write_bytes(cut.read_bytes()[:-99])
+    main = "softmax.main/numpy/float32/cpu.track_time"
+    views = ["", "changes", "compare", "parity", "accuracy"]
+    views += [f"compare?across={kind}" for kind in ("backend", "dtype", "device", "paired")]
+    views += [f"trends?benchmark={main}&commit={exp2}"]
+    commands = {}
+    with served(demo) as (url, _):
+        for view in views:
+            page.goto(f"{url}/{view}")
+            commands |= dict.fromkeys(offered(page), view)
+    assert {line.split()[1] for line in commands} >= {"run", "bisect", "compare"}
+
+    said = {}
+    for line, view in commands.items():
+        done = run_perfpar(elsewhere, *shlex.split(line)[1:], PERFPAR_MAX_PAIRS="6")
+        assert done.returncode in (0, 1), f"{line}\n{done.stderr}"
+        said[view.partition("?")[0], line.split()[1]] = done.stdout
+    assert "rope_theta" in said["parity", "run"]
+    assert f"The first wrong commit:\n  {table.commit.iloc[-1]}" in said["parity", "bisect"]
+    assert f"The first less accurate commit:\n  {exp2}" in said["trends", "bisect"]
+    assert set(perfpar.history.load(demo).commit) == set(table.commit)  # the cut one too
+    assert not any(elsewhere.iterdir())
+
+
 def test_points_filters_and_the_report_work_and_text_stays_text(page, history_url):
     page.goto(f"{history_url}/trends?benchmark={made.PLAIN}.track_time&with=none")
     point = page.locator(".subplot.xy .trace .point").nth(made.SLOWER_FROM)
@@ -161,6 +204,7 @@ def test_a_zoom_outlives_a_click_and_a_view_keeps_its_place(page, history_url):
     page.mouse.up()
     zoomed = "document.querySelector('.js-plotly-plot')?.layout?.xaxis.range[0] > 13"
     page.wait_for_function(zoomed)
+    expect(page.locator(".xtick", has_text=commit_hash(16)[:8])).to_contain_text("2022-01-24")
     page.wait_for_timeout(500)  # sooner, Plotly would take the next press for a double click
     points.nth(17).hover(force=True)
     expect(page.locator(".hoverlayer")).to_contain_text(commit_hash(17)[:8])
@@ -198,6 +242,12 @@ def test_a_phone_shows_a_kernel_and_a_server_on_cuda_on_two_machines(phone, tmp_
         for words in ("triton (wrong)", "share of the device's peak", "Shapes tried", "Error map"):
             expect(phone.get_by_text(words).first).to_be_attached()
         settled(phone)
+        phone.get_by_role("combobox", name="Benchmark").click()
+        expect(phone.get_by_role("option").first).to_be_visible()
+        is_whole = "e => e.scrollWidth <= e.clientWidth && e.getBoundingClientRect().right <= 390"
+        entries = phone.locator("[role=option] > div")
+        assert all(entries.evaluate_all(f"all => all.map({is_whole})"))
+        phone.keyboard.press("Escape")
         chart = phone.locator(".js-plotly-plot").first
         assert chart.locator(".draglayer .xy .nsewdrag").bounding_box()["width"] > 290
         point = chart.locator(".subplot.xy .trace .point").nth(5)

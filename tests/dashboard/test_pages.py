@@ -19,6 +19,7 @@ from perfpar.core.verdict import Status, Verdict
 from perfpar.history.loading import open_history
 from tests.dashboard import histories as made
 from tests.history.folders import commit_hash, unpack, write_judged, write_result
+from tests.history.made_up_project import MadeUpProject
 
 PAGES = ("overview", "changes", "trends", "compare", "parity", "accuracy")
 
@@ -51,7 +52,10 @@ def test_odd_values_open_on_every_page(visit, tmp_path):
 
 
 def test_an_empty_folder_says_what_to_run(visit, tmp_path):
-    assert "perfpar run" in visit(tmp_path, "overview")
+    shown = visit(tmp_path, "overview")
+    assert "perfpar init" in shown and "perfpar run" not in shown
+    project = MadeUpProject(tmp_path / "project").folder
+    assert f"perfpar run --last 2 --profile smoke --config {project}" in visit(project, "overview")
 
 
 def test_one_commit_is_enough(visit, tmp_path):
@@ -178,7 +182,7 @@ def test_a_file_that_is_cut_off_is_named_and_shares_the_blame(visit, tmp_path):
     paths[10].write_bytes(paths[10].read_bytes()[:-30])
     lost = commit_hash(10)
     shown = visit(tmp_path, "trends")
-    assert f"it is cut off; measure it again with perfpar run {lost[:10]}" in shown
+    assert "it is cut off" in shown and "perfpar run" not in shown  # there is no project
     assert f"{lost[:8]} has no point" in shown
     assert "`" not in shown
     assert re.search(f"the range also holds.*{lost[:8]}", visit(tmp_path, "changes"))
@@ -215,6 +219,7 @@ def test_a_narrower_range_claims_no_lack_of_results(visit, tmp_path):
         write_result(tmp_path, number, {"time_x": 1.0})
     shown = visit(tmp_path, "trends", commit=commit_hash(2), last="50")
     assert "no results" not in shown
+    assert f"{commit_hash(2)[:8]} lies before the last 50 commits, so the newest is shown" in shown
     assert commit_hash(59)[:8] in shown
 
 

@@ -1,13 +1,11 @@
 """What came before what, in real scratch repos."""
 
-import json
 import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfpar.asv.companion import Companion
 from perfpar.history.ancestry import trace
 from perfpar.history.changes import as_records, find_changes
 from perfpar.history.lines import ordering_notes
@@ -17,42 +15,12 @@ from perfpar.report.views.overview import overview
 from perfpar.report.views.scope import select
 from perfpar.report.views.trend import Line, trend
 from perfpar.system.git import recent_parents
-from tests.history.folders import write_judged
-from tests.scratch import commit, git
-
-A, B = "softmax.a/numpy/float32/cpu", "softmax.b/numpy/float32/cpu"
+from tests.history.made_up_project import A, MadeUpProject
 
 
-class Repo:
-    """Results get author dates that run backwards, as after a rebase."""
-
-    def __init__(self, folder):
-        self.folder, self.results, self.age = folder, folder / "results", 0
-        self.follow("HEAD")
-        commit(folder, "Start", {".gitignore": "results\nasv.conf.json\n"})
-
-    def follow(self, *branches):
-        (self.folder / "asv.conf.json").write_text(json.dumps({"repo": ".", "branches": branches}))
-
-    def git(self, *arguments):
-        return git(self.folder, *arguments)
-
-    def commit(self, a=None, b=None):
-        self.age += 1
-        return self.measure(commit(self.folder, f"Change {self.age}"), a, b)
-
-    def measure(self, made, a=None, b=None):
-        if variants := {name: (1.0, status) for name, status in ((A, a), (B, b)) if status}:
-            place = {"commit_hash": made, "date": 1_700_000_000_000 - self.age}
-            path = write_judged(self.results, 0, variants, **place).with_suffix(".perfpar")
-            companion = Companion.read(path)
-            companion.describe(self.folder, made)
-            companion.write(path)
-        return made
-
-    def headline(self, at):
-        scope = select(open_history(self.folder), "box", "py3")
-        return words.headline(overview(scope, at).comparison).text
+def headline(repo, at):
+    scope = select(open_history(repo.folder), "box", "py3")
+    return words.headline(overview(scope, at).comparison).text
 
 
 def flips(folder, **options):
@@ -62,7 +30,7 @@ def flips(folder, **options):
 
 @pytest.fixture
 def repo(tmp_path):
-    return Repo(tmp_path)
+    return MadeUpProject(tmp_path)
 
 
 def test_an_amended_commit_fixes_nothing(repo):
@@ -71,7 +39,7 @@ def test_an_amended_commit_fixes_nothing(repo):
     repo.git("reset", "--hard", first)
     readme = repo.commit("PASS", "PASS")
     assert select(open_history(repo.folder), "box", "py3").before(readme) == first
-    assert "fixed" not in repo.headline(readme)
+    assert "fixed" not in headline(repo, readme)
     assert flips(repo.folder) == []
     assert "Left out: 1 of the measured commits" in ordering_notes(open_history(repo.folder))[0]
 
@@ -137,7 +105,7 @@ def test_a_partial_run_hides_no_failure_and_shifts_no_blame(repo):
     repo.commit("PASS", "PASS")
     repo.commit("PASS", "FAIL")
     partial, full = repo.commit("PASS"), repo.commit("PASS", "FAIL")
-    assert repo.headline(partial) == repo.headline(full) == "Failed: 1 still failing"
+    assert headline(repo, partial) == headline(repo, full) == "Failed: 1 still failing"
     view = overview(select(open_history(repo.folder), "box", "py3"), full)
     assert "new" not in {finding.word for finding in view.findings}
 

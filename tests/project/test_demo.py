@@ -1,24 +1,35 @@
 import pytest
 
 from perfpar.errors import UsageError
+from perfpar.history.changes import find_changes
+from perfpar.history.loading import open_history
 from perfpar.project.demo import HISTORY, make_repo
 
 
 @pytest.mark.slow
-def test_only_the_estimate_and_the_norms_tail_fail(demo_project):
+def test_only_the_estimate_the_norms_tail_and_the_rope_fail(demo_project):
     from perfpar.history import load
 
     table = load(demo_project)
     assert set(table.subject) == set(HISTORY)
     failing = table[table.status == "FAIL"]
-    estimate, _, tail = list(HISTORY)[-3:]
+    estimate, _, exp2, _, tail, rope = list(HISTORY)[-6:]
     assert set(zip(failing.subject, failing.suite, strict=True)) == {
         (estimate, "softmax"),
         (tail, "norm"),
+        (rope, "norm"),
+        (rope, "decoder"),
     }
     # The timed shapes are whole blocks, and pass.
     assert set(failing.variant[failing.suite == "norm"]) == {"norm.rms_norm/numpy/bfloat16/cpu"}
     assert set(failing.backend) == {"numpy"}
+    assert (
+        "as if `rope_theta` were 10,000, not 50,000"
+        in failing.message[failing.suite == "decoder"].iloc[0]
+    )
+    changes = find_changes(open_history(demo_project))
+    traded = changes[(changes.subject == exp2) & (changes.kind == "less accurate")]
+    assert len(traded) == 2 and traded.ratio.min() > 10
 
 
 def test_the_demo_leaves_a_used_folder_alone(tmp_path):

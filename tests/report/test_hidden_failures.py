@@ -17,7 +17,7 @@ from perfpar.report.html.history_page import report_page
 from perfpar.report.views import tradeoff
 from perfpar.report.views.overview import overview
 from perfpar.report.views.parity_map import parity_map
-from perfpar.report.views.scope import failures_elsewhere, select
+from perfpar.report.views.scope import select
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape
 from tests.history.folders import commit_hash, write_judged
 
@@ -68,7 +68,7 @@ def test_a_kernel_is_wrong_until_it_is_judged_right(tmp_path, last_verdict, fast
     scope = measured(tmp_path, wrong_at_a_tail(last_verdict))
     points = tradeoff.points(scope.history, scope, HEAD, "kernels.norm_size512")
     assert tradeoff.choose(points, None, None).fastest.backend == fastest
-    listed = [change["kind"] for change in lasting_changes(scope.history)]
+    listed = list(lasting_changes(scope.history)["kind"])
     assert listed == ["fixed"] if last_verdict == "PASS" else "broke" in listed
     for since in (None, commit_hash(0)):
         changes, _ = survey(scope.history, since, 0.02)
@@ -107,7 +107,9 @@ def test_a_case_that_is_not_judged_again_still_fails(tmp_path, last):
     assert overview(scope, HEAD).recent[0].states == {"FAIL": 1, "PASS": 1}
     assert parity_map(scope, HEAD, None).worst_at(HEAD) == PLAIN
     other = measured(tmp_path, lambda _: {PEER: (1.0, "PASS")}, "other")
-    assert failures_elsewhere(other, HEAD) == {("box", "py3"): 1}
+    (there,) = overview(other, HEAD).elsewhere
+    assert (there.head.machine, words.headline(there).text) == ("box", "Failed: 1 still failing")
+    assert overview(scope, HEAD).grid["decoder", "torch"]["cpu"].states == {"FAIL": 1}
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_a_fix_is_held_to_the_last_right_time(tmp_path, seconds, said):
 @pytest.mark.parametrize(("seconds", "shapes"), [(15.0, ["newest"]), (5.0, [])])
 def test_a_slowdown_at_the_newest_commit_is_listed(tmp_path, seconds, shapes):
     scope = measured(tmp_path, lambda number: {PLAIN: (seconds if number == LAST else 5.0, "PASS")})
-    assert [change["shape"] for change in lasting_changes(scope.history)] == shapes
+    assert list(lasting_changes(scope.history)["shape"]) == shapes
     page = report_page(scope.history, [], None, 0.02, lambda *_: None)
     assert ("1 slower</h1>" in page) == bool(shapes)
 

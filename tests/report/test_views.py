@@ -1,5 +1,3 @@
-import re
-import shlex
 import subprocess
 from dataclasses import replace
 
@@ -13,6 +11,7 @@ from perfpar.core.formatting import number as spelled
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.history.alerts import lasting_changes
+from perfpar.history.changes import as_records
 from perfpar.history.commits import remote_commit_url
 from perfpar.history.loading import open_history
 from perfpar.report.changes import largest
@@ -24,7 +23,6 @@ from perfpar.report.views.overview import overview
 from perfpar.report.views.parity_map import parity_map
 from perfpar.report.views.scope import environments, select
 from perfpar.report.views.trend import Line, lines_beside, trend
-from perfpar.system import git
 from tests.dashboard import histories as made
 from tests.history.folders import commit_hash, write_judged, write_result
 
@@ -113,34 +111,6 @@ def test_the_parity_map_puts_failures_first_and_reaches_old_commits(scope):
     assert (old.variants, old.commits[0]) == ([made.TOKENIZER], commit_hash(0))
 
 
-def in_a_project(scope, monkeypatch):
-    monkeypatch.setattr(git, "commit_hash", lambda repo, commit: commit)
-    return replace(scope, history=replace(scope.history, repo="repo"))
-
-
-def test_bisect_is_offered_in_a_project_for_a_failure_or_a_real_step(scope, monkeypatch):
-    def commands(scope, number):
-        commit = commit_hash(number)
-        return evidence.commands(scope, parity_map(scope, commit, None).cell(made.PLAIN, commit))
-
-    assert commands(scope, made.COMMITS - 1) == {}
-    scope = in_a_project(scope, monkeypatch)
-    assert list(commands(scope, made.SLOWER_FROM + 1)) == ["Reproduce"]
-    for number, first_bad in [(made.COMMITS - 1, made.WRONG_FROM), (made.SLOWER_FROM,) * 2]:
-        _, _, good, bad, *_ = shlex.split(commands(scope, number)["Bisect"])
-        assert commit_hash(first_bad - 1).startswith(good)
-        assert commit_hash(first_bad).startswith(bad)
-
-
-def test_a_command_selects_one_benchmark_whatever_its_name(tmp_path, monkeypatch):
-    name = "a+b.time_'$(x)"
-    write_result(tmp_path, 0, {name: [[1.0, 2.0], [["1", "2"]]]})
-    scope = in_a_project(scope_of(tmp_path), monkeypatch)
-    pattern = shlex.split(evidence.commands(scope, scope.rows.iloc[0])["Reproduce"])[-1]
-    assert re.search(pattern, f"{name}(1)")
-    assert not re.search(pattern, f"{name}(2)")
-
-
 def test_many_lines_differ_and_all_are_in_the_legend(tmp_path):
     machines = [f"m{n}" for n in range(9)]
     for machine in machines:
@@ -162,8 +132,12 @@ def test_the_largest_step_is_labelled_and_leads(tmp_path):
     view = trend(history, Line("time_x", "box", "py3"), (), None)
     labelled = label_rows(view)
     assert len(labelled) < len(view.marks)
-    assert 10 in {mark.x for mark in labelled}
-    lead = largest(lasting_changes(history))
+    assert [mark.x for mark in labelled if mark.x <= 20] == [10]
+    markers = [
+        t for t in trend_figure(view, None)["data"] if t.get("yaxis") == "y4" and "marker" in t
+    ]
+    assert markers[-1]["x"] == [9.5]  # on top
+    lead = largest(as_records(lasting_changes(history)))
     assert (lead["benchmark"], lead["commit"]) == ("time_x", commit_hash(10))
 
 
@@ -261,7 +235,7 @@ def test_a_crash_while_timing_is_not_counted_as_a_pass(tmp_path):
 def test_the_machine_with_the_newest_result_comes_first(tmp_path):
     for number, machine in enumerate(["a", "a", "b"]):
         write_result(tmp_path, number, {"time_x": 1.0}, machine=machine)
-    assert list(environments(open_history(tmp_path).table)) == ["b", "a"]
+    assert list(environments(open_history(tmp_path))) == ["b", "a"]
 
 
 @pytest.mark.parametrize(

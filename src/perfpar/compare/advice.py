@@ -13,17 +13,27 @@ from perfpar.compare.comparison import (
     Speed,
 )
 from perfpar.history.noise import FEWEST_DIFFERENCES
-from perfpar.history.projects import Projects, Revision, selecting
+from perfpar.history.projects import Projects, Revision, selecting, spelled
 
 _MOST_BENCHMARKS_NAMED = 3
 _ENOUGH_COMMITS = FEWEST_DIFFERENCES + 2
 _FLAG_OF_A_PAIRED_RUN = re.compile(r"`(--max-pairs \d+|--threshold \d+%)`")
 
 
-def in_pairs(base: Side, head: Side, benchmarks: Sequence[str] = ()) -> list[str]:
+def paired_run(
+    projects: Projects, base: Side, head: Side, benchmarks: Sequence[str] = (), machine: str = ""
+) -> str:
+    """The command for a sentence. With results alone, it says where it must be run."""
+    words = _in_pairs(base, head, benchmarks)
+    return (
+        projects.offer(*words, machine=machine) or f"`{spelled(*words)}` in a clone of the project"
+    )
+
+
+def _in_pairs(base: Side, head: Side, benchmarks: Sequence[str]) -> list[str]:
     """The words of the command that measures two sides, in these benchmarks if they are few."""
     commits = dict.fromkeys(Revision(side.commit) for side in (base, head) if not side.uncommitted)
-    same_twice = [*commits] * 2 if base == head else [*commits]
+    twice = 1 + (base.commit == head.commit and not (head.uncommitted or base.across(head)))
     parts = dict.fromkeys(
         (f"--{name}", value)
         for name in PARTS_OF_A_NAME
@@ -35,7 +45,13 @@ def in_pairs(base: Side, head: Side, benchmarks: Sequence[str] = ()) -> list[str
         chosen = chosen[: chosen.index("--device")]
     if parts and not chosen:  # a smaller profile may lack one of the sides
         chosen = ["--profile", "full"]
-    return ["compare", *same_twice, "--run", *(word for part in parts for word in part), *chosen]
+    return [
+        "compare",
+        *[*commits] * twice,
+        "--run",
+        *(word for part in parts for word in part),
+        *chosen,
+    ]
 
 
 def for_the_unsure(projects: Projects, rows: Sequence[Row], base: Side, head: Side) -> list[str]:
@@ -53,15 +69,14 @@ def for_the_unsure(projects: Projects, rows: Sequence[Row], base: Side, head: Si
             "run", Revision(head.commit), "--last", str(_ENOUGH_COMMITS)
         )
         return [f"{doubt} {more} on each side would tell their noise." if more else doubt]
-    words = in_pairs(base, head, [row.benchmark for row in unsure])
-    run = projects.offer(*words, machine=unsure[0].machine)
-    return [f"{doubt} {run} measures the two in pairs, and needs no history." if run else doubt]
+    run = paired_run(projects, base, head, [row.benchmark for row in unsure], unsure[0].machine)
+    return [f"{doubt} {run} measures the two in pairs, and needs no history."]
 
 
 def with_whole_commands(projects: Projects, run: Comparison) -> Comparison:
     """A paired run's notes name flags for the command that was just typed."""
     unsure = run.with_speed(Speed.UNSURE)
-    words = in_pairs(run.base, run.head, [row.benchmark for row in unsure])
+    words = _in_pairs(run.base, run.head, [row.benchmark for row in unsure])
     command = projects.command(*words, machine=unsure[0].machine) if unsure else ""
     notes = [
         _FLAG_OF_A_PAIRED_RUN.sub(lambda flag: f"`{command} {flag[1]}`", note)

@@ -11,6 +11,7 @@ from perfpar.core.verdict import Verdict, finite_or_none
 from perfpar.errors import UNJUDGED, Cause
 from perfpar.history.accuracy import LESS_ACCURATE, accuracy_change, has_steady_error
 from perfpar.history.environments import EnvironmentChange
+from perfpar.history.noise import BEYOND_ANY_SPELL
 from perfpar.history.steps import SMALLEST_STEP
 from perfpar.history.verdict_columns import RATE
 
@@ -225,10 +226,12 @@ class Row:
 
     @property
     def is_faster_but_wrong(self) -> bool:
-        """Only where the speed-up is beyond its noise."""
+        """Only where the speed-up is beyond its noise, or beyond any machine's slow spell."""
         broke = self.parity is Parity.NEWLY_FAILING and self.head_status == "FAIL"
-        is_faster = self.kind == "time" and self.high is not None and self.high < _SURELY_FASTER
-        return self.note == WRONG_ELSEWHERE or (broke and is_faster)
+        is_faster = (self.high or 1) < _SURELY_FASTER or -math.log(
+            self.ratio or 1
+        ) > BEYOND_ANY_SPELL
+        return self.note == WRONG_ELSEWHERE or (broke and is_faster and self.kind == "time")
 
     @property
     def is_dropped(self) -> bool:

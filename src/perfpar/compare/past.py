@@ -1,5 +1,6 @@
 """What a commit's past adds to its own results, where a failure stands until it is judged right."""
 
+import math
 from dataclasses import replace
 from operator import itemgetter
 
@@ -11,6 +12,7 @@ from perfpar.core.formatting import quantity
 from perfpar.history.changes import BAD_KINDS, changes_at
 from perfpar.history.lines import end_of_line, on_line, unresolved_failures
 from perfpar.history.loading import History
+from perfpar.history.noise import BEYOND_ANY_SPELL
 from perfpar.history.series import trusted
 from perfpar.history.shifts import SHIFT_CONFIDENCE
 from perfpar.history.steps import LONG_SERIES
@@ -100,7 +102,10 @@ def with_steps(history: History, found: Comparison, bases: list[Result]) -> Comp
         if step is None or not (row.speed and row.ratio) or (row.ratio > 1) != (step["ratio"] > 1):
             return row
         # In a short history a slow spell can pass for a step, so its own result must bear it out.
-        if row.speed not in (Speed.SLOWER, Speed.FASTER) and not is_long[row.machine, row.env]:
+        is_large = min(abs(math.log(step["ratio"])), abs(math.log(row.ratio))) > BEYOND_ANY_SPELL
+        if not (
+            row.speed in (Speed.SLOWER, Speed.FASTER) or is_large or is_long[row.machine, row.env]
+        ):
             return row
         before, after = (quantity(step[level], row.unit) for level in ("before", "after"))
         return replace(

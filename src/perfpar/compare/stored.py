@@ -38,8 +38,10 @@ from perfpar.history.noise import (
     cautious_noise,
     noise_of,
     t_quantile,
+    usual_jump,
 )
 from perfpar.history.series import SERIES_COLUMNS, numbered_series, trusted, verdict_rows
+from perfpar.history.steps import LONG_SERIES, quiet_differences
 
 # One row of the table, with None for what is missing.
 Result = dict[str, Any]
@@ -79,7 +81,7 @@ def compare_results(
                 estimate = _estimate(old, new, *both, rate, threshold)
         facts = {name: about[name] for name in ("kind", "unit", "machine", "env", "covered_by")}
         row = make_row(about["benchmark"], before, after, estimate, **facts)
-        if across and row.parity is Parity.FIXED and before.wrong:
+        if across and before.wrong and (row.parity is Parity.FIXED or not new):
             row = replace(row, message=before.message)
         if about["variant"] and not about["name"].endswith((".track_time", ".track_parity")):
             row = row.as_figure()
@@ -222,8 +224,10 @@ def _noises(
         sizes = np.log(np.maximum(values[rows], np.finfo(float).tiny))
         # The difference under test is no evidence of noise.
         tested = (order[rows][1:] == max(ends)) & (len(ends) > 1)
-        differences = np.diff(sizes)[~tested]
-        noises[key] = noise_of(differences) or cautious_noise(differences)
+        differences = quiet_differences(sizes)[~tested]
+        differences = differences[~np.isnan(differences)]
+        noise = noise_of(differences) or cautious_noise(differences)
+        noises[key] = replace(noise, jump=usual_jump(differences) * (len(rows) < LONG_SERIES))
     return noises
 
 
@@ -246,6 +250,7 @@ def _estimate(
         spread = math.sqrt(sum(noise.spread**2 for noise in known) / len(known))
         freedom = min(noise.degrees_of_freedom for noise in known)
         margin = max(spread * t_quantile(freedom, false_alarm_rate), _jitter(old) + _jitter(new))
+        margin = max(margin, *(noise.jump for noise in known))
     else:
         spread = math.hypot(max(noise.spread for noise in both), _jitter(old), _jitter(new))
         margin = spread * t_quantile(both[0].degrees_of_freedom, false_alarm_rate)

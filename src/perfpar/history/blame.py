@@ -39,7 +39,7 @@ def against_the_one_before(past: pd.DataFrame) -> tuple[str, float] | None:
         return None
     before, now = right.iloc[-2], right.iloc[-1]
     is_like = before["version"] == now["version"]
-    return (before["commit"], now["value"] / before["value"]) if is_like else None
+    return (before["commit"], float(now["value"]) / float(before["value"])) if is_like else None
 
 
 def ranges_to_bisect(past: pd.DataFrame, changes: Iterable[Change]) -> dict[Fault, tuple[str, str]]:

@@ -4,17 +4,19 @@ Noise is read from the differences between neighbouring results, so that a real 
 difference and not the whole estimate.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
 FEWEST_DIFFERENCES = 5
 COMMITS_OF_HISTORY = 60
 FALSE_ALARM_RATE = 0.05  # of a whole comparison
+BEYOND_ANY_SPELL = math.log(2)  # a shared runner's slow spells stay below this
 
 _DEVIATIONS_PER_MEDIAN = 1.4826  # of the absolute values of a normal variable
 _OUTLIER_DEVIATIONS = 4.0
@@ -28,6 +30,7 @@ _TAIL_DEVIATIONS = 1.645
 # What a shared CI runner does to a time from one run to the next. See docs/comparing.md.
 _PRIOR_SPREAD = 0.15
 _DIFFERENCES_FOR_MEDIAN = 3
+_JUMPS_OF_A_HABIT, _JUMP_GROWTH = 3, 1.3
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,7 @@ class Noise:
     spread: float
     degrees_of_freedom: int
     assumed: bool = False
-
-
-def relative_noise(values: ArrayLike) -> float | None:
-    """The standard deviation of one result as a fraction of its level.
-
-    None where there is too little history. About 95% of results lie within twice this.
-    """
-    series = np.asarray(values, dtype=np.float64)
-    noise = noise_of(np.diff(additive(series[np.isfinite(series)])))
-    return noise.spread / 2**0.5 if noise else None
+    jump: float = 0.0  # as `usual_jump`
 
 
 def noise_of(differences: Floats) -> Noise | None:
@@ -61,6 +55,19 @@ def noise_of(differences: Floats) -> Noise | None:
         spread = max(spread, float(np.quantile(sizes, _TAIL_QUANTILE)) / _TAIL_DEVIATIONS)
     # Neighbouring differences share a result, which leaves two thirds of their information.
     return Noise(spread, min(max(2, round(len(usual) * 2 / 3)), _MOST_DEGREES_OF_FREEDOM))
+
+
+def usual_jump(differences: Floats) -> float:
+    """Some machines flip between two speeds. A change up to this size may be one more flip."""
+    sizes = np.abs(differences)
+    jumps = (
+        differences[(sizes > _usual(sizes).max()) & (sizes < BEYOND_ANY_SPELL)]
+        if len(sizes)
+        else sizes
+    )
+    if len(jumps) < _JUMPS_OF_A_HABIT or jumps.min() > 0 or jumps.max() < 0:
+        return 0.0
+    return _JUMP_GROWTH * float(np.sort(np.abs(jumps))[-_JUMPS_OF_A_HABIT])
 
 
 def cautious_noise(differences: Floats) -> Noise:

@@ -69,7 +69,7 @@ class Projects:
         )
         for source in own_first:
             if source.config and source.repo and all(_has(source.repo, c) for c in commits):
-                line = [word[:_HASH_LENGTH] if word in commits else word for word in words]
+                line = [*words]
                 if machine and machine != _names_here()[0] and machine in _names_here():
                     line += ["--machine", machine]
                 if source.config != self.here:
@@ -86,7 +86,8 @@ class Projects:
 
 
 def spelled(*words: str) -> str:
-    return join_command([os.environ.get(PROGRAM_VARIABLE, "perfpar"), *words])
+    shortened = (word[:_HASH_LENGTH] if isinstance(word, Revision) else word for word in words)
+    return join_command([os.environ.get(PROGRAM_VARIABLE, "perfpar"), *shortened])
 
 
 def selecting(*benchmarks: str) -> list[str]:

@@ -16,7 +16,9 @@ _RESULTS_WORTH_A_CACHE = 200
 
 @cache
 def _method() -> str:
-    return digest_of_files(*map(Path(__file__).with_name, ("noise.py", "shifts.py", "steps.py")))
+    return digest_of_files(
+        *map(Path(__file__).with_name, ("noise.py", "shifts.py", "short_steps.py", "steps.py"))
+    )
 
 
 def cached_shifts(series: tuple[str, ...], values: Floats, smallest: float) -> list[Shift]:

@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
-from perfpar.history.noise import Floats, t_quantile
+from perfpar.history.noise import BEYOND_ANY_SPELL, Floats, t_quantile, usual_jump
 
 SHORTEST_LEVEL = 2
-BEYOND_ANY_SPELL = math.log(2)  # a shared runner's slow spells stay below this
 
 _DEVIATIONS = np.geomspace(0.002, 0.5, 13)[:, None, None]
 _SHARE_OF_SPIKES, _SIZE_OF_SPIKES = 0.03, 0.1
@@ -65,5 +64,7 @@ def _firmness(series: Floats, steps: list[int]) -> Floats:
     spells = 1 + _RESULTS_OF_A_SPELL / np.minimum(lengths[1:], lengths[:-1])
     spells *= np.interp(deviation, _QUIET_TO_NOISY, (1, _BAR_WHEN_NOISY))
     bar = t_quantile(freedom, _ERROR_RATE) * np.where(sizes > BEYOND_ANY_SPELL, 1, spells)
-    firmness: Floats = sizes / errors / bar
+    differences = np.diff(series)
+    is_a_flip = sizes < [usual_jump(np.delete(differences, step - 1)) for step in steps]
+    firmness: Floats = np.where(is_a_flip, 0, sizes / errors / bar)
     return firmness

@@ -12,8 +12,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfpar.history.noise import Floats, additive, deviation
-from perfpar.history.short_steps import BEYOND_ANY_SPELL, SHORTEST_LEVEL, short_steps
+from perfpar.history.noise import BEYOND_ANY_SPELL, Floats, additive, deviation, noise_of
+from perfpar.history.short_steps import SHORTEST_LEVEL, short_steps
 
 # Twice the negative log likelihood of residuals, which are in standard deviations.
 Loss = Callable[[Floats], Floats]
@@ -44,6 +44,29 @@ def find_steps(values: Floats) -> list[int]:
     steps = (short_steps if len(values) < LONG_SERIES else _long_steps)(additive(values))
     medians = [np.median(stretch) for stretch in np.split(values, steps)]
     return [step for step, rise in zip(steps, np.diff(medians), strict=True) if rise]
+
+
+def quiet_differences(logs: Floats) -> Floats:
+    """Between neighbours; NaN at a short series' large steps, which are too many to stand out."""
+    differences = np.diff(logs)
+    if (
+        2 * SHORTEST_LEVEL <= len(logs) < LONG_SERIES
+        and np.abs(differences).max() > BEYOND_ANY_SPELL
+    ):
+        places = np.array(short_steps(logs), np.intp) - 1
+        differences[places[np.abs(differences[places]) > BEYOND_ANY_SPELL]] = np.nan
+    return differences
+
+
+def relative_noise(values: ArrayLike) -> float | None:
+    """The standard deviation of one result as a fraction of its level.
+
+    None where there is too little history. About 95% of results lie within twice this.
+    """
+    series = np.asarray(values, dtype=np.float64)
+    differences = quiet_differences(additive(series[np.isfinite(series)]))
+    noise = noise_of(differences[~np.isnan(differences)])
+    return noise.spread / 2**0.5 if noise else None
 
 
 def _long_steps(logs: Floats) -> list[int]:

@@ -123,7 +123,8 @@ def make_repo(folder: Path, judges_decoder: bool = True) -> None:
         raise UsageError(f"{folder} is not empty; the demo needs a folder of its own")
     (folder / "benchmarks").mkdir(parents=True)
     for name, content in {
-        "asv.conf.json": json.dumps(asv_config("perfpar-demo"), indent=4) + "\n",
+        "asv.conf.json": json.dumps(asv_config("perfpar-demo") | {"branches": ["main"]}, indent=4)
+        + "\n",
         ".gitignore": ".asv/\nresults/\n__pycache__/\n",
         "benchmarks/__init__.py": "",
         "benchmarks/softmax.py": _BINDING,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from perfpar.compare.advice import in_pairs
+from perfpar.compare.advice import paired_run
 from perfpar.compare.comparison import Comparison, Side
-from perfpar.compare.paired.changes import with_paired_runs
+from perfpar.compare.paired.changes import is_in_doubt, with_paired_runs
 from perfpar.core import formatting
 from perfpar.core.formatting import factor, quantity, short
 from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE
@@ -17,7 +17,6 @@ from perfpar.history.changes import BAD_KINDS, Change
 from perfpar.history.lines import Gap, named_gaps, ordering_notes
 from perfpar.history.loading import History
 from perfpar.history.selection import stored_commit
-from perfpar.history.short_steps import BEYOND_ANY_SPELL
 from perfpar.history.steps import LONG_SERIES
 from perfpar.report.findings import (
     TONES,
@@ -143,21 +142,11 @@ def _commit_range(change: Change) -> str:
 
 def remarks(history: History, change: Change) -> list[str]:
     """What qualifies the change or the blame, and the command that would settle a doubt."""
-    is_small = change["ratio"] and abs(math.log(change["ratio"])) < BEYOND_ANY_SPELL
-    is_doubtful = change["shape"] == "newest" or change.get("unconfirmed")
-    is_doubtful = is_doubtful or (is_small and len(history.ancestry.order) < LONG_SERIES)
-    command = ""
-    if (
-        is_doubtful
-        and change["kind"] in ("slower", "worse")
-        and change["still_so"]
-        and not change["paired"]
-    ):
-        words = in_pairs(
-            Side(change["previous_commit"]), Side(change["commit"]), [change["benchmark"]]
-        )
-        command = history.projects.offer(*words, machine=change["machine"])
-    return _qualifiers(change) + [f"confirm it with {command}"] * bool(command)
+    if not is_in_doubt(history, change):
+        return _qualifiers(change)
+    sides = Side(change["previous_commit"]), Side(change["commit"])
+    run = paired_run(history.projects, *sides, [change["benchmark"]], change["machine"])
+    return [*_qualifiers(change), f"confirm it with {run}"]
 
 
 def _qualifiers(change: Change) -> list[str]:

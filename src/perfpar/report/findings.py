@@ -19,7 +19,7 @@ from perfpar.compare.comparison import (
 from perfpar.core import naming
 from perfpar.core.formatting import change, count, factor, number, quantity, without_bare_flags
 from perfpar.history.accuracy import LESS_ACCURATE, MORE_ACCURATE
-from perfpar.report.states import NOT_CHECKED, title
+from perfpar.report.states import FAILING, NOT_CHECKED, title
 
 SideNames = tuple[str, str] | None  # as `Comparison.side_names`
 
@@ -103,6 +103,8 @@ class Finding:
             return "" if row.head_status else NOT_CHECKED
         if row.is_unjudged:
             return "not judged"
+        if self.sides and row.is_dropped and not row.head_status and row.base_status in FAILING:
+            return _OF_SIDES[Parity.FIXED]  # the other side has no such case
         return (self.sides and _OF_SIDES.get(row.parity)) or str(row.parity)
 
     @property
@@ -140,7 +142,8 @@ class Finding:
         """Its `word`, and the others that are not plain. It is counted and found under each."""
         others = self.parity_word, self.speed_word, self.row.accuracy or ""
         telling = (word for word in others if TONES.get(word, "plain") != "plain")
-        return list(dict.fromkeys([self.word, *telling]))
+        behind_accuracy = [self.speed_word] if self.row.accuracy and self.speed_word else []
+        return list(dict.fromkeys([self.word, *telling, *behind_accuracy]))
 
     @property
     def passes(self) -> bool:

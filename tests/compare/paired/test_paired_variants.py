@@ -25,7 +25,7 @@ def prepare(context):
 
     prepare.held = b"x" * held
     status = Status.PASS if kl < 1 else Status.FAIL
-    return PreparedCase(call, lambda: Verdict(status, metrics={"kl": kl}), work=tokens)
+    return PreparedCase(call, lambda: Verdict(status, "", kl, metrics={"kl": kl}), work=tokens)
 
 tracked = [METRICS["kl"], METRICS["peak_memory"]]
 case = Case("step", prepare, "", ["float32", "float16"], rate_unit="tokens/s", tracked=tracked)
@@ -74,3 +74,15 @@ def test_the_advice_for_two_implementations_and_precisions_works(project):
     (row,) = (row for row in document["rows"] if row["kind"] == "time")
     assert (code, row["benchmark"]) == (1, "own.step/b/float16/cpu.track_time")
     assert (row["speed"], row["ratio"]) == ("slower", pytest.approx(1.25 * 1.2))
+
+
+def test_bisect_finds_the_commit_that_is_less_accurate(project):
+    errors = [0.002, 0.03, 0.031]
+    _, culprit, _ = (
+        commit(project, "Edit", {"kernel.py": KERNELS.format(f"0.01, 8, {e}, 0")}) for e in errors
+    )
+    ends = ["bisect", "HEAD~3", "HEAD", "--bench", "a/float32/cpu.track_time"]
+    code, document = perfpar_json(project, *ends, "--only", "accuracy")
+    (found,) = document["findings"]
+    assert (code, found["kind"], found["commit"]) == (1, "accuracy", culprit)
+    assert found["rows"][0]["accuracy_ratio"] == pytest.approx(15)

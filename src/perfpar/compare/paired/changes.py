@@ -1,5 +1,6 @@
 """What paired runs add to the changes of a history: they confirm, refute or find them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
 from perfpar.compare.paired.evidence import paired_rows, runs_of
 from perfpar.core import naming
 from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE
-from perfpar.history.changes import BAD_KINDS, ranked
+from perfpar.history.changes import BAD_KINDS, Change, ranked
 from perfpar.history.loading import History
+from perfpar.history.noise import BEYOND_ANY_SPELL
 from perfpar.history.series import in_place
-from perfpar.history.steps import SMALLEST_STEP
+from perfpar.history.steps import LONG_SERIES, SMALLEST_STEP
 
 _Change = dict[str, Any]
 
@@ -51,6 +53,15 @@ def with_paired_runs(
         return changes.assign(paired=None)
     table = pd.DataFrame(listed + found, columns=[*changes.columns, "paired"])
     return ranked([table.astype({"ratio": float, "ratio_left": float})])
+
+
+def is_in_doubt(history: History, change: Change) -> bool:
+    """Whether it is a slowdown that may be the machine's, which a paired run would settle."""
+    if change["kind"] not in ("slower", "worse") or change["paired"] or not change["still_so"]:
+        return False
+    is_small = abs(math.log(change["ratio"] or math.inf)) < BEYOND_ANY_SPELL
+    is_early = change["shape"] == "newest" or change.get("unconfirmed")
+    return bool(is_early or (is_small and len(history.ancestry.order) < LONG_SERIES))
 
 
 def _followed_pairs(

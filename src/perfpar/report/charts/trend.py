@@ -26,7 +26,7 @@ _MARKERS = {
 _DASHES = ("solid", "dash", "dot", "dashdot")
 # A figure does not know its width, so these must fit on a phone.
 _LABELS_ACROSS, _ROWS_OF_LABELS, _MOST_TICKS = 4, 2, 4
-_CLOSE_BESIDE = 0.25  # of the room of a label
+_CLOSE_BESIDE = 0.5  # of the room of a label
 _FEW_COMMITS = 14
 _GAP, _STRIP, _LEGEND_ROW = 26, 32, 20  # in pixels, like the heights below
 _CAPTION = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "showarrow": False}

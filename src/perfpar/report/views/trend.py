@@ -21,10 +21,9 @@ from perfpar.history.changes import BAD_KINDS, Change, as_records
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import on_line
 from perfpar.history.loading import History
-from perfpar.history.noise import relative_noise
 from perfpar.history.series import counted, in_place
 from perfpar.history.shifts import fitted_levels
-from perfpar.history.steps import SMALLEST_STEP
+from perfpar.history.steps import SMALLEST_STEP, relative_noise
 from perfpar.history.verdict_columns import RATES
 from perfpar.report.changes import remarks, verdict
 from perfpar.report.states import FAILING, states, title
@@ -148,7 +147,7 @@ def trend(
     own, marks, noise = _fitted(line_rows(table, focus))
     orders = dict(zip(own["commit"], own["order"], strict=True))
     marks += [
-        _mark(history, each, orders[each["commit"]])
+        _mark(history, {**each, "together_with": None}, orders[each["commit"]])
         for each in changes_of(history, focus, end, smallest, runs)
         if each["commit"] in orders and each["kind"] not in ("broke", "missing", "fixed")
     ]
