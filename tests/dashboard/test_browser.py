@@ -127,6 +127,8 @@ def offered(page):
     expect(page.locator(".pp h1, .pp .notice").first).to_be_visible()
     expect(page.get_by_text("Reading /")).to_be_attached()
     settled(page)
+    blocks = page.locator(".pp h3", has_text=re.compile("^(Reproduce|Bisect)")).count()
+    expect(page.locator("[data-testid=stCode] code")).to_have_count(blocks)  # they load late
     texts = page.locator("code").all_text_contents()
     return [text.strip() for text in texts if text.startswith("perfpar ")]
 
@@ -149,7 +151,7 @@ def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
     with served(demo) as (url, _):
         for view in views:
             page.goto(f"{url}/{view}")
-            commands |= dict.fromkeys(offered(page), view)
+            commands = dict.fromkeys(offered(page), view) | commands
     assert {line.split()[1] for line in commands} >= {"run", "bisect", "compare"}
 
     said = {}

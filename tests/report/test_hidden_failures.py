@@ -71,7 +71,7 @@ def test_a_kernel_is_wrong_until_it_is_judged_right(tmp_path, last_verdict, fast
     listed = list(lasting_changes(scope.history)["kind"])
     assert listed == ["fixed"] if last_verdict == "PASS" else "broke" in listed
     for since in (None, commit_hash(0)):
-        changes, _ = survey(scope.history, since, 0.02)
+        changes, _ = survey(scope.history, [], since, 0.02)
         assert "faster" not in set(changes["kind"])  # one right result is no step yet
 
 
