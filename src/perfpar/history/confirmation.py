@@ -83,7 +83,10 @@ def is_confirmed(values: Floats, sign: int, shift: Shift, *, fear_spikes: bool =
 
 
 def _spikes(past: Floats, least: float) -> int:
+    from scipy.ndimage import grey_opening
+
     if len(past) < 3:
         return 0
-    residuals = past - np.log(fitted_levels(np.exp(past)))
+    # Two slow results may be a level, but here they count as two spikes.
+    residuals = past - np.log(grey_opening(fitted_levels(np.exp(past)), 3, mode="nearest"))
     return int((residuals > max(least, _SPIKE_DEVIATIONS * scatter(residuals))).sum())

@@ -19,7 +19,7 @@ _LEAST_DEVIATION = 0.003
 _LONE_SPIKE = 3.0  # the largest residual counts as at most this many times the next
 _ERROR_RATE = 0.03
 # Slow spells last a few results, and come with noisy machines. Both raise the bar for a step.
-_RESULTS_OF_A_SPELL = 5.0
+_RESULTS_OF_A_SPELL = 6.0
 _QUIET_TO_NOISY, _BAR_WHEN_NOISY = (0.015, 0.05), 1.3
 
 

@@ -54,8 +54,7 @@ def test_llama_server_is_held_to_its_own_file(llama_prefix, tmp_path):
     except Skip as reason:
         pytest.skip(str(reason))
     file = quantised(llama_prefix, converted(tmp_path / "plain.gguf"), "Q4_0")
-    request = Request("server", str(file), options={"tokens": "48"})
-    cases = [x for x in SUITE.cases_for(request) if x.name == "logprobs"]
+    cases = [x for x in SUITE.cases_for(Request("server", str(file))) if x.name == "logprobs"]
 
     def judged(served):
         line = shlex.join([str(llama_prefix / "bin/llama-server"), "-m", str(served)])
