@@ -70,8 +70,7 @@ def elsewhere(others: Sequence[Comparison], commit: str, page: str) -> list[Html
         is_here = all(side.commit == commit for side, _ in sides)
         links = [
             link(
-                f"{amount:,} on {side.machine} · {side.env}"
-                + f" at {short(side.commit)}" * (not is_here),
+                f"{amount:,} on {side.machine} · {side.env}" + _at(side.commit) * (not is_here),
                 page if tone == "bad" else "overview",
                 commit=side.commit,
                 machine=side.machine,
@@ -82,6 +81,11 @@ def elsewhere(others: Sequence[Comparison], commit: str, page: str) -> list[Html
         opening = f"{words} elsewhere{' at this commit' * is_here}:"
         notices += [notice(spaced(opening, *links), tone)] * bool(links)
     return notices
+
+
+def _at(commit: str) -> str:
+    branch = next((name for name, end in data.history().branches.items() if end == commit), "")
+    return f" at {short(commit)}" + f", the end of {branch}" * bool(branch)
 
 
 def to_run(run: Comparison, content: str) -> Html:

@@ -9,7 +9,10 @@ from page import show
 from result_card import off_branch
 
 from perfpar.compare.comparison import Comparison
+from perfpar.compare.elsewhere import later_runs
 from perfpar.core.formatting import count, quantity, short
+from perfpar.history.lines import unmeasured_heads
+from perfpar.history.projects import Revision
 from perfpar.report.findings import TONES, Finding, headline
 from perfpar.report.html.comparison import notices, verdict_chips
 from perfpar.report.html.markup import (
@@ -50,6 +53,7 @@ def main() -> None:
         commit,
     )
     show(
+        *(_ahead(scope) if commit == scope.newest else []),
         findings.banner(view.comparison, view.findings, "overview"),
         *_off_branch(scope, commit),
         *findings.elsewhere(view.elsewhere, commit, "overview"),
@@ -90,6 +94,21 @@ def main() -> None:
         show(tag("h3", "Other recent commits that match"), _commits(others, scope, commit))
 
 
+def _ahead(scope: Scope) -> list[Html]:
+    """The newest stored commit must not pass for a branch that has moved on."""
+    history, notices = scope.history, []
+    for name, head in unmeasured_heads(history).items():
+        run = history.projects.offer("run", Revision(head), machine=scope.machine)
+        words = f"{name} has moved on to {short(head)}, which has no stored results."
+        notices.append(notice(f"{words} {run} measures it.", "warn"))
+    later = data.remembered(
+        lambda: later_runs(history, scope.newest, data.paired_runs()[0]), "later", scope.newest
+    )
+    return notices + [
+        _other_run(run, f"A later commit, {short(run.head.commit)}, was measured") for run in later
+    ]
+
+
 def _off_branch(scope: Scope, commit: str) -> list[Html]:
     if commit not in scope.off_branch:
         return []
@@ -102,10 +121,10 @@ def _off_branch(scope: Scope, commit: str) -> list[Html]:
     return [notice(spaced(words, to), "known")]
 
 
-def _other_run(run: Comparison) -> Html:
+def _other_run(run: Comparison, opening: str = "Measured") -> Html:
     words, tone = headline(run)
     to = findings.to_run(run, "See the run")
-    about = f"Measured in pairs against {short(run.base.commit)}: {words}."
+    about = f"{opening} in pairs against {short(run.base.commit)}: {words}."
     return notice(spaced(about, to), tone)
 
 

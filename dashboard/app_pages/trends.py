@@ -158,14 +158,14 @@ def _card(scope: Scope, trend: Trend, row: "pd.Series[Any]") -> None:
         )
     if row["runs"] > 1:
         parts.append(notice(f"The last of {row['runs']} runs. The export has them all."))
-    parts.append(verdict_lines(row))
-    if pd.notna(row["status"]):
-        evidence = link_at("Evidence", "parity", variant=row["variant"], commit=row["commit"])
-        parts.append(tag("p", evidence))
     if pd.notna(other := row["wrong_in"]):
         label = f"in {view.cover_label(row, other)}"
         to = link_at(label, "parity", variant=other, commit=row["commit"])
         parts.append(tag("p", state_chip("FAIL"), to, css="spaced"))
+    parts.append(verdict_lines(row))
+    if pd.notna(row["status"]):
+        evidence = link_at("Evidence", "parity", variant=row["variant"], commit=row["commit"])
+        parts.append(tag("p", evidence))
     show(*parts)
     show_commands(scope, row)
 

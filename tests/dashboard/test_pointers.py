@@ -1,5 +1,6 @@
 """Where a page's links and commands lead, in projects with made-up results."""
 
+import math
 import re
 import shlex
 import shutil
@@ -67,9 +68,10 @@ def test_a_short_history_blames_the_right_commits_and_bisects_at_any_slower_poin
 
 def test_a_failure_is_bisected_from_its_onset_and_only_in_a_project(project, tmp_path):
     good, bad, later = (project.commit(status) for status in ("PASS", "FAIL", "FAIL"))
+    assert commands(project, project.commit("SKIP", seconds=math.nan)) == {}
     assert commands(project, later)["Bisect"][2:4] == [good[:10], bad[:10]]
     scope = select(open_history(shutil.copytree(project.results, tmp_path / "copy")), "box", "py3")
-    assert evidence.commands(scope, scope.rows.iloc[-1]) == {}
+    assert evidence.commands(scope, scope.rows.iloc[0]) == {}
 
 
 def test_a_command_needs_no_path_in_its_own_project_and_names_a_perfpar_off_the_path(
@@ -132,7 +134,10 @@ def test_two_projects_are_both_followed_and_one_that_loses_its_results_is_named(
     broken = other.commit(b="FAIL")
     served = [project.folder, other.folder]
     assert "1 broke" in visit(served, "changes")
-    assert f"Failing elsewhere:1 on box · py3 at {broken[:8]}" in visit(served, "overview")
+    assert (
+        f"Failing elsewhere:1 on box · py3 at {broken[:8]}, the end of HEAD of {other.folder}"
+        in visit(served, "overview")
+    )
     assert f"--config {other.folder}" in visit(served, "parity")
     shutil.rmtree(other.results)
     for folders in (served, tmp_path):
@@ -248,8 +253,22 @@ def test_what_a_paired_run_found_is_undone_by_a_later_result(project, visit):
     project.run_in_pairs(base, head, broke)
     assert "1 broke" in visit(project.folder, "changes")
     assert "off by one" in follow(visit, project.folder, A)
+    shown = visit(project.folder, "overview")
+    assert f"moved on to {head[:8]}, which has no stored results. perfpar run {head[:10]}" in shown
+    assert f"{head[:8]}, was measured in pairs against {base[:8]}: Failed: 1 newly failing" in shown
     project.commit("PASS")
     assert "No lasting change" in visit(project.folder, "changes")
+
+
+@pytest.mark.parametrize(
+    ("later", "said"), [(1, "No lasting change"), (3, "1 slower, 1 less accurate")]
+)
+def test_a_slowdown_that_only_a_paired_run_saw_ends_with_its_revert(project, visit, later, said):
+    base, head = project.commit(passing(0.02)), project.commit()
+    loss = {"accuracy": "less accurate", "accuracy_ratio": 9.0}
+    project.run_in_pairs(base, head, paired(Speed.SLOWER, 3.0, **loss))
+    project.commit(passing(0.02 * later**2), seconds=later)
+    assert said in visit(project.folder, "changes").partition("Breaks")[0]
 
 
 def test_the_report_lists_a_paired_run_of_older_commits(project):

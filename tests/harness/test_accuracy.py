@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from perfpar.history.accuracy import accuracy_change
+from perfpar.history.accuracy import largest_change
 from tests.harness.own_case import verdict_on
 from tests.harness.specimens import as_tensors
 
@@ -21,13 +21,13 @@ def test_the_error_tells_a_worse_sum_and_not_another_order_of_a_good_one():
             kernel, positive, lambda x: np.cumsum(x, -1), probes=FEW_PROBES, **SHAPE
         )
         assert verdict.passed, verdict.message
-        return verdict.error
+        return verdict.errors
 
     def wide(x, kind=np.float64):
         return np.cumsum(x, -1, dtype=kind).astype(x.dtype)
 
-    assert accuracy_change(error(wide), error(lambda x: wide(x, np.longdouble))) is None
-    assert accuracy_change(error(wide), error(lambda x: np.cumsum(x, -1))) == "less accurate"
+    assert largest_change(error(wide), error(lambda x: wide(x, np.longdouble)))[0] is None
+    assert largest_change(error(wide), error(lambda x: np.cumsum(x, -1)))[0] == "less accurate"
 
 
 def test_a_wrong_gradient_stands_beside_the_output_that_is_right():

@@ -13,8 +13,9 @@ from tests.scratch import commit, git
 A, B = "softmax.a/numpy/float32/cpu", "softmax.b/numpy/float32/cpu"
 
 
-def passing(error_ratio, judge=None, **metrics):
-    return Record(Verdict(Status.PASS, error_ratio=error_ratio, metrics=metrics), judge=judge)
+def passing(error_ratio, judge=None, **output_errors):
+    evidence = {"output_errors": output_errors} if output_errors else {}
+    return Record(Verdict(Status.PASS, error_ratio=error_ratio, evidence=evidence), judge=judge)
 
 
 class MadeUpProject:

@@ -43,6 +43,7 @@ def changes_of(folder, records, variant=A):
         ([0.0, 0.0, 0.1], {("less accurate", 1, 2, True)}),
         ([0.02, 0.6, 0.02], {("less accurate", 0, 1, False), ("more accurate", 1, 2, True)}),
         ([0.02, 0.02, 0.04, 0.08], {("less accurate", 1, 3, True)}),
+        ([0.01, 0.025, 0.05, 0.12, 0.25], {("less accurate", 0, 4, True)}),
         ([0.02, "FAIL", 0.6], {("less accurate", 0, 2, True)}),
     ],
 )
@@ -51,17 +52,23 @@ def test_an_error_that_changes_severalfold_is_listed(tmp_path, errors, expected)
     assert changes_of(tmp_path, records) == expected
 
 
-def test_no_change_is_read_across_two_judges(tmp_path):
-    records = [passing(0.01, "old"), passing(0.1, "old"), passing(0.005, "new")]
+def test_an_edit_of_the_benchmarks_hides_no_loss_and_is_named(tmp_path):
+    records = [passing(0.01, "old"), passing(0.2, "new")]
     assert changes_of(tmp_path, records) == {("less accurate", 0, 1, True)}
-    assert (
-        not compare(open_history(tmp_path), *map(Side, map(commit_hash, (1, 2)))).rows[0].accuracy
+    listed = perfpar("changes", tmp_path, "--fail-on-accuracy")
+    compared = perfpar(
+        "compare", *map(commit_hash, (0, 1)), "--results", tmp_path, "--fail-on-accuracy"
     )
+    for done in (listed, compared):
+        assert done.exit_code == 1 and "the benchmarks or perfpar changed too" in done.stdout
+    assert "confirm it with" in listed.stdout
 
 
-def test_a_kernels_own_error_counts_and_not_the_tolerance_that_adapts_to_it(tmp_path):
-    records = [passing(0.5, overall_error=1e-7), passing(0.1, overall_error=1e-6)]
+def test_each_output_of_a_kernel_counts_and_not_the_tolerance_that_adapts_to_it(tmp_path):
+    records = [passing(0.5, dx=1e-8, dw=1e-6), passing(0.1, dx=1e-7, dw=1e-6)]
     assert changes_of(tmp_path, records) == {("less accurate", 0, 1, True)}
+    (row,) = compare(open_history(tmp_path), *map(Side, map(commit_hash, (0, 1)))).rows
+    assert (row.accuracy, row.accuracy_ratio) == ("less accurate", pytest.approx(10))
 
 
 @pytest.mark.parametrize(
@@ -75,14 +82,14 @@ def test_the_luck_of_a_draw_is_no_error(tmp_path, case, is_followed):
 
 @given(st.lists(st.sampled_from([0.0, 0.01, 0.02, 0.04, 0.5]), min_size=1, max_size=12))
 def test_shifts_are_severalfold_and_miss_no_such_neighbours(errors):
-    shifts = list(accuracy_shifts(np.array(errors), np.zeros(len(errors))))
+    shifts = accuracy_shifts(np.array(errors))
     for shift in shifts:
         assert (errors[shift.first - 1], errors[shift.last]) == (shift.before, shift.after)
-        assert max(shift.before, shift.after) >= 3 * min(shift.before, shift.after)
+        assert max(shift.before, shift.after) >= 4 * min(shift.before, shift.after)
     jumps = {
         n
         for n in range(1, len(errors))
-        if max(errors[n - 1 : n + 1]) > 3 * min(errors[n - 1 : n + 1])
+        if max(errors[n - 1 : n + 1]) > 3.9 * min(errors[n - 1 : n + 1])
     }
     assert jumps == {shift.last for shift in shifts if shift.first == shift.last}
 

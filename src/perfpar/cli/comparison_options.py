@@ -67,6 +67,7 @@ def read_history(
     may_be_empty: bool = False,
     bench: list[str] | None = None,
     branches: list[str] | None = None,
+    for_any_folder: bool = False,
 ) -> "History":
     """Load with progress, and name what could not be read. By default, the project we are in."""
     from perfpar.history.loading import open_history
@@ -79,6 +80,7 @@ def read_history(
             *paths,
             progress=lambda done, total, *_: update(step, done / total),
             branches=branches or (),
+            for_any_folder=for_any_folder,
         )
     tell("warning", *history.warnings)
     history = narrowed(history, patterns)
@@ -92,11 +94,12 @@ def read_with_paired_runs(
     bench: list[str] | None,
     branches: list[str] | None = None,
     needs_history: bool = False,
+    for_any_folder: bool = False,
 ) -> tuple["History", list[Comparison]]:
     from perfpar.compare.paired.store import load_comparisons
     from perfpar.history.selection import is_selected
 
-    history = read_history(paths, may_be_empty=not needs_history, bench=bench, branches=branches)
+    history = read_history(paths, not needs_history, bench, branches, for_any_folder)
     runs, problems = load_comparisons(history.results_folders)
     tell("warning", *problems)
     if bench:

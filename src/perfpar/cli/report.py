@@ -1,5 +1,6 @@
 """perfpar report"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +29,10 @@ def command(
     require("plotly")
     checked_output(output, ".html", ".htm")
     smallest = shared.as_fraction(threshold)
-    history, paired = shared.read_with_paired_runs(results, bench, branch)
+    is_read_here = "CI" not in os.environ  # a runner's paths are of no use to the page's readers
+    history, paired = shared.read_with_paired_runs(
+        results, bench, branch, for_any_folder=is_read_here
+    )
     with progress("drawing") as update:
         page = report_page(history, paired, since, smallest, update)
     write_atomically(output, page.encode())

@@ -68,21 +68,29 @@ def bisect(
         search = _Search(builder, good, settings, progress, listener)
         ends = search.measure(good, bad, parity_only=only in ("parity", "accuracy"))
         culprits = []
-        if ends.less_accurate and only in (None, "accuracy"):
-            culprits.append(search.find("accuracy", bad, ends.less_accurate))
-        if only == "accuracy":
-            return Bisection(ends, culprits)
         broken = [r for r in ends.with_parity(Parity.NEWLY_FAILING) if r.benchmark != IMPORT_ROW]
         slower, timed = ends.with_speed(Speed.SLOWER), ends.rows
-        if broken and not (only == "speed" and slower):
+        inexact, inexact_at = ends.less_accurate, bad
+        if broken and not ((only == "speed" and slower) or (only == "accuracy" and inexact)):
             wrong = search.find("parity", bad, broken)
-            if only != "speed":
-                culprits.append(wrong)
-            if not slower and only != "parity" and wrong.last_good.commit != good:
-                # Wrong code has no speed, so look for a slowdown in what came before it.
-                bad = wrong.last_good.commit
-                timed = search.measure(good, bad, {row.benchmark for row in broken}).rows
-        if only != "parity":
+            culprits += [wrong] * (only in (None, "parity"))
+            # Wrong code has no speed and no accuracy, so look for those in what came before it.
+            if (
+                only != "parity"
+                and not (slower and inexact)
+                and (right := wrong.last_good.commit) != good
+            ):
+                names = {row.benchmark for row in broken}
+                earlier = search.measure(
+                    good, right, names, parity_only=only == "accuracy" or bool(slower)
+                )
+                if not slower:
+                    bad, timed = right, earlier.rows
+                if not inexact:
+                    inexact, inexact_at = earlier.less_accurate, right
+        if inexact and only in (None, "accuracy"):
+            culprits.append(search.find("accuracy", inexact_at, inexact))
+        if only in (None, "speed"):
             for start, rows in search.slowdowns(bad, timed).items():
                 culprits.append(replace(search, good=start).find("speed", bad, rows))
         culprits.sort(

@@ -7,9 +7,9 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
 
-from perfpar.core.verdict import Verdict, finite_or_none
+from perfpar.core.verdict import Verdict
 from perfpar.errors import UNJUDGED, Cause
-from perfpar.history.accuracy import LESS_ACCURATE, accuracy_change, has_steady_error
+from perfpar.history.accuracy import LESS_ACCURATE, has_steady_error, largest_change
 from perfpar.history.environments import EnvironmentChange
 from perfpar.history.noise import BEYOND_ANY_SPELL
 from perfpar.history.steps import SMALLEST_STEP
@@ -109,9 +109,8 @@ class SideResult:
     cause: str | None = None
     is_infinite: bool = False  # in place of a value
     failed_at: str | None = None  # the commit of a failure that nothing has judged since
-    error: float | None = None  # as `Verdict.error`
+    errors: Mapping[str, float] = field(default_factory=dict)  # as `Verdict.errors`
     error_ratio: float | None = None
-    judge: str | None = None  # errors compare only under one
 
     @property
     def wrong(self) -> bool:
@@ -282,10 +281,9 @@ def make_row(
         error_ratio=head.error_ratio,
         **about,
     )
-    is_steady = base.judge == head.judge and has_steady_error(benchmark, row.covered_by)
-    if is_steady and base.error is not None and head.error is not None and parity is Parity.PASS:
-        ratio = finite_or_none(head.error / base.error) if base.error and head.error else None
-        row = replace(row, accuracy=accuracy_change(base.error, head.error), accuracy_ratio=ratio)
+    if parity is Parity.PASS and has_steady_error(benchmark, row.covered_by):
+        accuracy, ratio = largest_change(base.errors, head.errors)
+        row = replace(row, accuracy=accuracy, accuracy_ratio=ratio)
     if parity is Parity.FIXED and head.known_failure:
         row = replace(row, message=DECLARED_BUT_PASSES + head.known_failure)
     if parity is Parity.NO_LONGER_RUN and not row.message:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from perfpar.compare.comparison import Comparison, Side
-from perfpar.compare.known import compare_with_past
+from perfpar.compare.known import around, compare_with_past
 from perfpar.history.coverage import COMMITS_UNTIL_RETIRED
 from perfpar.history.loading import History
+
+_MOST_LATER_RUNS = 3
 
 
 def elsewhere(
@@ -24,3 +26,19 @@ def elsewhere(
         last = recent[["commit", "machine", "env"]].drop_duplicates(["machine", "env"], keep="last")
         sides |= dict.fromkeys(Side(c, m, env=e) for c, m, e in last.itertuples(index=False))
     return [compare_with_past(history, side, runs) for side in sides if side != here]
+
+
+def later_runs(history: History, commit: str, runs: Sequence[Comparison]) -> list[Comparison]:
+    """The last paired run of each followed commit that this one does not hold. Newest first."""
+    if not runs:
+        return []
+    ancestry = history.ancestry
+    ahead = set().union(*map(ancestry.up_to, history.heads.values())) - ancestry.up_to(commit)
+    own = [
+        r
+        for r in runs
+        if r.head.commit in ahead and not (r.head.uncommitted or r.base.across(r.head))
+    ]
+    latest = {run.head.commit: run for run in reversed(own)}
+    commits = sorted(latest, key=ancestry.generation.__getitem__, reverse=True)
+    return [around(history, latest[each], runs) for each in commits[:_MOST_LATER_RUNS]]

@@ -28,6 +28,7 @@ from perfpar.compare.comparison import (
 from perfpar.compare.quantising import quantising_notes
 from perfpar.core.naming import VariantName
 from perfpar.errors import UsageError
+from perfpar.history.accuracy import ANOTHER_JUDGE, errors_of
 from perfpar.history.environments import environment_changes
 from perfpar.history.lines import on_line
 from perfpar.history.loading import History
@@ -48,6 +49,7 @@ Result = dict[str, Any]
 
 # A benchmark that often moves by more than this is never called the same: too much would hide.
 _WIDEST_USUAL_NOISE = 0.1
+_OTHER_WORK = "the benchmark itself changed"
 _NAME_PARTS = VariantName._fields
 _place = itemgetter("machine", "env")
 _series_of = itemgetter(*SERIES_COLUMNS)
@@ -68,14 +70,14 @@ def compare_results(
     tests = sum(bool(old and new and old["value"] and new["value"]) for old, new in pairs)
     rate = FALSE_ALARM_RATE / max(tests, 1)
     same_code = not across & set(_NAME_PARTS)
-    rows = []
+    rows, is_judged_anew = [], False
     for old, new in pairs:
         about = new or old
         estimate = Estimate()
         before, after = finite_outcomes(outcome_of(old), outcome_of(new), about["higher_is_better"])
         if before.value is not None and after.value is not None:
             if same_code and old["version"] != new["version"] and old["version"] and new["version"]:
-                estimate = Estimate(note="the benchmark itself changed")
+                estimate = Estimate(note=_OTHER_WORK)
             else:
                 both = noises.get(_series_of(old)), noises.get(_series_of(new))
                 estimate = _estimate(old, new, *both, rate, threshold)
@@ -87,13 +89,15 @@ def compare_results(
             row = row.as_figure()
             if row.base is None and row.head is None:
                 continue
+        row = row.without_accuracy() if row.note == _OTHER_WORK else row
+        is_judged_anew |= bool(row.accuracy) and old["judge"] != new["judge"]
         rows.append(row)
     measured = [
         (old["environment"], new["environment"])
         for old, new in pairs
         if old and new and old["value"] is not None and new["value"] is not None
     ]
-    notes = []
+    notes = [f"Between the two sides' results, {ANOTHER_JUDGE}."] * is_judged_anew
     compared = {_place(old) for old, new in pairs if old and new} | set(map(_place, head_results))
     if absent := set(map(_place, base_results)) - compared:
         notes.append(
@@ -196,7 +200,8 @@ def outcome_of(result: Result) -> SideResult:
         result["message"] or "",
         result["cause"],
         failed_at=result.get("failed_at"),
-        **{name: result[name] for name in ("error", "error_ratio", "judge")},
+        errors=errors_of(result["errors"]),
+        error_ratio=result["error_ratio"],
     )
 
 

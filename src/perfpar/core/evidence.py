@@ -67,6 +67,7 @@ class Evidence(TypedDict, total=False):
     shapes_tried: ShapesTried
     error_map: ErrorMap
     by_output: dict[str, float | None]  # error ÷ tolerance of each output and gradient
+    output_errors: dict[str, float]  # of a kernel, by output: the RMS of its relative errors
     by_position: list[float | None]  # error ÷ tolerance
     by_layer: list[LayerError]  # in running order
     first_bad_layer: str

@@ -30,6 +30,5 @@ METRICS = {
         Metric("peak_memory", "peak memory", "bytes"),
     )
 }
-OVERALL_ERROR = "overall_error"  # of a kernel: the root mean square of its relative errors
 PEAK_MEMORY = METRICS["peak_memory"]
 QUANTISATION_LOSS = (METRICS["quantisation_kl"], METRICS["quantisation_top1_changed"])

@@ -7,7 +7,6 @@ from enum import StrEnum
 from typing import Any, Self
 
 from perfpar.core.evidence import Evidence
-from perfpar.core.metric import OVERALL_ERROR
 from perfpar.errors import UNJUDGED, Cause
 
 
@@ -48,9 +47,11 @@ class Verdict:
         return self.status is Status.PASS
 
     @property
-    def error(self) -> float | None:
-        """By which accuracy is followed. A kernel's tolerance adapts, so it has a figure apart."""
-        return self.metrics.get(OVERALL_ERROR, self.error_ratio) if self.passed else None
+    def errors(self) -> dict[str, float]:
+        """Of a PASS, for its accuracy. A kernel has figures apart, since its tolerance adapts."""
+        of_tolerance: Mapping[str, float | None] = {"error ÷ tolerance": self.error_ratio}
+        found = self.evidence.get("output_errors") or of_tolerance
+        return {k: x for k, x in found.items() if self.passed and isinstance(x, int | float)}
 
     @property
     def is_unjudged(self) -> bool:

@@ -1,12 +1,11 @@
 """A kernel's outputs against a draw's answer, with as many baselines as it takes to be sure."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from perfpar.core.arrays import Array, is_floating
-from perfpar.core.metric import OVERALL_ERROR
+from perfpar.core.evidence import Evidence
 from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.harness.draws import Draw
 from perfpar.harness.gradients import GRADIENT
@@ -223,16 +222,7 @@ def _failure_first(verdicts: dict[str, Verdict]) -> Verdict:
     ratios = {
         name: each.error_ratio or (0.0 if each.passed else None) for name, each in verdicts.items()
     }
-    verdict = replace(verdict, evidence={**verdict.evidence, "by_output": ratios})
-    return with_overall_error(verdict, verdicts.values())
-
-
-def with_overall_error(verdict: Verdict, parts: Iterable[Verdict]) -> Verdict:
-    """The largest of its parts', which need not be that of the part nearest its tolerance."""
-    metrics = {name: value for name, value in verdict.metrics.items() if name != OVERALL_ERROR}
-    if errors := [part.metrics[OVERALL_ERROR] for part in parts if OVERALL_ERROR in part.metrics]:
-        metrics[OVERALL_ERROR] = max(errors)
-    return replace(verdict, metrics=metrics)
+    return replace(verdict, evidence={**verdict.evidence, "by_output": ratios})
 
 
 def _has_cancelled(output: _Output, terms: Array | None) -> bool:
@@ -283,8 +273,10 @@ def compare(got: Outputs, draw: Draw, lazily: bool = False, hastily: bool = Fals
     if chooses and draw.underflows and not _has_nan(got) and draw.stress.changes_values:
         raise PassedOver("values underflow, and then tie")
     if verdict.passed:
-        caveat = _caveat(got, draw)
-        return _went_through_the_narrow_type(got, draw) or replace(verdict, message=caveat)
+        errors = {n: o.overall_error() for n, o in judged.items() if isinstance(o, RealOutput)}
+        kept = verdict.evidence | Evidence(output_errors=errors) if errors else verdict.evidence
+        verdict = replace(verdict, message=_caveat(got, draw), evidence=kept)
+        return _went_through_the_narrow_type(got, draw) or verdict
     if _assumes(draw) and not draw.is_float64 and verdict.error_ratio:
         return replace(verdict, message=f"{verdict.message}; {ASSUMED}")
     return verdict

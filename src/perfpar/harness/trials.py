@@ -12,7 +12,6 @@ from perfpar.core.verdict import Status, Verdict, worst
 from perfpar.errors import Cause, Stopped
 from perfpar.harness import shapes as sizes_of
 from perfpar.harness.calls import keep_compiling
-from perfpar.harness.comparing import with_overall_error
 from perfpar.harness.explaining import Failure
 from perfpar.harness.kernel import PassedOver
 from perfpar.harness.probes import KernelProbe, Probes
@@ -34,7 +33,7 @@ class Trials:
         self.probes, self._kernel, self._context = probes, probes.kernel, probes.context
         self.statuses: dict[tuple[int, ...], Status] = {}
         self.passed: list[Verdict] = []
-        self._as_declared: list[Verdict] = []  # of those, on the case's own shapes and inputs
+        self._errors: dict[str, float] = {}  # each output's largest, on the case's own inputs
         self.undone: list[tuple[Shape, Verdict]] = []  # the declared shapes that were not judged
         self._reasons: Counter[str] = Counter()  # for the shapes that were passed over
         # Why each probe was passed over, by its label; None once it has been judged at any shape.
@@ -94,7 +93,9 @@ class Trials:
         self.statuses[key_of(shape)] = verdict.status
         if verdict.passed:
             self.passed.append(verdict)
-            self._as_declared += [verdict] * (not label and shape in self._kernel.shapes)
+            is_own = not label and shape in self._kernel.shapes
+            for name, error in verdict.evidence.get("output_errors", {}).items() if is_own else ():
+                self._errors[name] = max(error, self._errors.get(name, 0.0))
         elif reason is not None:
             self._reasons[reason] += 1
 
@@ -139,7 +140,9 @@ class Trials:
 
     def summed_up(self) -> Verdict:
         reasons = "; ".join(reason for reason, _ in self._reasons.most_common(3))
-        verdict = with_overall_error(worst(self.passed), self._as_declared)
+        verdict = worst(self.passed)
+        if self._errors:
+            verdict = replace(verdict, evidence={**verdict.evidence, "output_errors": self._errors})
         judged = count(len(self.statuses) - self._reasons.total(), "shape")
         parts = [f"{judged} judged"] if self._kernel.has_sizes or self._reasons else []
         if self._reasons:

@@ -16,6 +16,7 @@ from perfpar.history.accuracy import (
     ACCURACY_KINDS,
     LESS_ACCURATE,
     accuracy_shifts,
+    errors_of,
     has_steady_error,
 )
 from perfpar.history.environments import environment_changes
@@ -170,6 +171,7 @@ def described(
             "; ".join(map(str, environment_changes([pair])))
             for pair in zip(old["environment"], new["environment"], strict=True)
         ],
+        judge_changed=old["judge"].cat.codes.to_numpy() != new["judge"].cat.codes.to_numpy(),
         shape=[each.shape for each in found],
         still_so=persists,
         retired=np.array([_is_retired_failure(rows, each, retired) for each in found], bool),
@@ -208,13 +210,16 @@ def as_change_point(rows: pd.DataFrame, key: SeriesKey, own: Any, shift: Shift) 
 
 
 def _of_accuracy(rows: pd.DataFrame) -> Iterator[ChangePoint]:
-    errors, wrong = rows["error"].to_numpy(), rows["wrong_in"].notna().to_numpy()
-    judges = rows["judge"].cat.codes.to_numpy()
-    for key, every in numbered_series(rows, (rows["kind"] == PARITY) & np.isfinite(errors)):
+    """Each output and gradient is followed apart, or one large error would hide the others."""
+    wrong, stored = rows["wrong_in"].notna().to_numpy(), rows["errors"]
+    for key, every in numbered_series(rows, (rows["kind"] == PARITY) & stored.notna()):
         own = every[counted(wrong[every])]
-        if has_steady_error(key[0], rows["covered_by"].iat[own[-1]]):
-            for shift in accuracy_shifts(errors[own], judges[own]):
-                yield as_change_point(rows, key, own, shift._replace(doubt=math.nan))
+        if stored.iloc[own].nunique() > 1 and has_steady_error(
+            key[0], str(rows["covered_by"].iat[own[-1]])
+        ):
+            for _, errors in pd.DataFrame([*map(errors_of, stored.iloc[own])]).items():
+                for shift in accuracy_shifts(errors.dropna().to_numpy(float)):
+                    yield as_change_point(rows, key, own[errors.notna()], shift)
 
 
 def _flips(rows: pd.DataFrame) -> Iterator[ChangePoint]:

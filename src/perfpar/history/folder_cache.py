@@ -21,7 +21,7 @@ from perfpar.history.verdict_columns import VerdictColumns, read_companion, stor
 from perfpar.system.cache import Cache
 
 _CACHE = Cache("history")
-_LAYOUT = 7  # raise it when a file would be parsed differently
+_LAYOUT = 8  # raise it when a file would be parsed differently
 _ROWS_A_BATCH = 20_000
 _BYTES_WORTH_A_CACHE = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -32,8 +32,7 @@ _SCHEMA = pa.schema(
         *((name, _TEXT) for name in ("unit", "status", "known_failure")),
         ("error_ratio", pa.float64()),
         *((name, _TEXT) for name in ("message", "environment", "timer", "cause", "covered_by")),
-        ("error", pa.float64()),
-        ("judge", _TEXT),
+        *((name, _TEXT) for name in ("errors", "judge")),
     ]
 )
 

@@ -56,6 +56,13 @@ def newest_followed(history: History, among: Container[str]) -> str | None:
     return next((line[-1] for line in lines if line and line[-1] not in passed), None)
 
 
+def unmeasured_heads(history: History) -> dict[str, str]:
+    """The followed branches whose last commit has no stored result, each with that commit."""
+    return {
+        name: head for name, head in history.heads.items() if head not in history.ancestry.order
+    }
+
+
 def ordering_notes(history: History) -> list[str]:
     """What a reader should know about which commits were joined, and in what order."""
     ancestry, followed = history.ancestry, followed_commits(history)

@@ -39,7 +39,7 @@ class Projects:
 
     def heads(self, asked: Sequence[str], warnings: list[str]) -> dict[str, str]:
         """The branches to follow, each with its last commit."""
-        heads: dict[str, str] = {}
+        heads, unknown = {}, set(asked)
         for repo in self.repos:
             names = asked or [
                 n for each in self.sources if each.repo == repo for n in each.branches
@@ -52,10 +52,11 @@ class Projects:
                 if found and not asked and name not in found
             ]
             for name, head in found.items():
-                heads[name if heads.get(name, head) == head else f"{name} of {repo}"] = head
-        if unknown := [name for name in asked if name not in heads]:
+                heads[name if len(self.repos) == 1 else f"{name} of {repo}"] = head
+            unknown -= found.keys()
+        if unknown:
             where = f"a branch of {self.repos[0]}" if self.repos else "known without a git repo"
-            raise UsageError(f"{unknown[0]!r} is not {where}")
+            raise UsageError(f"{min(unknown)!r} is not {where}")
         return heads
 
     def command(self, *words: str, machine: str = "", file: Path | None = None) -> str:

@@ -26,7 +26,7 @@ COLUMNS = (
     *("value", "ci_low", "ci_high", "q25", "q75", "outcome"),
     *("variant", *naming.VariantName._fields),
     *("status", "known_failure", "error_ratio", "message", "environment", "file", "timer"),
-    *("cause", "covered_by", "error", "judge"),
+    *("cause", "covered_by", "errors", "judge"),
 )
 _TIMED = re.compile(r"(^|\.)(time(raw)?_|Time(raw)?[A-Z_])[^.]*$")
 _MEMORY = re.compile(r"(^|\.)((peak)?mem_|(Peak)?Mem[A-Z_])[^.]*$")
@@ -68,21 +68,13 @@ def build_table(
         "outcome": pd.Categorical.from_codes(
             np.where(failed, 0, 1 + np.isnan(value)), pd.Index(["failed", "ok", "skipped"])
         ),
-        **{name: rows[name].to_numpy() for name in ("error_ratio", "error")},
+        "error_ratio": rows["error_ratio"].to_numpy(),
     }
     for name in ("ci_low", "ci_high", "q25", "q75"):
         bound = rows[name].to_numpy()
         columns[name] = np.where(np.isfinite(bound), bound, np.nan)
-    for name in (
-        "version",
-        "status",
-        "known_failure",
-        "message",
-        "timer",
-        "cause",
-        "covered_by",
-        "judge",
-    ):
+    verdicts = ("status", "known_failure", "message", "cause", "covered_by", "errors", "judge")
+    for name in ("version", "timer", *verdicts):
         columns[name] = _spread(*_labels_and_places(rows[name]))
     own, places = _labels_and_places(rows["environment"])
     columns["environment"] = _spread(

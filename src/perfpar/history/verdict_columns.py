@@ -27,7 +27,7 @@ class VerdictColumns(NamedTuple):
     timer: str | None = None
     cause: str | None = None
     covered_by: str | None = None
-    error: float | None = None
+    errors: str | None = None  # `Verdict.errors`, as JSON
     judge: str | None = None
 
 
@@ -104,11 +104,10 @@ def _verdict(record: Record | None, tracked: str | None, base: str) -> VerdictCo
     if status != verdict.status:
         message = f"asv stored {status}, though the details beside it say {verdict.status}"
         return VerdictColumns(status=status, message=message, environment=environment)
-    ratio, error = (
-        x if isinstance(x, int | float) else None for x in (verdict.error_ratio, verdict.error)
-    )
+    ratio = verdict.error_ratio if isinstance(verdict.error_ratio, int | float) else None
+    errors = json.dumps(verdict.errors) if verdict.errors else None
     texts = record.known_failure, record.timer, verdict.cause, record.judge
     known, timer, cause, judge = map(storable, texts)
     return VerdictColumns(
-        None, status, known, ratio, verdict.message, environment, timer, cause, None, error, judge
+        None, status, known, ratio, verdict.message, environment, timer, cause, None, errors, judge
     )

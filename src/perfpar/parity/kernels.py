@@ -11,7 +11,6 @@ import numpy as np
 
 from perfpar.core.arrays import Array
 from perfpar.core.formatting import number
-from perfpar.core.metric import OVERALL_ERROR
 from perfpar.core.precision import Precision
 from perfpar.core.verdict import Status, Verdict
 from perfpar.parity.exact import describe, fail_where, mismatch_at
@@ -229,6 +228,11 @@ class RealOutput:
         usual = found.worst / allowed.worst, found.whole / allowed.whole
         return float(max(*usual, *self._sharper_ratios(found)))
 
+    def overall_error(self) -> float:
+        """Up to one rounding of the answer, and more for a few values, it is luck that differs."""
+        luck = self.precision.rounding * max(0.15, 2 / self._compared**0.5)
+        return max(float(self._found().whole), float(luck))
+
     def share_in_doubt(self) -> float:
         if not self._has_jumped:
             return 1.0
@@ -242,9 +246,6 @@ class RealOutput:
         ratios /= allowed.worst
         first = mismatch_at(int((ratios >= min(1, ratios.max())).argmax()), self.got, self.want)
         metrics = {"max_abs_error": largest, "max_rel_error": float(found.worst)}
-        # Up to one rounding of the answer, and more for a few values, it is luck that differs.
-        luck = self.precision.rounding * max(0.15, 2 / self._compared**0.5)
-        metrics[OVERALL_ERROR] = max(float(found.whole), luck)
         errors = Errors(float(found.worst), found.whole)
         verdict = conclude(errors, allowed, first, metrics, "overall relative error")
         if verdict.status is Status.ERROR:

@@ -11,7 +11,7 @@ from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.paired.changes import is_in_doubt, with_paired_runs
 from perfpar.core import formatting
 from perfpar.core.formatting import factor, quantity, short
-from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE
+from perfpar.history.accuracy import ACCURACY_KINDS, ANOTHER_JUDGE, LESS_ACCURATE
 from perfpar.history.alerts import changes_since
 from perfpar.history.changes import BAD_KINDS, Change
 from perfpar.history.lines import Gap, named_gaps, ordering_notes
@@ -60,9 +60,12 @@ def survey(
     """The ranked changes, all or those after the revision `since`, and notes on what was read."""
     commit, notes = since and stored_commit(history, since), notes_on(history)
     changes = changes_since(history, commit, smallest)
+    changes = with_paired_runs(history, changes, runs, smallest, commit)
     if commit and history.ancestry.up_to(commit).issuperset(history.branches.values()):
-        notes.append(f"Nothing has been measured after {commit[:8]}.")
-    return with_paired_runs(history, changes, runs, smallest, commit), notes
+        notes.append(
+            f"Nothing{' else' * (not changes.empty)} has been measured after {commit[:8]}."
+        )
+    return changes, notes
 
 
 def section_of(change: Change) -> str:
@@ -156,9 +159,9 @@ def _qualifiers(change: Change) -> list[str]:
     if change["shape"] == "paired":
         found.append("found by a paired run")
     elif paired := change["paired"]:
-        is_sized = TONES[paired["speed"]] != "plain"
+        is_sized = TONES[paired["kind"]] != "plain"
         found.append(
-            f"measured in pairs: {formatting.change(is_sized and paired['ratio'], paired['speed'])}"
+            f"measured in pairs: {formatting.change(is_sized and paired['ratio'], paired['kind'])}"
         )
     if change["retired"]:
         found.append("it failed when it was last measured")
@@ -176,6 +179,8 @@ def _qualifiers(change: Change) -> list[str]:
         found.append(f"partly undone since: {factor(left)} of it has held")
     if gaps := change["gaps"]:
         found.append(f"the range also holds {named_gaps([Gap(**gap) for gap in gaps])}")
+    if change["judge_changed"] and change["kind"] in ACCURACY_KINDS and not change["paired"]:
+        found.append(ANOTHER_JUDGE)
     if change["environment_change"]:
         found.append(f"the environment changed too: {change['environment_change']}")
     return found

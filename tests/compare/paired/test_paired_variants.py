@@ -76,8 +76,8 @@ def test_the_advice_for_two_implementations_and_precisions_works(project):
     assert (row["speed"], row["ratio"]) == ("slower", pytest.approx(1.25 * 1.2))
 
 
-def test_bisect_finds_the_commit_that_is_less_accurate(project):
-    errors = [0.002, 0.03, 0.031]
+def test_bisect_finds_the_commit_that_is_less_accurate_before_a_wrong_one(project):
+    errors = [0.002, 0.03, 2.0]
     _, culprit, _ = (
         commit(project, "Edit", {"kernel.py": KERNELS.format(f"0.01, 8, {e}, 0")}) for e in errors
     )

@@ -38,13 +38,9 @@ def runs_of(
 def runs_with(
     runs: Iterable[Comparison], benchmark: str, machine: str, env: str
 ) -> list[Comparison]:
-    """Those that measured a benchmark in this place, each with that row alone."""
+    """Those that measured a benchmark in this place."""
     wanted = benchmark, machine, env
-    found = (
-        replace(run, rows=[r for r in run.rows if (r.benchmark, r.machine, r.env) == wanted])
-        for run in runs
-    )
-    return [run for run in found if run.rows]
+    return [run for run in runs if any((r.benchmark, r.machine, r.env) == wanted for r in run.rows)]
 
 
 def _is_of(row: Row, side: Side) -> bool:

@@ -46,7 +46,7 @@ class SideSamples:
                 known_failure=record.known_failure,
                 message=verdict.message,
                 cause=verdict.cause,
-                error=verdict.error,
+                errors=verdict.errors,
                 error_ratio=finite_or_none(verdict.error_ratio),
             )
             self.failure = verdict if self.outcome.wrong else None

@@ -7,7 +7,7 @@ import pandas as pd
 
 from perfpar.core.evidence import Departure
 from perfpar.core.formatting import number, quantity, without_bare_flags
-from perfpar.core.metric import METRICS, OVERALL_ERROR
+from perfpar.core.metric import METRICS
 from perfpar.core.record import Record
 from perfpar.report.charts.figures import (
     GREY,
@@ -46,7 +46,6 @@ def verdict_lines(row: "pd.Series[Any]") -> Html:
 
 def details(record: Record) -> list[Html]:
     labels = {name: metric.label for name, metric in METRICS.items()}
-    labels[OVERALL_ERROR] = "overall relative error"
     facts = {
         labels.get(name, name.replace("_", " ")): number(value)
         for name, value in record.verdict.metrics.items()

@@ -11,7 +11,7 @@ from perfpar.core.context import StatusLine
 from perfpar.core.formatting import count
 from perfpar.core.naming import PARITY, TIME
 from perfpar.history.changes import BAD_KINDS, Change, as_records, branch_lines
-from perfpar.history.lines import current_rows
+from perfpar.history.lines import current_rows, unmeasured_heads
 from perfpar.history.loading import History
 from perfpar.history.series import verdict_rows
 from perfpar.report import changes as change_list
@@ -167,7 +167,10 @@ def _banner(
     runs = history.table.drop_duplicates("file")
     subjects = dict(zip(runs["commit"], runs["subject"], strict=True))
     for branch, end in history.branches.items():
-        yield tag("p", muted(f"{branch} at ".lstrip()), commit_name(end, subjects.get(end, "")))
+        where = (
+            f"{branch}, last stored at " if branch in unmeasured_heads(history) else f"{branch} at "
+        )
+        yield tag("p", muted(where.lstrip()), commit_name(end, subjects.get(end, "")))
         if end not in subjects:
             yield notice("None of the selected benchmarks was measured at that commit.", "warn")
     about = (

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from perfpar.compare.comparison import Comparison, Speed
+from perfpar.core.formatting import factor
 from perfpar.report import findings as words
 from perfpar.report.findings import TONES, Finding, findings
 from perfpar.report.terminal.cells import (
@@ -70,6 +71,9 @@ def culprit_parts(culprit: "Culprit", ends: Comparison, width: int) -> Parts:
     }[culprit.fault]
     if culprit.fault == "speed" and all(row.speed is not Speed.SLOWER for row in culprit.rows):
         yield "Its own step is not clearly slower: the time may have crept up over several."
+    if culprit.fault == "accuracy" and not any(row.accuracy for row in culprit.rows):
+        own = factor(max(row.accuracy_ratio or 1.0 for row in culprit.rows))
+        yield f"It made the error only {own} as large: the rest crept up before it."
     yield ""
 
 

@@ -28,7 +28,7 @@ def commands(scope: Scope, row: "pd.Series[Any]") -> dict[str, str]:
     """Shell commands by what they are for. They need a project whose repo has the commit."""
     history, file, chosen = scope.history, Path(row["file"]), selecting(row["benchmark"])
     again = history.projects.command("run", Revision(row["commit"]), "--again", *chosen, file=file)
-    if not again:
+    if not again or row["outcome"] == "skipped":  # a run of that alone measures nothing
         return {}
     if history.table["env"][history.table["machine"] == scope.machine].nunique() > 1:
         chosen += ["--env", scope.env]

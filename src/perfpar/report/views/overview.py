@@ -95,9 +95,13 @@ def overview(scope: Scope, commit: str, runs: Sequence[Comparison] = ()) -> Over
 
 
 def _standing(scope: Scope, commit: str) -> pd.DataFrame:
-    """A row for each variant: its verdict at this commit, or a failure that nothing has undone."""
+    """A row for each variant: its verdict at this commit, or a failure that nothing has undone.
+
+    A PASS of code that fails another case is left out.
+    """
     verdicts = pd.concat([verdict_rows(scope.at(commit)), scope.failures(commit)])
-    return verdicts.drop_duplicates("variant", keep="last")
+    verdicts = verdicts.drop_duplicates("variant", keep="last")
+    return verdicts[(verdicts["state"] != "PASS") | verdicts["wrong_in"].isna()]
 
 
 def _moves(finding: Finding) -> list[str]:
