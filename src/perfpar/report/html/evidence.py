@@ -1,5 +1,6 @@
 """A verdict, and the evidence behind it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -150,12 +151,18 @@ def _error_bars(
             for name, ratio in zip(names, ratios, strict=True)
         ],
     }
+    decades = math.ceil(math.log10(top / floor) / 5)  # Plotly's own ticks crowd so low a chart
     step = -(-len(names) // (4 if along == "layer" else 8))
     ticks = list(range((first or 0) % step, len(names), step))
     layout = {
         "height": 170,
         "xaxis": {"tickvals": ticks, "ticktext": [plain(names[n], longest=16) for n in ticks]},
-        "yaxis": {"type": "log", "title": "error ÷ tolerance", "nticks": 5, "tickformat": ",.6~g"},
+        "yaxis": {
+            "type": "log",
+            "title": "error ÷ tolerance",
+            "dtick": decades,
+            "tickformat": ",.6~g",
+        },
         "shapes": [level_line(1, RED)],
     }
     yield figure([trace], layout)
