@@ -8,10 +8,11 @@ import filters
 import streamlit as st
 from page import link, show
 
-from perfpar.compare.comparison import FAILING, Comparison, Row, Speed
+from perfpar.compare.comparison import Comparison
 from perfpar.compare.past import stored_series
+from perfpar.compare.rows import FAILING, Row, Speed
 from perfpar.core.formatting import short
-from perfpar.report.findings import TONES, Finding, label, reason
+from perfpar.report.findings import Finding, label
 from perfpar.report.html.comparison import (
     finding_cells,
     paired_runs_table,
@@ -29,6 +30,7 @@ from perfpar.report.html.markup import (
     table,
     tag,
 )
+from perfpar.report.wording import TONES, reason
 
 _MOST_RUNS_LISTED = 10
 _ELSEWHERE: dict[tuple[str, str], Callable[[Comparison], list[Row]]] = {

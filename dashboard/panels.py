@@ -14,7 +14,6 @@ from perfpar.core.naming import VariantName
 from perfpar.history.projects import spelled
 from perfpar.report.bench.charts import share_against_shape, time_against_shape
 from perfpar.report.charts.trend import trend_figure
-from perfpar.report.findings import reason
 from perfpar.report.html.evidence import evidence_parts, verdict_lines
 from perfpar.report.html.markup import (
     caption,
@@ -29,6 +28,7 @@ from perfpar.report.html.markup import (
 from perfpar.report.views import kernel, server
 from perfpar.report.views.scope import Scope
 from perfpar.report.views.trend import trend
+from perfpar.report.wording import reason
 
 _LOW_CHART = 170
 

@@ -13,7 +13,7 @@ from perfpar.compare.elsewhere import later_runs
 from perfpar.core.formatting import count, quantity, short
 from perfpar.history.lines import unmeasured_heads
 from perfpar.history.projects import Revision
-from perfpar.report.findings import TONES, Finding, headline
+from perfpar.report.findings import Finding, headline
 from perfpar.report.html.comparison import notices, verdict_chips
 from perfpar.report.html.markup import (
     Html,
@@ -33,6 +33,7 @@ from perfpar.report.states import FAILING
 from perfpar.report.views.overview import Cell, CommitLine, Overview, overview
 from perfpar.report.views.parity_map import failing_commits
 from perfpar.report.views.scope import Scope, off_branch_words
+from perfpar.report.wording import TONES
 
 _MOST_NEEDING_ATTENTION = 5
 

@@ -20,7 +20,6 @@ from perfpar.history.blame import against_the_one_before
 from perfpar.history.changes import Change
 from perfpar.report.changes import largest
 from perfpar.report.charts.trend import trend_figure
-from perfpar.report.findings import TONES
 from perfpar.report.html.evidence import verdict_lines
 from perfpar.report.html.markup import (
     caption,
@@ -36,6 +35,7 @@ from perfpar.report.views import kernel
 from perfpar.report.views import trend as view
 from perfpar.report.views.scope import Scope
 from perfpar.report.views.trend import Line, Trend
+from perfpar.report.wording import TONES
 
 _RANGES = {"50": "Last 50", "200": "Last 200", "all": "All"}
 _MARK_KEY = {

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from perfpar.cli.main import build_app
 from perfpar.compare import bisection, comparison
 from perfpar.compare.bisection import is_broken, is_slower
-from perfpar.compare.comparison import Parity, Row, Speed
+from perfpar.compare.rows import Parity, Row, Speed
 from tests.compare.plain_project import PlainProject
 
 

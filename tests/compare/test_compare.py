@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from perfpar.compare.comparison import Parity, Side, SideResult, parity_change
+from perfpar.compare.comparison import Side
 from perfpar.compare.known import compare
 from perfpar.compare.paired.store import load_comparisons, save_comparison
+from perfpar.compare.rows import Parity, SideResult, parity_change
 from perfpar.errors import UsageError
 from perfpar.history.loading import open_history
 from perfpar.report.findings import headline

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from perfpar.compare.comparison import Parity, Side, Speed
+from perfpar.compare.comparison import Side
 from perfpar.compare.known import compare
+from perfpar.compare.rows import Parity, Speed
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError

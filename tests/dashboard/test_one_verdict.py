@@ -11,8 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from perfpar.cli.main import build_app
-from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
+from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.paired.store import save_comparison
+from perfpar.compare.rows import Parity, Row, Speed
 from perfpar.core.formatting import factor
 from tests import scratch
 from tests.dashboard.histories import KERNEL, PEER, PLAIN, timed_shape

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from perfpar.compare.comparison import Parity, Row, Side, Speed
+from perfpar.compare.comparison import Side
 from perfpar.compare.paired.store import load_comparisons
+from perfpar.compare.rows import Parity, Row, Speed
 from perfpar.core.record import Record
 from perfpar.core.verdict import Mismatch, Status, Verdict
 from perfpar.history.loading import fingerprint, open_history

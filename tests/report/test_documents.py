@@ -4,7 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
+from perfpar.compare.comparison import Comparison, Side
+from perfpar.compare.rows import Parity, Row, Speed
 from perfpar.history.environments import EnvironmentChange
 from perfpar.report.junit import to_junit
 from perfpar.report.markdown import to_markdown

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfpar.compare.comparison import Side, Speed
+from perfpar.compare.comparison import Side
 from perfpar.compare.known import around, compare
+from perfpar.compare.rows import Speed
 from perfpar.core.formatting import number as spelled
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict

@@ -4,14 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import (
-    PARTS_OF_A_NAME,
-    TOO_LITTLE_HISTORY,
-    Comparison,
-    Row,
-    Side,
-    Speed,
-)
+from perfpar.compare.comparison import PARTS_OF_A_NAME, Comparison, Side
+from perfpar.compare.rows import TOO_LITTLE_HISTORY, Row, Speed
 from perfpar.history.noise import FEWEST_DIFFERENCES
 from perfpar.history.projects import Projects, Revision, selecting, spelled
 

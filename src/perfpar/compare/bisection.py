@@ -6,16 +6,9 @@ from dataclasses import dataclass, replace
 
 from perfpar.asv.builds import Builder, BuildFailed
 from perfpar.asv.project import Project
-from perfpar.compare.comparison import (
-    CompareOptions,
-    Comparison,
-    Parity,
-    Row,
-    Side,
-    Speed,
-    worst_first,
-)
+from perfpar.compare.comparison import CompareOptions, Comparison, Side
 from perfpar.compare.paired.run import IMPORT_ROW, measure, open_builder, side_of
+from perfpar.compare.rows import Parity, Row, Speed, worst_first
 from perfpar.core.context import StatusLine
 from perfpar.errors import UsageError
 from perfpar.history.accuracy import LESS_ACCURATE

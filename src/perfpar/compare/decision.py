@@ -3,13 +3,13 @@
 from dataclasses import replace
 from operator import attrgetter
 
-from perfpar.compare.comparison import (
+from perfpar.compare.comparison import Comparison
+from perfpar.compare.rows import (
     BASE_IS_WRONG,
     DECLARED_BUT_PASSES,
     FAILING,
     HEAD_IS_WRONG,
     WRONG_ELSEWHERE,
-    Comparison,
     Parity,
     Row,
     Speed,

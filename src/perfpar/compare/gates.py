@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from perfpar.compare.comparison import Estimate, Row, Side, SideResult, make_row
+from perfpar.compare.comparison import Side
+from perfpar.compare.rows import Estimate, Row, SideResult, make_row
 from perfpar.core.formatting import count
 from perfpar.core.suite import Outcomes
 from perfpar.core.verdict import Status

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pandas as pd
 
 from perfpar.compare import advice, past
-from perfpar.compare.comparison import SELECTORS, Comparison, Side, worst_first
+from perfpar.compare.comparison import SELECTORS, Comparison, Side
 from perfpar.compare.decision import decided
 from perfpar.compare.paired.evidence import best_rows, paired_rows, runs_of
+from perfpar.compare.rows import worst_first
 from perfpar.compare.stored import compare_results, outcome_of
 from perfpar.core.formatting import count, short
 from perfpar.errors import UsageError

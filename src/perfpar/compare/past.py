@@ -6,7 +6,8 @@ from operator import itemgetter
 
 import pandas as pd
 
-from perfpar.compare.comparison import BASE_IS_WRONG, Comparison, Parity, Row, Side, Speed
+from perfpar.compare.comparison import Comparison, Side
+from perfpar.compare.rows import BASE_IS_WRONG, Parity, Row, Speed
 from perfpar.compare.stored import Result, as_results, compare_results, rows_of_side
 from perfpar.core.formatting import quantity
 from perfpar.history.changes import BAD_KINDS, changes_at

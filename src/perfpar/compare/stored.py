@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfpar.compare.comparison import (
-    SELECTORS,
+from perfpar.compare.comparison import SELECTORS, Comparison, Side
+from perfpar.compare.quantising import quantising_notes
+from perfpar.compare.rows import (
     TOO_LITTLE_HISTORY,
-    Comparison,
     Estimate,
     Parity,
-    Side,
     SideResult,
     Speed,
     finite_outcomes,
@@ -25,7 +24,6 @@ from perfpar.compare.comparison import (
     relative_change,
     speed_of,
 )
-from perfpar.compare.quantising import quantising_notes
 from perfpar.core.naming import VariantName
 from perfpar.errors import UsageError
 from perfpar.history.accuracy import ANOTHER_JUDGE, errors_of

@@ -18,19 +18,12 @@ from perfpar.history.lines import Gap, named_gaps, ordering_notes
 from perfpar.history.loading import History
 from perfpar.history.selection import stored_commit
 from perfpar.history.steps import LONG_SERIES
-from perfpar.report.findings import (
-    TONES,
-    Headline,
-    has_words,
-    headline_of,
-    reason,
-    selection_notes,
-    tradeoff,
-)
+from perfpar.report.findings import Headline, headline_of, selection_notes
 from perfpar.report.html import markup
 from perfpar.report.html.markup import Html, chip, commit_link, explained, muted, spaced, tag
 from perfpar.report.states import title
 from perfpar.report.terminal.cells import Parts, entry, left_out, text
+from perfpar.report.wording import TONES, has_words, reason, tradeoff
 
 Linker = Callable[[Change, Html], Html]
 

@@ -5,61 +5,37 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from perfpar.compare.comparison import (
+from perfpar.compare.comparison import PARTS_OF_A_NAME, Comparison
+from perfpar.compare.rows import (
     NEW,
-    PARTS_OF_A_NAME,
     TOO_LITTLE_HISTORY,
     WRONG_ELSEWHERE,
-    Comparison,
     Parity,
     Row,
     Speed,
     without_repeated_rates,
 )
 from perfpar.core import naming
-from perfpar.core.formatting import change, count, factor, number, quantity, without_bare_flags
-from perfpar.history.accuracy import LESS_ACCURATE, MORE_ACCURATE
+from perfpar.core.formatting import change, count, factor, quantity
+from perfpar.history.accuracy import LESS_ACCURATE
 from perfpar.report.states import FAILING, NOT_CHECKED, title
+from perfpar.report.wording import (
+    FASTER_BUT_WRONG,
+    NOT_COMPARED,
+    TONES,
+    has_words,
+    reason,
+    tradeoff,
+)
 
 SideNames = tuple[str, str] | None  # as `Comparison.side_names`
 
-FASTER_BUT_WRONG, NOT_COMPARED = "faster but wrong", "not compared"
-# The words of a comparison and the kinds of a history's changes, as they need attention.
-TONES = {
-    "newly failing": "bad",
-    "broke": "bad",
-    "still failing": "bad",
-    "failing on both": "bad",
-    "failing on head": "bad",
-    "failing on base": "bad",
-    FASTER_BUT_WRONG: "bad",
-    "slower": "warn",
-    "worse": "warn",
-    "no longer run": "warn",
-    "missing": "warn",
-    "not judged": "warn",
-    LESS_ACCURATE: "warn",
-    "fixed": "good",
-    "faster": "good",
-    "better": "good",
-    MORE_ACCURATE: "good",
-    "known failure": "known",
-    "unsure": "plain",
-    "same": "plain",
-    NEW: "plain",
-    "skipped": "plain",
-    NOT_COMPARED: "plain",
-    "pass": "plain",
-    NOT_CHECKED: "plain",
-}
 # Between implementations or machines nothing broke and nothing was fixed: a side fails.
 _OF_SIDES = {
     Parity.NEWLY_FAILING: "failing on head",
     Parity.STILL_FAILING: "failing on both",
     Parity.FIXED: "failing on base",
 }
-_SUSPECT = "it computes as if "
-_LONGEST_REASON = 300
 
 
 class Headline(NamedTuple):
@@ -226,13 +202,6 @@ class Finding:
         return has_words(search, self.tone, *texts, self.row.message * (word != "fail"))
 
 
-def tradeoff(speed: str, accuracy: str, ratio: float | None, error_ratio: float | None) -> str:
-    """Such as "1.40× faster, 30× less accurate, still within tolerance (at 0.6 of it)"."""
-    share = f" (at {number(error_ratio)} of it)" if error_ratio else ""
-    within = f"still within tolerance{share}" * (accuracy == LESS_ACCURATE)
-    return ", ".join(filter(None, [speed, change(ratio, accuracy), within]))
-
-
 def findings(comparison: Comparison) -> list[Finding]:
     """One for each row, worst first."""
     rows, sides, order = without_repeated_rates(comparison.rows), comparison.side_names, list(TONES)
@@ -266,22 +235,6 @@ def label(word: str, sides: SideNames) -> str:
     """With a side's name in place of "base" or "head"."""
     side = sides and {"failing on base": sides[0], "failing on head": sides[1]}.get(word)
     return f"failing on {side}" if side else word
-
-
-def reason(message: str) -> str:
-    """Why something failed, on one line. A traceback ends with its cause, so its end is kept."""
-    first, *rest = without_bare_flags(message).strip().splitlines() or [""]
-    rest = [line.strip() for line in rest if not line.endswith(".")]  # sentences only advise
-    line = " … ".join([first, *rest[-1:]])
-    if suspect := next((each for each in rest if each.startswith(_SUSPECT)), None):
-        line = f"{suspect}; {first}"
-    return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "…"
-
-
-def has_words(search: str, tone: str, *texts: str | None) -> bool:
-    """Whether the texts hold every word of `search`. "FAIL" finds all that is wrong."""
-    held = " ".join(filter(None, [*texts, "FAIL" * (tone == "bad")])).casefold()
-    return all(word in held for word in search.casefold().split())
 
 
 def speed_columns(sides: SideNames) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from perfpar.compare.comparison import FAILING, Comparison, Parity, Speed
+from perfpar.compare.comparison import Comparison
+from perfpar.compare.rows import FAILING, Parity, Speed
 from perfpar.core.formatting import printable, without_bare_flags
 from perfpar.history.accuracy import LESS_ACCURATE
 from perfpar.report import findings as words

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perfpar.compare.comparison import Speed
 from perfpar.compare.paired.pair import balanced_log_ratio
 from perfpar.compare.paired.samples import Figure
 from perfpar.compare.paired.sequential import StoppingRule
+from perfpar.compare.rows import Speed
 
 RULE = StoppingRule(benchmarks=16, threshold=0.02)
 NOISES = {

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfpar.compare.comparison import Comparison, Parity, Row, Side, Speed
+from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.paired.evidence import paired_rows, runs_of
+from perfpar.compare.rows import Parity, Row, Speed
 from perfpar.core import naming
 from perfpar.history.accuracy import ACCURACY_KINDS, LESS_ACCURATE, errors_of, largest_change
 from perfpar.history.changes import BAD_KINDS, Change, ranked

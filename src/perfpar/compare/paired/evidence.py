@@ -4,16 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import (
-    FAILING,
-    PARTS_OF_A_NAME,
-    Comparison,
-    Row,
-    Side,
-    Speed,
-    speed_of,
-    without_repeated_rates,
-)
+from perfpar.compare.comparison import PARTS_OF_A_NAME, Comparison, Side
+from perfpar.compare.rows import FAILING, Row, Speed, speed_of, without_repeated_rates
 from perfpar.core import naming
 from perfpar.history.selection import is_selected
 

@@ -13,25 +13,22 @@ from perfpar.asv.bridge import DEVICE_VARIABLE, PROFILE_VARIABLE
 from perfpar.asv.builds import Builder
 from perfpar.asv.locking import results_lock
 from perfpar.asv.project import Project
-from perfpar.compare.comparison import (
-    MOST_PAIRS_ALLOWED,
-    CompareOptions,
-    Comparison,
+from perfpar.compare.comparison import MOST_PAIRS_ALLOWED, CompareOptions, Comparison, Side
+from perfpar.compare.decision import decided
+from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
+from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
+from perfpar.compare.paired.sequential import StoppingRule
+from perfpar.compare.paired.store import save_comparison
+from perfpar.compare.rows import (
     Estimate,
     Parity,
     Row,
-    Side,
     SideResult,
     Speed,
     make_row,
     notes_on_unlike_sides,
     worst_first,
 )
-from perfpar.compare.decision import decided
-from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
-from perfpar.compare.paired.samples import Figure, PairedBenchmark, SideSamples
-from perfpar.compare.paired.sequential import StoppingRule
-from perfpar.compare.paired.store import save_comparison
 from perfpar.core import naming
 from perfpar.core.context import StatusLine
 from perfpar.errors import UsageError

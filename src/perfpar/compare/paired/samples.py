@@ -5,7 +5,10 @@ import math
 import statistics
 from dataclasses import dataclass, field, replace
 
-from perfpar.compare.comparison import (
+from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
+from perfpar.compare.paired.pair import ProcessRun, run_pair
+from perfpar.compare.paired.sequential import FEWEST_PAIRS, StoppingRule
+from perfpar.compare.rows import (
     Estimate,
     Row,
     SideResult,
@@ -14,9 +17,6 @@ from perfpar.compare.comparison import (
     make_row,
     relative_change,
 )
-from perfpar.compare.paired.built_commit import Benchmark, BuiltCommit
-from perfpar.compare.paired.pair import ProcessRun, run_pair
-from perfpar.compare.paired.sequential import FEWEST_PAIRS, StoppingRule
 from perfpar.core.metric import PEAK_MEMORY
 from perfpar.core.naming import PARITY, PARITY_UNIT
 from perfpar.core.verdict import Status, Verdict, finite_or_none

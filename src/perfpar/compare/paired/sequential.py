@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfpar.compare.comparison import CompareOptions, Estimate, Speed, speed_of
+from perfpar.compare.comparison import CompareOptions
+from perfpar.compare.rows import Estimate, Speed, speed_of
 from perfpar.history.noise import t_quantile
 
 # With fewer, processes that fall into two speeds would too often all favour one side by chance.

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from perfpar.compare.comparison import Comparison, Row
+from perfpar.compare.comparison import Comparison
 from perfpar.compare.quantising import LOSS_NOTE
+from perfpar.compare.rows import Row
 from perfpar.core.formatting import count, number
-from perfpar.report.findings import TONES, Finding, headline, selection_notes
+from perfpar.report.findings import Finding, headline, selection_notes
 from perfpar.report.html.markup import Html, chip, explained, muted, name, notice, table, tag
+from perfpar.report.wording import TONES
 
 _SHAPES = {"bad": "✕ ", "warn": "▲ ", "good": "✓ ", "known": "◆ ", "plain": ""}
 

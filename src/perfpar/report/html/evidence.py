@@ -151,7 +151,9 @@ def _error_bars(
             for name, ratio in zip(names, ratios, strict=True)
         ],
     }
-    decades = math.ceil(math.log10(top / floor) / 5)  # Plotly's own ticks crowd so low a chart
+    decades = math.ceil(
+        math.log10(min(top / max(floor, 1e-30), 1e300)) / 5
+    )  # Plotly's own ticks crowd so low a chart
     step = -(-len(names) // (4 if along == "layer" else 8))
     ticks = list(range((first or 0) % step, len(names), step))
     layout = {

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from perfpar.compare.comparison import Comparison, Speed
+from perfpar.compare.comparison import Comparison
+from perfpar.compare.rows import Speed
 from perfpar.core.formatting import factor
 from perfpar.report import findings as words
-from perfpar.report.findings import TONES, Finding, findings
+from perfpar.report.findings import Finding, findings
 from perfpar.report.terminal.cells import (
     LONGEST_TABLE,
     STYLES,
@@ -20,6 +21,7 @@ from perfpar.report.terminal.cells import (
     one_line,
     text,
 )
+from perfpar.report.wording import TONES
 
 if TYPE_CHECKING:
     from perfpar.compare.bisection import Culprit

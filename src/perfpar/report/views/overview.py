@@ -16,9 +16,10 @@ from perfpar.compare.paired.evidence import runs_of
 from perfpar.history.changes import changes_at
 from perfpar.history.series import verdict_rows
 from perfpar.history.steps import LONG_SERIES
-from perfpar.report.findings import TONES, Finding, findings, has_words
+from perfpar.report.findings import Finding, findings
 from perfpar.report.states import FAILING, NOT_CHECKED, count_states
 from perfpar.report.views.scope import Scope, crashed, has_time
+from perfpar.report.wording import TONES, has_words
 
 _COMMITS_LISTED = 12
 _COMMITS_IN_SPARKLINE = 30
