@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from perfpar.cli.main import build_app
 from perfpar.compare import bisection, comparison
 from perfpar.compare.bisection import is_broken, is_slower
-from perfpar.compare.rows import Parity, Row, Speed
+from perfpar.compare.rows import Estimate, Parity, Row, SideResult, Speed, make_row, speed_of
 from tests.compare.plain_project import PlainProject
 
 
@@ -41,13 +41,13 @@ def bisect_costs(tmp_path, monkeypatch):
         times = {project.commit(f"COST = {cost}"): cost for cost in costs}
 
         def measure(builder, env, base, head, options, *_, **__):
-            old, new = (comparison.SideResult(times[c], crashed=not times[c]) for c in (base, head))
-            estimate = comparison.Estimate()
+            old, new = (SideResult(times[c], crashed=not times[c]) for c in (base, head))
+            estimate = Estimate()
             if old.value and new.value:
                 change = math.log(new.value / old.value)
-                speed = comparison.speed_of(change, 0, options.threshold)
-                estimate = comparison.Estimate.around(speed, change, 0, 0.05)
-            rows = [comparison.make_row("time_work", old, new, estimate)]
+                speed = speed_of(change, 0, options.threshold)
+                estimate = Estimate.around(speed, change, 0, 0.05)
+            rows = [make_row("time_work", old, new, estimate)]
             sides = map(comparison.Side, (base, head))
             return comparison.Comparison(*sides, "paired", options.threshold, rows, [], [])
 
