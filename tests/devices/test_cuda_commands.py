@@ -157,7 +157,8 @@ def test_a_crash_costs_no_other_test(folder, with_driver):
         command, cwd=folder, env=os.environ | with_driver, capture_output=True, text=True
     )
     assert "1 failed, 1 passed" in done.stdout
-    assert "--shape n=1025" in done.stdout
+    assert "at n 1,025" in done.stdout
+    assert "--shape" not in done.stdout  # pytest does not take it
 
 
 def test_devices_prints_json_alone_and_names_what_onnx_runtime_lacks(tmp_path, with_driver):
