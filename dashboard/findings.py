@@ -86,7 +86,8 @@ def elsewhere(others: Sequence[Comparison], commit: str, page: str) -> list[Html
 
 
 def _at(commit: str) -> str:
-    branch = next((name for name, end in data.history().branches.items() if end == commit), "")
+    ends = data.history().branches | data.history().trunks
+    branch = next((name for name, end in ends.items() if end == commit), "")
     return f" at {short(commit)}" + f", the end of {branch}" * bool(branch)
 
 

@@ -119,6 +119,20 @@ def test_the_newest_commit_is_the_followed_branchs(project, visit, leave):
         assert f"{broken[:8]} Change 2" in visit(project.folder, page)
 
 
+@pytest.mark.parametrize("trunk", ["main", "master", "develop"])
+def test_a_side_branch_that_is_checked_out_hides_no_broken_trunk(project, visit, trunk):
+    project.git("branch", "--move", trunk)
+    if trunk == "develop":
+        project.git("update-ref", "refs/remotes/origin/develop", "HEAD")
+        project.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/develop")
+    project.commit("PASS")
+    broken = project.commit("FAIL")
+    project.git("checkout", "-b", "side", "HEAD~1")
+    project.commit("PASS")
+    named = f"Failing elsewhere:1 on box · py3 at {broken[:8]}, the end of {trunk}"
+    assert named in visit(project.folder, "overview")
+
+
 def test_a_reset_is_noticed_with_no_new_result(project):
     timed(project, [1, 1])
     before = fingerprint(project.folder)

@@ -15,10 +15,11 @@ def elsewhere(
 ) -> list[Comparison]:
     """Each other place's last result up to this commit, against the one before it.
 
-    `with_branches` adds the ends of the followed branches that do not lead to this commit.
+    `with_branches` adds the ends of the followed branches and trunks that do not lead to it.
     """
     own = history.ancestry.line(here.commit)
-    others = [end for end in history.branches.values() if with_branches and end not in own]
+    ends = [*history.branches.values(), *history.trunks.values()]
+    others = [end for end in ends if with_branches and end not in own]
     table = history.table
     sides: dict[Side, None] = {}
     for line in (own, *map(history.ancestry.line, others)):

@@ -46,3 +46,10 @@ def branch_heads(repo: Path, names: Iterable[str]) -> dict[str, str]:
     """A checkout in CI has most branches only as the remote's."""
     heads = {n: git.commit_hash(repo, n) or git.commit_hash(repo, f"origin/{n}") for n in names}
     return {name: head for name, head in heads.items() if head}
+
+
+def trunk_head(repo: Path) -> dict[str, str]:
+    """As `branch_heads`, of the remote's default branch, or else of main or master."""
+    default = git.text_or_empty(repo, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    names = [default.removeprefix("origin/")] if default else ["main", "master"]
+    return next(filter(None, (branch_heads(repo, [name]) for name in names)), {})

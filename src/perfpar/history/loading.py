@@ -39,6 +39,7 @@ class History:
     ancestry: Ancestry
     branches: dict[str, str]  # those that are followed, each with its newest measured commit
     heads: dict[str, str]  # the same, each with its last commit in git
+    trunks: dict[str, str]  # as `branches`: where HEAD is followed, the one that it will join
     listed: frozenset[str]  # the names of the benchmarks that the last run found
     damaged: list[tuple[str, Path]]  # each result file that cannot be read, with its commit
     bench: Sequence[str] = ()  # the patterns that `table` was narrowed to
@@ -98,7 +99,8 @@ def open_history(
     units = {name: unit for source in sources for name, unit in _units(source, warnings).items()}
     dates = {commit: date for commit, date in unread.values() if date and len(commit) > 8}
     heads = projects.heads(branches, warnings)
-    ancestry, ends = _ancestry(files, dates, projects.repos, heads)
+    trunks = projects.trunks(heads)
+    ancestry, in_git = _ancestry(files, dates, projects.repos, heads | trunks)
     commits = list(ancestry.order)
     subjects = {entry.commit: entry.subject for entry in files if entry.subject}
     for repo in projects.repos:
@@ -112,8 +114,9 @@ def open_history(
         projects,
         next(filter(None, urls), None),
         ancestry,
-        ends,
+        branch_ends(ancestry, heads, in_git),
         heads,
+        {name: ancestry.nearest[h] for name, h in trunks.items() if h in ancestry.nearest},
         frozenset(units),
         [
             (next((c for c in ancestry.generation if c.startswith(start)), start), path)
@@ -145,8 +148,8 @@ def _without_results(sources: Sequence[ResultsFolder], files: list[FileEntry]) -
 
 def _ancestry(
     files: list[FileEntry], dates: dict[str, int], repos: list[Path], heads: dict[str, str]
-) -> tuple[Ancestry, dict[str, str]]:
-    """From git and, for the commits that it does not have, from what was stored with them."""
+) -> tuple[Ancestry, set[str]]:
+    """From git, or else from what was stored with the commits. Also those that git has."""
     dates = dates | {entry.commit: entry.date_ms for entry in files}
     parents: dict[str, list[str]] = {}
     in_git: dict[str, int] = {}
@@ -160,14 +163,14 @@ def _ancestry(
     committed = {entry.commit: entry.committed_ms for entry in files if entry.committed_ms} | in_git
     if committed.keys() >= dates.keys():
         dates = {commit: committed[commit] for commit in dates}
-    ancestry = trace(dates, stored | parents)
-    return ancestry, branch_ends(ancestry, heads, in_git)
+    return trace(dates, stored | parents), set(in_git)
 
 
 def fingerprint(*paths: str | os.PathLike[str]) -> int:
     """A number that changes when results change or a branch moves. It reads no result."""
     projects = Projects.of(paths)
-    seen: list[object] = [*projects.heads((), []).items()]
+    heads = projects.heads((), [])
+    seen: list[object] = [*heads.items(), *projects.trunks(heads).items()]
     for source in projects.sources:
         beside = (source.results / name for name in ("benchmarks.json", COMPARISONS_FOLDER))
         seen += [source, *list_result_files(source).items()]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Self
 from perfpar.asv.config_file import nearest_config
 from perfpar.core import naming
 from perfpar.errors import UsageError
-from perfpar.history.commits import branch_heads
+from perfpar.history.commits import branch_heads, trunk_head
 from perfpar.history.sources import ResultsFolder, find_sources
 from perfpar.system import git
 from perfpar.system.command_line import join_command
@@ -52,12 +52,24 @@ class Projects:
                 if found and not asked and name not in found
             ]
             for name, head in found.items():
-                heads[name if len(self.repos) == 1 else f"{name} of {repo}"] = head
+                heads[self._branch_label(name, repo)] = head
             unknown -= found.keys()
         if unknown:
             where = f"a branch of {self.repos[0]}" if self.repos else "known without a git repo"
             raise UsageError(f"{min(unknown)!r} is not {where}")
         return heads
+
+    def trunks(self, followed: Container[str]) -> dict[str, str]:
+        """As `heads`, of each repo in which whatever is checked out is followed."""
+        return {
+            self._branch_label(name, repo): head
+            for repo in self.repos
+            if self._branch_label("HEAD", repo) in followed
+            for name, head in trunk_head(repo).items()
+        }
+
+    def _branch_label(self, name: str, repo: Path) -> str:
+        return name if len(self.repos) == 1 else f"{name} of {repo}"
 
     def command(self, *words: str, machine: str = "", file: Path | None = None) -> str:
         """Empty where no project can run it. `file` is a result of the project that is meant.

@@ -17,6 +17,7 @@ _MARKER = ".git/perfpar-demo"
 
 _NARROW = "scores = logits[row][beam, :vocab_size].astype(np.float32)"
 _WIDE = _NARROW.replace("float32", "float64")
+_EXP, _POWER = "np.exp(shifted)", "np.e**shifted"
 _SHORT_ENTROPY = "    return probabilities, np.log(total) - (probabilities * shifted).sum()"
 _TEXTBOOK_ENTROPY = """\
     wide = np.maximum(probabilities.astype(np.float64), 1e-300)
@@ -45,9 +46,9 @@ _WHOLE_BLOCKS = """\
 
 # Each commit's subject, and what it replaces in the kernels.
 HISTORY: dict[str, dict[str, str]] = {
-    "Add the kernels": {_NARROW: _WIDE},
+    "Add the kernels": {_NARROW: _WIDE, _EXP: _POWER},
     "Say what a row's helper returns": {_NORMALIZE: f"# Probabilities and entropy.\n{_NORMALIZE}"},
-    "Compute in float32": {_WIDE: _NARROW},
+    "Compute in float32, with exp": {_WIDE: _NARROW, _POWER: _EXP},
     "Name the unit of entropy": {"and entropy.\n": "and entropy, in nats.\n"},
     "Take the entropy from its definition": {_SHORT_ENTROPY: _TEXTBOOK_ENTROPY},
     "Rename a helper": {"_normalize(": "_distribution("},
@@ -60,7 +61,7 @@ HISTORY: dict[str, dict[str, str]] = {
         _ESTIMATED_TOTAL: _TOTAL,
     },
     "Use exp2, and one dot product for the entropy": {
-        "np.exp(shifted)": "np.exp2(shifted * np.float32(1.4427))",
+        _EXP: "np.exp2(shifted * np.float32(1.4427))",
         _TEXTBOOK_ENTROPY: _DOT_ENTROPY,
     },
     _ADDS_THE_DECODER: {},
