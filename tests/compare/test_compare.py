@@ -57,6 +57,22 @@ def test_noise_alone_seldom_fails_a_comparison(tmp_path, commits):
     assert alarms <= 3
 
 
+@pytest.mark.parametrize(
+    ("last_three", "there_and_back"),
+    [
+        ([1, 1.25, 1], ["unsure", "unsure"]),
+        ([1, 3, 1], ["slower", "faster"]),
+        ([1, 1.5, 1.3], ["slower", "faster"]),
+        ([1, 0.8, 1], ["faster", "slower"]),
+    ],
+)
+def test_one_slow_result_in_a_short_history_may_be_the_machine(
+    tmp_path, last_three, there_and_back
+):
+    write(tmp_path, {"time_it": noisy([1] * 9 + last_three)})
+    assert [between(tmp_path, n, n + 1).rows[0].speed for n in (9, 10)] == there_and_back
+
+
 def test_with_little_history_only_a_large_change_counts(tmp_path):
     write(tmp_path, {"time_x": [1.0, 1.0, 1.3, 9.0]})
     comparison = between(tmp_path, 1, 2)

@@ -36,6 +36,7 @@ from perfpar.history.noise import (
     Noise,
     cautious_noise,
     noise_of,
+    spell_at,
     t_quantile,
     usual_jump,
 )
@@ -222,6 +223,7 @@ def _noises(
             near |= on_machine & (orders >= window[0]) & (orders <= window[-1])
     recent = table[near]
     values, order = np.abs(recent["value"].to_numpy()), recent["order"].to_numpy()
+    is_tested_time = np.isin(order, list(ends)) & (recent["kind"] == "time").to_numpy()
     noises = {}
     for key, rows in numbered_series(recent, trusted(recent)):
         sizes = np.log(np.maximum(values[rows], np.finfo(float).tiny))
@@ -230,7 +232,10 @@ def _noises(
         differences = quiet_differences(sizes)[~tested]
         differences = differences[~np.isnan(differences)]
         noise = noise_of(differences) or cautious_noise(differences)
-        noises[key] = replace(noise, jump=usual_jump(differences) * (len(rows) < LONG_SERIES))
+        if len(rows) < LONG_SERIES:
+            spells = (spell_at(sizes, int(n)) for n in np.flatnonzero(is_tested_time[rows]))
+            noise = replace(noise, jump=max([usual_jump(differences), *spells]))
+        noises[key] = noise
     return noises
 
 

@@ -70,6 +70,14 @@ def usual_jump(differences: Floats) -> float:
     return _JUMP_GROWTH * float(np.sort(np.abs(jumps))[-_JUMPS_OF_A_HABIT])
 
 
+def spell_at(log_times: Floats, place: int) -> float:
+    """As `usual_jump`, for one result that is slower than both its neighbours, which agree."""
+    if not 0 < place < len(log_times) - 1:
+        return 0.0
+    least, most = np.sort(log_times[place] - log_times[[place - 1, place + 1]])
+    return _JUMP_GROWTH * float(most) if most / 2 < least and most < BEYOND_ANY_SPELL else 0.0
+
+
 def cautious_noise(differences: Floats) -> Noise:
     """For too few differences: a noisy machine is assumed, unless they show a worse one."""
     seen = 0.0
