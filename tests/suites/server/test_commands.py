@@ -50,7 +50,8 @@ def test_each_commits_server_is_timed_and_judged(tiny, tmp_path):
     bad = commit(
         tmp_path, "Change the base", {"serve.py": source.replace(" 10_000\n", " 12_000\n")}
     )
-    line = shlex.join([sys.executable, "serve.py", str(tiny), "{port}"])
+    # Unpaced, it sends a reply in one burst, which has no time between tokens.
+    line = shlex.join([sys.executable, "serve.py", str(tiny), "{port}", "paced"])
     assert perfpar(tmp_path, "init", "--suite", "server", "--cmd", line).returncode == 2
     perfpar(tmp_path, "init", "--suite", "server", "--cmd", line, "--model", tiny)
     # Each case starts a server of its own, and would import transformers for itself.
