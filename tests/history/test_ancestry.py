@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perfpar.compare.comparison import Side
+from perfpar.compare.known import compare
 from perfpar.history.ancestry import trace
 from perfpar.history.changes import as_records, find_changes
 from perfpar.history.lines import ordering_notes
@@ -54,6 +56,16 @@ def test_a_side_branch_does_not_fix_main(repo):
     line = Line(f"{A}.track_time", "box", "py3")
     for through, drawn in ((None, [good, bad]), (side[0], [good, *side])):
         assert list(trend(open_history(repo.folder), line, (), None, through).focus.commit) == drawn
+
+
+def test_a_commit_off_the_followed_branch_has_the_noise_of_its_whole_line(repo):
+    times = [1, 1.002, 1.3, 1.302, 1.298, 1.301, 1.299, 1.303, 1.3]
+    made = [repo.commit("PASS", seconds=seconds) for seconds in times]
+    repo.git("branch", "behind", made[0])
+    for branch in ("main", "behind"):
+        history = open_history(repo.folder, branches=[branch])
+        (row,) = compare(history, Side(made[1]), Side(made[2])).rows
+        assert row.speed == "slower", branch
 
 
 @pytest.mark.parametrize(("others", "followed"), [((), "HEAD"), (("main",), "main")])

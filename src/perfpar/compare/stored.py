@@ -28,7 +28,7 @@ from perfpar.core.naming import VariantName
 from perfpar.errors import UsageError
 from perfpar.history.accuracy import ANOTHER_JUDGE, errors_of
 from perfpar.history.environments import environment_changes
-from perfpar.history.lines import on_line
+from perfpar.history.lines import end_of_line, on_line
 from perfpar.history.loading import History
 from perfpar.history.noise import (
     COMMITS_OF_HISTORY,
@@ -210,8 +210,7 @@ def _noises(
     """From the commits that lead up to each side or, where those are few, the ones after it."""
     ancestry = history.ancestry
     ends = {ancestry.order[side.commit] for side in (base, head) if side.commit in ancestry.order}
-    lines = (end for end in history.branches.values() if head.commit in ancestry.line(end))
-    table = on_line(history, next(lines, head.commit))
+    table = on_line(history, end_of_line(history, head.commit))
     orders = table["order"].to_numpy()
     near = np.zeros(len(table), dtype=bool)
     for machine in machines:
