@@ -11,7 +11,7 @@ from perfpar.project.scaffold import asv_config
 from tests.warm import run_module
 
 ROOT = Path(__file__).parents[1]
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{who}_{field}": value
     for who in ("AUTHOR", "COMMITTER")
     for field, value in {"NAME": "perfpar tests", "EMAIL": "tests@example.invalid"}.items()
@@ -19,7 +19,7 @@ _IDENTITY = {
 
 
 def git(folder, *arguments):
-    variables = {**os.environ, **_IDENTITY, "GIT_CONFIG_GLOBAL": os.devnull}
+    variables = {**os.environ, **IDENTITY, "GIT_CONFIG_GLOBAL": os.devnull}
     done = subprocess.run(
         ["git", *arguments], cwd=folder, env=variables, check=True, capture_output=True, text=True
     )

@@ -1,8 +1,13 @@
+import doctest
+import inspect
+import shutil
+from operator import attrgetter
+
 import numpy as np
 import pytest
 
 import perfpar
-from tests.scratch import run_module
+from tests.scratch import ROOT, run_module
 
 USERS_TESTS = """
 import ctypes, os, time
@@ -81,6 +86,20 @@ def test_tests_share_one_worker_which_may_use_threads_after_pytest_has(tmp_path)
     report = run_module("pytest", tmp_path, "--import-mode=importlib").stdout
     assert "3 passed" in report, report
     assert len((tmp_path / "imports").read_text().split()) == 2
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("name", [*perfpar.__all__, "history.load"])
+def test_each_public_name_is_in_the_manual_and_has_an_example_that_holds(
+    name, tmp_path, monkeypatch
+):
+    assert f"\n| `{name}(" in (ROOT / "docs/your-engine.md").read_text()
+    shutil.copytree(ROOT / "tests/release/stored", tmp_path / "results")
+    monkeypatch.chdir(tmp_path)
+    text, variables = inspect.getdoc(attrgetter(name)(perfpar)), {"__name__": "benchmarks.mine"}
+    example = doctest.DocTestParser().get_doctest(text, variables, name, None, 0)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    assert tried > 1 and not failed
 
 
 def test_assert_parity_names_the_first_mismatch():

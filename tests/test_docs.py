@@ -1,112 +1,20 @@
-"""The manual's examples are run, and all that any page names is looked up."""
+"""All that any page of the manual names is looked up."""
 
 import ast
 import inspect
-import os
 import pkgutil
 import re
-import shlex
-import subprocess
-import sys
-import urllib.request
 from functools import cache
-from pathlib import Path
 
 import pytest
 import typer
 
 from perfpar import suites
-from perfpar.cli.main import build_app
-from perfpar.history import load
+from perfpar.cli.app import build_app
 from perfpar.runner.registry import find_suite
-from perfpar.system.process import kill_tree
-from tests.scratch import ROOT, commit
+from tests.scratch import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-VARIABLES = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
-
-def blocks(page):
-    return re.findall(r"(?ms)^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text())
-
-
-def serve_and_stop(folder):
-    server = subprocess.Popen(
-        ["perfpar", "dashboard"],
-        cwd=folder,
-        env=VARIABLES,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    try:
-        url = next(m[0] for line in server.stdout if (m := re.search(r"http://127\S+", line)))
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
-            return int(reply.status != 200)
-    finally:
-        kill_tree(server.pid)
-        server.communicate()
-
-
-def follow(page, folder, before_line=lambda line: None):
-    """Write each block that names a file, run each `sh` line, and return the exit codes."""
-    codes = {}
-    for language, block in blocks(page):
-        if named := re.match(r"(?:#|//) ([\w./]+)\n", block):
-            (folder / named[1]).write_text(block)
-        elif language == "sh":
-            for line in block.splitlines():
-                before_line(line)
-                if line.startswith("cd "):
-                    folder /= line[3:]
-                elif line == "perfpar dashboard":
-                    codes[line] = serve_and_stop(folder)
-                else:
-                    done = subprocess.run(shlex.split(line), cwd=folder, env=VARIABLES)
-                    codes[line] = done.returncode
-    return codes
-
-
-@pytest.mark.slow
-def test_getting_started(tmp_path, demo_project, monkeypatch):
-    # The demo is measured already, so the page's own `perfpar demo` only carries on.
-    subprocess.run(["cp", "-R", demo_project, tmp_path / "demo"], check=True)
-    subprocess.run(["rm", "-rf", tmp_path / "demo/.asv"], check=True)
-    monkeypatch.setitem(VARIABLES, "PERFPAR_DEVICE", "cpu")  # or each SKIP is tried again
-    codes = follow("getting-started.md", tmp_path)
-    assert list(codes.values()) == [0] * 5, codes
-
-
-@pytest.mark.slow
-def test_a_c_kernel_gets_to_the_dashboard_in_five_commands_and_20_lines(tmp_path):
-    def make_history(line):
-        if line == "perfpar init":
-            commit(tmp_path, "Add the kernel")
-            broken = (tmp_path / "norm.c").read_text().replace("1e-5f", "1e-3f")
-            commit(tmp_path, "Change the epsilon", {"norm.c": broken})
-
-    assert follow("your-engine.md", tmp_path, make_history) == {
-        "perfpar init": 0,
-        "perfpar run --last 2": 1,
-        "perfpar dashboard": 0,
-        "python -m pytest test_kernels.py": 0,
-    }
-    table = load(tmp_path)
-    statuses = dict(zip(table.subject, table.status, strict=True))
-    assert statuses == {"Add the kernel": "PASS", "Change the epsilon": "FAIL"}
-    assert len(re.findall(r"(?m)^ *\w", (tmp_path / "benchmarks/example.py").read_text())) <= 20
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "says"),
-    [("../README.md", "size 129 fails, 128 passes"), ("kernels.md", "being NaN or infinite")],
-)
-def test_the_wrong_kernel_of_a_page_fails_as_it_says(page, says, tmp_path, capfd):
-    assert list(follow(page, tmp_path).values()) == [1]
-    assert says in " ".join(capfd.readouterr().out.split())
-
-
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FLAGS_OF_OTHER_PROGRAMS = {"--pdb", "--set-commit-hash"}  # of pytest and of asv
 

@@ -16,6 +16,8 @@ READ = {
     "Benchmarks.discover": "05f4f1a5bed9",
     "asv.commands.run.iter_results_for_machine_and_hash": "0a06e8e35efc",
     "asv.runner.get_spawner": "297f58877f8c",
+    "Spawner.run": "a2766a947ddc",
+    "ForkServer.run": "5f9804d74018",
     "ForkServer.close": "b8009abfc13a",
     "Spawner.close": "19de1dc4a8a4",
     "ForkServer.__init__": "8bd7075f9887",

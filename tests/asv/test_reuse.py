@@ -261,15 +261,15 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.parametrize("other", [{"cpu": "another"}, {"arch": "riscv"}, {"num_cpu": "999"}])
 def test_an_entry_for_other_hardware_is_not_this_machine(home, other):
     home("there", **other)
-    assert this_machine() == register_machine(None) == this_machine() == "here"
+    assert this_machine() == register_machine(None)["machine"] == this_machine() == "here"
     assert Machine.load(machine_name="here").cpu == Machine.get_defaults()["cpu"]
 
 
 def test_a_renamed_machine_keeps_its_name(home):
     home("workhorse")
-    assert this_machine() == register_machine(None) == "workhorse"
-    assert register_machine("for-once") == "for-once"
-    assert this_machine() == register_machine(None) == "workhorse"
+    assert this_machine() == register_machine(None)["machine"] == "workhorse"
+    assert register_machine("for-once")["machine"] == "for-once"
+    assert this_machine() == register_machine(None)["machine"] == "workhorse"
 
 
 def test_workers_that_share_a_home_folder_lose_no_machine(home, tmp_path):

@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.cli.options import checked_options
 from perfpar.cli.output import show
 from perfpar.core.naming import VariantName
@@ -211,7 +213,25 @@ def test_only_skips_exit_2(folder):
 @pytest.mark.slow
 def test_help_loads_nothing_heavy():
     script = (
-        "import sys, perfpar, perfpar.cli.main as main; main.build_app(); perfpar.assert_parity;"
+        "import sys, perfpar, perfpar.cli.app as app; app.build_app(); perfpar.assert_parity;"
         "print(sorted({'torch', 'streamlit', 'onnxruntime', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "listed", "left_out"),
+    [
+        ("check", "--impl --cmd --dtype", "--model --url --epsilon --goldens --shape"),
+        ("check softmax", "--epsilon --backend", "--model --weights --goldens --shape"),
+        ("check --dtype float16 server", "--url --weights api_key_env", "--epsilon --shape"),
+        ("check module", "--model inputs", "--cmd --backend --weights"),
+        ("check absent.py:case", "--shape strides seed", "--model --backend --url"),
+        ("bench decoder", "--model weights --output", "--weights --url"),
+    ],
+)
+def test_help_lists_only_the_options_of_the_suite(line, listed, left_out):
+    done = CliRunner().invoke(build_app(("check", "bench")), [*line.split(), "--help"])
+    entries = set(re.findall(r"(?m)^  (\S+)", done.output))
+    assert set(listed.split()) <= entries
+    assert not set(left_out.split()) & entries

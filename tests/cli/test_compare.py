@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.errors import UsageError
 from tests.history.made_up_results import commit, noisy, variant, write
 

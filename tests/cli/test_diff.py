@@ -6,6 +6,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from scipy.special import log_softmax, softmax
@@ -38,6 +39,7 @@ def diff(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)  # which `main` replaces
     return run
 
 
@@ -256,6 +258,26 @@ def test_the_printed_digits_are_allowed_for_and_no_more(diff, form, seen, name, 
     code, output = diff(want, name)
     assert code == 1
     assert "first at [1, 0, 7]" in output
+
+
+def test_the_heading_that_pandas_adds_is_no_row(diff):
+    want = WANT[:, :4]
+    pd.DataFrame(want.astype(np.float32)).to_csv("got.csv", index=False)
+    assert Path("got.csv").read_text().startswith("0,1,2,3\n")
+    assert diff(want, "got.csv")[0] == diff("got.csv", want.astype(np.float32))[0] == 0
+    assert diff(want.reshape(2, 2, 4), "got.csv")[0] == 0
+    assert "first at [0, 0]" in diff(-want, "got.csv")[1]
+    assert diff(want[1:], "got.csv")[0] == 1
+    code, output = diff(want, "got.csv", "--shape", "4,4")
+    assert (code, "header=False" in output) == (2, True)
+
+
+def test_a_line_that_only_looks_like_that_heading_is_never_dropped(diff):
+    Path("rows.csv").write_text("0,1\n0.5,0.5\n")
+    assert diff(np.array([[0, 1], [0.5, 0.5]]), "rows.csv")[0] == 0
+    Path("ids.txt").write_text("0\n17\n23\n")  # an id too many, or a heading
+    code, output = diff(np.array([17, 23]), "ids.txt", "--as", "ids")
+    assert (code, "header=False" in output) == (2, True)
 
 
 def test_printed_ids_and_log_probabilities(diff):

@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.errors import Skip, UsageError
 from perfpar.runner import probing
 from tests.scratch import perfpar_json

@@ -85,12 +85,12 @@ def test_every_commit_is_measured_though_a_worker_is_killed(tmp_path, monkeypatc
         while not (tmp_path / "stuck").exists():
             assert run.poll() is None, run.stderr.read()
             time.sleep(0.1)
-        family = [psutil.Process(run.pid), *psutil.Process(run.pid).children()]
+        family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
         listening = {
             c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"
         }
         build = psutil.Process(int((tmp_path / "stuck").read_text()))
-        (worker,) = set(build.parents()) & set(family[1:])
+        worker = next(each for each in build.parents() if "spawn_main" in str(each.cmdline()))
         worker.kill()
         out, err = run.communicate()
     assert listening == {"127.0.0.1"}

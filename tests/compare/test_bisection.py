@@ -5,7 +5,7 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.compare import bisection, comparison
 from perfpar.compare.bisection import is_broken, is_slower
 from perfpar.compare.rows import Estimate, Parity, Row, SideResult, Speed, make_row, speed_of

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.compare.comparison import Comparison, Side
 from perfpar.compare.paired.store import save_comparison
 from perfpar.compare.rows import Parity, Row, Speed

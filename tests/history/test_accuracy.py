@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.compare.comparison import Side
 from perfpar.compare.known import compare
 from perfpar.history.accuracy import accuracy_shifts

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from perfpar.cli.main import build_app
+from perfpar.cli.app import build_app
 from perfpar.core.record import Record
 from perfpar.core.verdict import Status, Verdict
 from perfpar.errors import Cause, UsageError

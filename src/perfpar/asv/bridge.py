@@ -166,6 +166,12 @@ def bind(
 
     `cases` is the name of a suite, with its `model` and options, or cases of your own.
     A relative path among these begins at the folder of asv's configuration, in the working tree.
+
+    >>> import perfpar
+    >>> case = perfpar.define_case("twice", lambda rng: {"x": rng.normal(size=8)}, lambda x: x + x)
+    >>> perfpar.bind(globals(), case, perfpar.Implementation("mine", "kernel.py:twice"))
+    >>> [name for name in globals() if "/" in name]  # the classes that asv finds
+    ['twice/mine/float32/cpu']
     """
     profile = os.environ.get(PROFILE_VARIABLE, "default")
     if profile not in PROFILES:

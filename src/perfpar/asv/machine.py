@@ -1,5 +1,7 @@
 """The one place that says under which name this machine's results are stored."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from asv import util
@@ -13,7 +15,7 @@ Entry = dict[str, str]
 def _entries() -> dict[str, Entry]:
     """Those of ~/.asv-machine.json, which the hosts that share a home folder share."""
     path = MachineCollection.get_machine_file_path()
-    if not Path(path).is_file():
+    if not os.access(path, os.R_OK):
         return {}
     try:
         stored = util.load_json(path, MachineCollection.api_version)
@@ -55,15 +57,18 @@ def names_of_this_machine() -> list[str]:
     return [_own_entry(entries)["machine"], *alike]
 
 
-def register_machine(name: str | None) -> str:
-    """Describe this machine to asv without asking, under `name` or its own. Returns the name."""
+def register_machine(name: str | None) -> Entry:
+    """Describe this machine to asv without asking, under `name` or its own."""
     entries = _entries()
     own = _own_entry(entries)
     name = name or own["machine"]
     if Path(name).name != name or name.startswith("."):
         raise util.UserError(f"the machine name {name!r} names a folder: no slash or leading dot")
-    if name not in entries:
+    if name in entries:
+        return entries[name]
+    entry = {**own, "machine": name}
+    with suppress(OSError):  # in a read-only home, the next run describes it anew
         if own in entries.values():  # a second entry for this hardware must not cost it its name
             MachineCollection.save(Machine.get_unique_machine_name(), own)
-        MachineCollection.save(name, {**own, "machine": name})
-    return name
+        MachineCollection.save(name, entry)
+    return entry

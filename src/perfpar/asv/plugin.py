@@ -9,6 +9,7 @@ asv has no hooks for these, so the plugin patches a few of its functions, all in
 - checks commits out of shallow and partial clones too;
 - runs, with each time that is selected, the verdicts that cover it;
 - keeps verdicts, and the reasons for failures, in a companion of each result file;
+- keeps only the end of what a benchmark prints;
 - keeps what builds and benchmarks print, and credentials, out of the results;
 - sets a result file that is not JSON aside, so that its commit can be measured again;
 - writes atomically, saves as it goes, and lets one run at a time into a results folder.
@@ -47,6 +48,7 @@ from perfpar.asv.coverage import with_verdicts
 from perfpar.asv.locking import results_lock, timing_lock
 from perfpar.asv.machine import register_machine
 from perfpar.asv.measurement_cache import FOLDER_VARIABLE
+from perfpar.asv.output_tail import keeping_tails, take_tail
 from perfpar.asv.provisioning import provide_perfpar
 from perfpar.asv.recorder import Recorder
 from perfpar.asv.redaction import redacted_command, secrets_among
@@ -98,10 +100,10 @@ def _write_json(
 
 
 @_patch(MachineCollection, "save")
-def _save_machine(save: Function, *args: Any, **kwargs: Any) -> None:
-    """Every run reads and rewrites the whole file, which would drop what another has just added."""
-    with FileLock(f"{MachineCollection.get_machine_file_path()}.lock"):
-        save(*args, **kwargs)
+def _save_machine(save: Function, name: str, entry: Any, _path: str | None = None) -> None:
+    """asv reads and rewrites the whole file, which would drop what another run has just added."""
+    with FileLock(f"{_path or MachineCollection.get_machine_file_path()}.lock"):
+        save(name, entry, _path)
 
 
 def _refuse_existing(conf: Any, specifiers: list[str] | None) -> None:
@@ -152,12 +154,19 @@ def _run(run: Function, conf: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("range_spec"):
         _refuse_existing(conf, kwargs.get("env_spec"))
     _set_commit_hash.set(None if kwargs.get("dry_run") else kwargs.get("set_commit_hash"))
-    kwargs["machine"] = register_machine(kwargs.get("machine"))
+    machine = register_machine(kwargs.get("machine"))
     bench = kwargs.get("bench") or []
     os.environ[SELECTION_VARIABLE] = json.dumps([bench] if isinstance(bench, str) else bench)
     os.environ[SUBDIR_VARIABLE] = conf.repo_subdir or ""
     os.environ["ASV_CONF_DIR"] = str(Path.cwd())  # asv leaves it out for an existing environment
-    with results_lock(Path(conf.results_dir)), _while_spawning:
+    with (
+        results_lock(Path(conf.results_dir)),
+        tempfile.TemporaryDirectory(prefix="perfpar-") as scratch,
+        _while_spawning,
+    ):
+        # asv rewrites the file of machines in each run, so it gets one that can be written.
+        kwargs.update(machine=machine["machine"], _machine_file=f"{scratch}/machine.json")
+        MachineCollection.save(kwargs["machine"], machine, kwargs["_machine_file"])
         recorder.start(conf)
         return run(conf, *args, **kwargs)
 
@@ -176,8 +185,17 @@ def _get_spawner(get_spawner: Function, environment: Any, folder: str, launch_me
     measurements = _while_spawning.enter_context(tempfile.TemporaryDirectory(prefix="perfpar-"))
     _while_spawning.enter_context(mock.patch.dict(os.environ, {FOLDER_VARIABLE: measurements}))
     _while_spawning.enter_context(owning_children(measurements))
+    if os.name == "posix":
+        _while_spawning.enter_context(keeping_tails(Path(measurements)))
     # A configuration is shared with machines on which a fork is unsafe or impossible.
     return get_spawner(environment, folder, launch_method if sys.platform == "linux" else "spawn")
+
+
+@_patch(runner.Spawner, "run")
+@_patch(runner.ForkServer, "run")
+def _run_benchmark(run: Function, *args: Any, **kwargs: Any) -> tuple[str, int]:
+    printed, code = run(*args, **kwargs)
+    return printed + take_tail(), code
 
 
 @_patch(runner.ForkServer, "__init__")

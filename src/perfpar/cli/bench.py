@@ -20,11 +20,14 @@ from perfpar.cli.options import (
     checked_shape,
 )
 from perfpar.cli.output import err, finish, out, print_json, progress, show, tell
+from perfpar.cli.suite_help import SuiteCommand
 from perfpar.compare.gates import exit_of_bench
 from perfpar.errors import require
 from perfpar.report.terminal.verdicts import remarks
 from perfpar.suites import NAMES
 from perfpar.system.files import write_atomically
+
+COMMAND_CLASS = SuiteCommand
 
 
 def command(
@@ -36,8 +39,10 @@ def command(
         typer.Option(metavar="FILE.py:NAME", help="A Python function; repeatable."),
     ] = None,
     cmd: Annotated[
-        list[str] | None, typer.Option(help="A command that serves the protocol; repeatable.")
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="A program that serves the protocol; repeatable."),
     ] = None,
+    model: Annotated[str | None, typer.Option(help="A Hugging Face name or a path.")] = None,
     dtype: Annotated[str | None, typer.Option(help="Only this precision.")] = None,
     device: Annotated[str, typer.Option(help="See `perfpar devices`.")] = "cpu",
     case: Cases = None,
@@ -66,7 +71,7 @@ def command(
     for each in impl or []:
         checked_implementation(each, None, files=True)
     dtype, device = dtype and canonical_name(dtype), checked_device(device)
-    request = Request(suite, None, dtype, device, checked_options(option), checked_shape(shape))
+    request = Request(suite, model, dtype, device, checked_options(option), checked_shape(shape))
     own = CheckSelection(
         request,
         None,

@@ -21,6 +21,7 @@ from perfpar.cli.options import (
     refuse_what_is_absent,
 )
 from perfpar.cli.output import err, finish, out, print_json, progress, show
+from perfpar.cli.suite_help import SuiteCommand
 from perfpar.compare.gates import exit_of_check
 from perfpar.core.naming import VariantName
 from perfpar.core.precision import canonical_name
@@ -30,6 +31,7 @@ from perfpar.errors import Cause, UsageError
 from perfpar.report.terminal.verdicts import check_parts, verdict_line
 from perfpar.suites import NAMES
 
+COMMAND_CLASS = SuiteCommand
 Value = TypeVar("Value")
 
 
@@ -76,23 +78,30 @@ def command(
     ] = None,
     cmds: Annotated[
         list[str] | None,
-        typer.Option("--cmd", help="A program that serves the suite; a server gets {port}."),
+        typer.Option(
+            "--cmd",
+            metavar="COMMAND",
+            help="A program that serves the suite; a server gets {port}.",
+        ),
     ] = None,
     urls: Annotated[
-        list[str] | None, typer.Option("--url", help="For `server`: where one runs.")
+        list[str] | None,
+        typer.Option("--url", metavar="URL", help="The address of a server that runs."),
     ] = None,
     models: Annotated[
-        list[str] | None, typer.Option("--model", help="A Hugging Face name or a path.")
+        list[str] | None,
+        typer.Option("--model", metavar="MODEL", help="A Hugging Face name or a path."),
     ] = None,
     weights: Annotated[
         list[str] | None,
-        typer.Option(help="The checkpoint that the engine loads, where --model is its original."),
+        typer.Option(metavar="PATH", help="What the engine loads, where --model is its original."),
     ] = None,
     dtypes: Annotated[
-        list[str] | None, typer.Option("--dtype", help="Only this precision.")
+        list[str] | None, typer.Option("--dtype", metavar="TYPE", help="Only this precision.")
     ] = None,
     devices: Annotated[
-        list[str] | None, typer.Option("--device", help="In place of cpu. See `perfpar devices`.")
+        list[str] | None,
+        typer.Option("--device", metavar="DEVICE", help="In place of cpu. See `perfpar devices`."),
     ] = None,
     case: Cases = None,
     backend: Backends = None,
@@ -102,12 +111,17 @@ def command(
     ] = None,
     option: Options = None,
     shape: Shapes = None,
-    epsilon: Annotated[str | None, typer.Option(help="Short for --option epsilon=VALUE.")] = None,
+    epsilon: Annotated[
+        str | None,
+        typer.Option(metavar="VALUE", help="The kernel's guard constant: a number, or auto."),
+    ] = None,
     goldens: Annotated[
-        list[Path] | None, typer.Option(help="Short for --option goldens=PATH.")
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Judge against the goldens at this path."),
     ] = None,
     write_goldens: Annotated[
-        Path | None, typer.Option(help="Short for --option write_goldens=PATH.")
+        Path | None,
+        typer.Option(metavar="PATH", help="Write the original's goldens to this folder."),
     ] = None,
     timeout: Timeout = None,
     jobs: Annotated[

@@ -1,88 +1,74 @@
-"""The `perfpar` command."""
+"""The `perfpar` process: its signals, its streams and its exit code.
 
-import importlib
+Nothing slow is imported before `main` runs, so that Ctrl-C is quiet from the start.
+"""
+
+import io
 import os
 import signal
 import sys
-import traceback
-from importlib.metadata import version
-from io import TextIOWrapper
-from typing import Annotated, cast
+import threading
+from contextlib import suppress
+from typing import Any, TextIO
 
-import typer
-
-from perfpar.cli.output import err
-from perfpar.errors import Skip, UsageError, missing_extra
-from perfpar.report.terminal.cells import text
-
-COMMANDS = (
-    "run",
-    "check",
-    "bench",
-    "diff",
-    "probe",
-    "compare",
-    "bisect",
-    "changes",
-    "report",
-    "export",
-    "dashboard",
-    "devices",
-    "init",
-    "demo",
-)
 # Git sets these for a hook. They would turn asv's `git checkout -f` on the user's own repo.
 _OF_GIT_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_INTERRUPTED = 130
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"perfpar {version('perfpar')}")
-        raise typer.Exit
+class _Pipe(io.FileIO):
+    """A reader that leaves early, as `head` does, changes neither the job nor its exit code."""
+
+    def write(self, data: Any) -> int:
+        with suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
 
 
-def _perfpar(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Is this commit, on this device, faster, and is it still right?
-
-    Exit codes: 0 all well, 1 something is wrong or slower, 2 the job could not be done.
-    """
+def _forgiving(stream: TextIO) -> TextIO:
+    if stream is not sys.__stdout__ and stream is not sys.__stderr__:
+        return stream
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
 
 
-def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_perfpar)
-    for name in names:
-        app.command(name)(importlib.import_module(f"perfpar.cli.{name}").command)
-    return app
+def _watch_for_interrupts() -> threading.Event:
+    """Libraries turn a KeyboardInterrupt into errors of their own, or drop it, as they load."""
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    def try_again(dropped: Any) -> None:
+        if dropped.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
+        else:
+            sys.__unraisablehook__(dropped)
+
+    sys.unraisablehook = try_again
+    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+    return interrupted
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Under LC_ALL=C, neither asv nor its benchmarks could name a file with an accent.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
     for name in _OF_GIT_HOOKS:
         os.environ.pop(name, None)
-    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(number) is signal.SIG_DFL:  # not under nohup
-            signal.signal(number, signal.default_int_handler)  # clean up as for Ctrl-C
-    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
+    interrupted = _watch_for_interrupts()
     try:
+        from perfpar.cli.app import COMMANDS, build_app
+
         build_app(tuple(name for name in sys.argv[1:2] if name in COMMANDS) or COMMANDS)()
-        return
-    except (UsageError, Skip, OSError) as error:
-        reason = str(error)
-    except ModuleNotFoundError as error:
-        reason = missing_extra(error.name) or str(error)
-    except Exception:
-        # A bug of ours. Python would exit 1, which says that the user's code is wrong.
-        traceback.print_exc()
-        reason = "perfpar itself failed; please report the traceback above"
-    err.print(text(f"error: {reason}"), soft_wrap=True)
-    sys.exit(2)
+    except (Exception, KeyboardInterrupt) as error:
+        if interrupted.is_set():
+            sys.exit(_INTERRUPTED)
+        from perfpar.cli.output import tell_failure
+
+        tell_failure(error)
+        sys.exit(2)  # Python would exit 1, which says that the user's code is wrong

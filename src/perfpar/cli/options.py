@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -73,9 +74,11 @@ def checked_shape(pairs: list[str] | None) -> dict[str, int]:
     shape: dict[str, int] = {}
     for pair in pairs or ():
         # Messages write 4,096, so that is what people copy.
-        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*(\d{1,12}|\d{1,3}(,\d{3}){1,3})\s*", pair)):
+        if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*(\d+|\d{1,3}(,\d{3})+)\s*", pair)):
             raise UsageError(f"--shape takes one NAME=VALUE, with a whole number, not {pair!r}")
-        size = int(found[2].replace(",", ""))
+        if float(digits := found[2].replace(",", "")) >= sys.maxsize:
+            raise UsageError(f"--shape: {found[1]} is too large, since no array has 2⁶³ elements")
+        size = int(digits)
         if shape.setdefault(found[1], size) != size:
             raise UsageError(f"--shape gives {found[1]} two sizes")
     return shape

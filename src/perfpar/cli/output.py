@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column
 from rich.text import Text
 
-from perfpar.errors import UsageError
+from perfpar.errors import Skip, UsageError, missing_extra
 from perfpar.report.terminal.cells import text
 
 _WIDTH_OF_A_FILE = 200
@@ -39,6 +40,17 @@ def show(*parts: RenderableType, console: Console = out) -> None:
 def tell(kind: str, *messages: str) -> None:
     """On standard error, as a "note", a "warning" or an "error"."""
     show(*(f"{kind}: {message}" for message in messages), console=err)
+
+
+def tell_failure(error: BaseException) -> None:
+    """Why the job could not be done. Only a bug of ours gets a traceback."""
+    if isinstance(error, UsageError | Skip | OSError):
+        tell("error", str(error))
+    elif isinstance(error, ModuleNotFoundError):
+        tell("error", missing_extra(error.name) or str(error))
+    else:
+        traceback.print_exception(error)
+        tell("error", "perfpar itself failed; please report the traceback above")
 
 
 def finish(code: int, reason: str = "") -> NoReturn:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dask
@@ -27,12 +28,30 @@ from perfpar.core.context import StatusLine
 from perfpar.core.formatting import count
 from perfpar.devices.cpu import own_cores
 from perfpar.errors import UsageError
+from perfpar.system.worker import Worker
 
 _LOOPBACK = "127.0.0.1"
 _MOST_TRIES = 3
 _SECONDS_BETWEEN_LOOKS = 0.2
 _SECONDS_TO_CONNECT = 15
 _SECONDS_WITHOUT_WORKERS = 120
+_started: list[Any] = []
+
+
+def _start_cluster(workers: int | None, scratch: str, *_: object) -> str:
+    """In a process apart, where Ctrl-C does not reach Dask's own processes as they start."""
+    dask.config.set(temporary_directory=scratch)
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=_LOOPBACK,
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+    _started.append(cluster)  # or it would be collected, and close
+    return str(cluster.scheduler_address)
 
 
 @contextmanager
@@ -40,19 +59,14 @@ def connect(scheduler: str | None, workers: int | None, scratch: str) -> Iterato
     """A client of the scheduler at that address, or else of a new cluster on this machine."""
     if workers and workers > (cores := len(own_cores())):
         raise UsageError(f"each worker needs a core of its own, and this machine has {cores}")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # a lost worker is ours to report
+    for name in ("distributed", "distributed.client"):  # a lost worker is ours to report
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with dask.config.set(temporary_directory=scratch), ExitStack() as stack:
-        address = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host=_LOOPBACK,
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-        )
+        address = scheduler
+        if not address:
+            host = Worker(log="stderr")
+            stack.enter_context(host.process)
+            address = host.run(partial(_start_cluster, workers, scratch))
         try:
             client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:

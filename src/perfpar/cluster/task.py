@@ -74,7 +74,7 @@ def describe(programs: dict[str, bool]) -> Host:
     """`programs` are those that the project's build names."""
     plugin.setup()  # other workers read and write the same list of machines
     # Registered now, or the name of a seat would be the only one here, and pass for the machine's.
-    found = register_machine(None), this_hardware(), _gpus(), own_cores()
+    found = register_machine(None)["machine"], this_hardware(), _gpus(), own_cores()
     return Host(platform.node(), *found, own_digest(), host_digest(SET_BY_DASK, programs))
 
 

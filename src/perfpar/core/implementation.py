@@ -22,6 +22,11 @@ class Implementation:
     - `synchronize()`: waits for the device, inside the timer;
     - `ran_on`: the device that really computed, where the outputs do not show it;
     - `clock()`: seconds of compute so far, used in place of the wall clock while that confirms it.
+
+    >>> import perfpar
+    >>> fused = perfpar.Implementation("fused", "kernel.py:softmax", devices=["cpu", "cuda"])
+    >>> fused.name, fused.devices
+    ('fused', ['cpu', 'cuda'])
     """
 
     name: str

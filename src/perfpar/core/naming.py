@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 # asv reads "." as a module boundary and "-" as the start of a parameter index.
-WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]*")
+WORD = re.compile(r"[^\W_]\w*")
 TARGET = re.compile(r".+:[\w.]+")  # FILE.py:NAME or MODULE:NAME
 _NAME = re.compile(r"([\w.]+)\.(\w+)/(\w+)/(\w+)/(\w+(?::\d+)?)(?:\.track_(\w+))?")
 
@@ -45,7 +45,7 @@ def parse(benchmark: str) -> tuple[VariantName, str | None] | None:
 
 def as_word(text: str) -> str:
     """Turn a file or model name into something that may stand in a benchmark name."""
-    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_") or "unnamed"
+    return re.sub(r"[\W_]+", "_", text).strip("_") or "unnamed"
 
 
 def check_name(name: str) -> None:

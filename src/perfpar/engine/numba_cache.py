@@ -1,6 +1,8 @@
 """Keeping compiled Numba kernels on disk, across checkouts."""
 
 import hashlib
+import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,8 @@ def _cache_folder() -> str:
     here = Path(__file__).parent
     sources = [path.read_bytes() for pattern in _SOURCES for path in sorted(here.rglob(pattern))]
     digest = hashlib.sha256(repr([__name__, numba.__version__, sources]).encode()).hexdigest()
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_path("perfpar") / "numba"
+    ours = os.environ.get("PERFPAR_CACHE") or platformdirs.user_cache_dir("perfpar")
+    root = numba.config.CACHE_DIR or Path(ours, "numba").absolute()
     return str(Path(root, digest[:16]))
 
 
@@ -40,5 +43,6 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 
 def kept_on_disk(compiled: Any) -> Any:
-    compiled._cache = _Cache(compiled.py_func)
+    with suppress(RuntimeError):  # the folder cannot be written, so each process compiles
+        compiled._cache = _Cache(compiled.py_func)
     return compiled

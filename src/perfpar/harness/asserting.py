@@ -127,6 +127,15 @@ def assert_kernel(
 
     The keyword `case` is not passed on. It takes a dict with any of `define_case`'s `kind`,
     `baseline`, `probes`, `domains`, `updates` and `arithmetic`.
+
+    >>> import numpy as np, perfpar
+    >>> def softplus(x):
+    ...     return np.logaddexp(0, x)
+    >>> x = np.linspace(-3, 3, 64, dtype=np.float32)
+    >>> perfpar.assert_kernel(softplus, softplus, x)
+    >>> perfpar.assert_kernel(lambda x: np.log1p(np.exp(x)), softplus, x)  # overflows on larger x
+    Traceback (most recent call last):
+    AssertionError: FAIL: ... expected ..., got inf...
     """
     __tracebackhide__ = True
     settings = dict(kwargs.pop("case", None) or {})

@@ -241,6 +241,18 @@ def define_case(
     `flops` and `bytes_moved` take a shape and give the work of one call. With `warm_cache`, a GPU
     times the kernel with its inputs in the cache. Change `version` with the inputs, to start the
     timing history afresh.
+
+    >>> import perfpar
+    >>> case = perfpar.define_case(
+    ...     "row_sum",
+    ...     inputs=lambda rng, rows, size: {"x": rng.normal(size=(rows, size))},
+    ...     reference=lambda x: x.sum(-1),
+    ...     dtypes=["float32", "bfloat16"],
+    ...     shapes=[{"rows": 16, "size": 1024}],
+    ...     axes={"size": range(1, 4097)},
+    ... )
+    >>> case.name, list(case.dtypes)
+    ('row_sum', ['float32', 'bfloat16'])
     """
     check_kind(kind)
     if backward and out:

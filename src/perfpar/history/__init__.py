@@ -13,6 +13,12 @@ def load(*paths: str | PathLike[str]) -> "pd.DataFrame":
     """One row a measurement, from asv projects or results folders (by default, this folder).
 
     A file that cannot be read is named in a `UserWarning`, and the rest load.
+
+    >>> import perfpar.history
+    >>> table = perfpar.history.load("results")
+    >>> failures = table[table.status == "FAIL"]
+    >>> list(failures.variant.unique())
+    ['...']
     """
     import warnings
 

@@ -1,5 +1,8 @@
 """A model as the judge sees it: its files, its size and its token ids."""
 
+import codecs
+import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -27,6 +30,10 @@ OTHER_LENGTH = 64
 _BYTES_OF_A_SMALL_MODEL, _PATIENCE_FOR_ANY_MODEL, _REFERENCE_SECONDS = 500e6, 10.0, 1000.0
 _WATCHED_POSITIONS, _WATCHED_TOKENS = 256, 1024
 _OF_AN_ENCODER = ("is_encoder_decoder", "add_cross_attention", "encoder_layers", "decoder_layers")
+_SIZE = re.compile(
+    r"(hidden|intermediate|vocab)_size|head_dim|d_model|max_position_embeddings|sliding_window"
+    r"|num_(hidden_layers|attention_heads|key_value_heads)|n_(embd|head|layer|positions)"
+)
 
 Ids = NDArray[np.int64]
 
@@ -91,6 +98,19 @@ def located(name: str) -> str:
     return str(small.small_model(name)) if name in small.NAMES and not Path(name).exists() else name
 
 
+def _read_config(path: Path) -> dict[str, Any]:
+    """What `transformers` refuses is refused here, before an engine is blamed for it."""
+    with reading(path, Cause.MODEL_FILES):
+        if (content := path.read_bytes()).startswith(codecs.BOM_UTF8):
+            raise ValueError("transformers refuses its byte order mark: save it without one")
+        whole = dict(json.loads(content))
+        config = {**whole, **(whole.get("text_config") or {})}
+        for key, size in config.items():
+            if isinstance(size, float) and _SIZE.fullmatch(key):
+                raise ValueError(f"{key} is {size}, and transformers takes only an integer")
+    return config
+
+
 @dataclass(frozen=True)
 class Model:
     name: str  # of its weights, which is what `load` is given
@@ -107,6 +127,7 @@ class Model:
         name = located(name)
         described_by = str(described_folder(name)) if is_gguf(name) else name
         config_file = model_file(described_by, "config.json")
+        _read_config(config_file)
         if weights is None:
             return cls(name, described_by, config_file)
         return cls(located(weights), described_by, config_file, original=name)
@@ -153,8 +174,7 @@ class Model:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        whole = read_json(self.config_file)
-        return {**whole, **(whole.get("text_config") or {})}
+        return _read_config(self.config_file)
 
     def _setting(self, *spellings: str) -> int | None:
         return next((int(self.config[key]) for key in spellings if self.config.get(key)), None)

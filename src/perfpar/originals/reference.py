@@ -1,9 +1,7 @@
 """A causal model's outputs in float64, as its baselines and with suspects, kept on disk."""
 
 import hashlib
-import os
 import platform
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -141,8 +139,7 @@ class CausalReference:
         return [self._opened[entry] for entry in wanted]
 
     def _open(self, entry: tuple[str, str]) -> None:
-        if entry not in self._opened:
-            os.utime(path := CACHE.path((self.key, *entry)))  # or it might make room for others
+        if entry not in self._opened and CACHE.holds(path := CACHE.path((self.key, *entry))):
             is_array = entry[1] != SUSPECTS
             self._opened[entry] = np.asarray(np.load(path, "r")) if is_array else load_effects(path)
 
@@ -150,13 +147,12 @@ class CausalReference:
     def _scratch(self) -> Iterator[tuple[Path, dict[str, Path]]]:
         """A folder, and in it a file for each of `weights`."""
         require_memory(self.model)
-        CACHE.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=CACHE.folder) as folder:
+        with CACHE.scratch() as folder:
             files = {}
             for number, (name, values) in enumerate(self._named_weights()):
-                files[name] = Path(folder, f"weight{number}.npy")
+                files[name] = folder / f"weight{number}.npy"
                 np.save(files[name], values)
-            yield Path(folder), files
+            yield folder, files
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         """Code under test may have patched torch or transformers in this process."""

@@ -111,6 +111,13 @@ def assert_parity(
     one it is that of `depth` operations in a row: by default one, or 30 for logits and
     log-probabilities. `dtype` is the precision that `got` was computed in, if its type does not
     show it.
+
+    >>> import numpy as np, perfpar
+    >>> x = np.linspace(0, 1, 5)
+    >>> perfpar.assert_parity(np.exp(x.astype(np.float32)), np.exp(x))
+    >>> perfpar.assert_parity(np.float32(1 + x + x * x / 2), np.exp(x))
+    Traceback (most recent call last):
+    AssertionError: FAIL: ... first at [1]: expected 1.28402542, got 1.28125...
     """
     __tracebackhide__ = True
     check_kind(kind)

@@ -17,7 +17,13 @@ from perfpar.system.process import Process, ProcessError
 
 @dataclass
 class Command:
-    """A program that serves `suite`. `line` is split as by a shell, but no shell runs it."""
+    """A program that serves `suite`. `line` is split as by a shell, but no shell runs it.
+
+    >>> import perfpar
+    >>> program = perfpar.Command("decoder", "./engine 'my model.gguf'", timeout=600)
+    >>> perfpar.Implementation("engine", program).target.arguments
+    ['./engine', 'my model.gguf']
+    """
 
     suite: str
     line: str

@@ -5,6 +5,7 @@ import os
 import platform
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import distributions
@@ -84,6 +85,7 @@ def find_peaks(
 def try_to_raise(peaks: Peaks, dtypes: Iterable[str]) -> Peaks:
     """For peaks that were beaten: the machine may have been busy when they were measured."""
     file = _CACHE.path(_key(peaks.device, peaks.threads))
-    if file.exists() and time.time() - file.stat().st_mtime < _SECONDS_OF_TRUST:
-        return peaks
+    with suppress(OSError):
+        if time.time() - file.stat().st_mtime < _SECONDS_OF_TRUST:
+            return peaks
     return _measured(peaks, True, list(dict.fromkeys(dtypes)))

@@ -79,7 +79,14 @@ def pytest_cases(
     model: str | None = None,
     **options: object,
 ) -> Callable[..., None]:
-    """The same cases as a parametrised test: `test_kernel = pytest_cases("softmax", kernel)`."""
+    """The same cases as a parametrised test, to be given a name that pytest collects.
+
+    >>> import perfpar
+    >>> mine = perfpar.Implementation("mine", "kernel.py:softmax", dtypes="float32", cases="^main$")
+    >>> test_softmax = perfpar.pytest_cases("softmax", mine)
+    >>> [variant.name.class_name for variant in test_softmax.variants]  # the ids of its tests
+    ['main/mine/float32/cpu']
+    """
     import pytest
 
     chosen = variants("test", *select(cases, implementations, model, options), profile)

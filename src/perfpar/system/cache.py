@@ -4,8 +4,8 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,7 @@ from typing import TypeVar
 import platformdirs
 from filelock import FileLock
 
+from perfpar.errors import Cause, Skip
 from perfpar.system.files import write_atomically
 
 Parsed = TypeVar("Parsed")
@@ -47,15 +48,31 @@ class Cache:
     def entry(self, key: object, make: Callable[[Path], object], suffix: str = "") -> Path:
         """A file or a folder. If it is absent, one process has `make` write it at another path."""
         path = self.path(key, suffix)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / f".{path.name}.lock"):
-            if not path.exists():
-                with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
-                    make(Path(scratch, path.name))
+        if not self.holds(path):
+            with self.scratch() as scratch, FileLock(self.folder / f".{path.name}.lock"):
+                if not path.exists():
+                    make(scratch / path.name)
                     self._make_room()
-                    Path(scratch, path.name).replace(path)
-            os.utime(path)
+                    (scratch / path.name).replace(path)
         return path
+
+    def holds(self, path: Path) -> bool:
+        """An entry that is asked for is the last to make room for others."""
+        with suppress(OSError):  # a cache that was filled beforehand may be read-only
+            os.utime(path)
+        return os.access(path, os.R_OK)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder from which a file can be moved into the cache."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            temporary = tempfile.TemporaryDirectory(prefix=".", dir=self.folder)
+        except OSError as error:
+            why = f"perfpar cannot write to its cache, {self.folder.parent}: {error.strerror}"
+            raise Skip(f"{why}. Set PERFPAR_CACHE to another folder", Cause.REFERENCE) from error
+        with temporary as folder:
+            yield Path(folder)
 
     def _make_room(self) -> None:
         with suppress(OSError):  # another process may be doing the same

@@ -85,7 +85,7 @@ def is_behind_head(repo: Path, commit: str) -> bool:
 
 def top_folder(folder: Path) -> Path:
     """Of the repo that `folder` lies in; outside a repo, itself."""
-    return Path(text_or_empty(folder, "rev-parse", "--show-toplevel") or folder).resolve()
+    return (folder / text_or_empty(folder, "rev-parse", "--show-cdup")).resolve()
 
 
 def tracks(repo: Path, path: str | Path) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SUFFIXES = (".txt", ".csv", ".tsv")
+HEADING = "its first line may be the heading that pandas adds: save it with header=False"
 _LONGEST_NUMBER = 400  # "%f" of the largest float64
 _COMMENT = re.compile(r"#(?![A-Z]+[/!?]).*")  # but not a spreadsheet's #N/A
 _NUMBERS_ALONE = re.compile(rb"(\xef\xbb\xbf)?(?=.*\d)(?=.*\s)([-+.,;\deE\s]|nan|inf)+", re.S)
@@ -18,6 +19,11 @@ _NUMBERS_ALONE = re.compile(rb"(\xef\xbb\xbf)?(?=.*\d)(?=.*\s)([-+.,;\deE\s]|nan
 class Printed:
     values: NDArray[Any]  # [lines, columns]; int64 if all are written as integers, or float64
     rounding: NDArray[np.float64]  # how far printing may have moved each
+
+
+def may_have_heading(values: NDArray[Any]) -> bool:
+    """Whether the first line is 0, 1, 2, …, as pandas names columns that have no names."""
+    return values.ndim == 2 and len(values) > 1 and (values[0] == np.arange(values.shape[1])).all()
 
 
 def looks_printed(start: bytes) -> bool:

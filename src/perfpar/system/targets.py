@@ -26,7 +26,13 @@ def _not_found(what: str) -> Skip:
 
 
 def checkout() -> Path:
-    """The files of the commit under test, built. Outside asv, the working tree."""
+    """The files of the commit under test, built. Outside asv, the working tree.
+
+    >>> import pathlib, perfpar
+    >>> library = perfpar.checkout() / "build/libnorm.so"
+    >>> library.relative_to(pathlib.Path.cwd()).as_posix()
+    'build/libnorm.so'
+    """
     if environment := os.environ.get("ASV_ENV_DIR"):
         return Path(environment) / "project" / os.environ.get(SUBDIR_VARIABLE, "")
     return project_folder()

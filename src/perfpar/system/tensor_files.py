@@ -20,7 +20,7 @@ from perfpar.core.precision import ARRAY_TYPES, canonical_name
 from perfpar.errors import require
 from perfpar.system import printed_numbers
 from perfpar.system.files import reading
-from perfpar.system.printed_numbers import Printed
+from perfpar.system.printed_numbers import HEADING, Printed, may_have_heading
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -201,4 +201,6 @@ def read_text(path: Path, raw: RawLayout) -> Printed | None:
         _refuse_oversized(size * _BYTES_TO_READ_A_CHARACTER)
         printed = printed_numbers.read_printed(path)
         shape = raw.shape or printed.values.shape
+        if may_have_heading(printed.values) and printed.values[1:].size == math.prod(shape):
+            raise ValueError(HEADING)
         return Printed(printed.values.reshape(shape), printed.rounding.reshape(shape))

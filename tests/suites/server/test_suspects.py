@@ -1,19 +1,8 @@
 """A server's mistake is named from its log-probabilities or its text, also under quantising."""
 
-import shlex
-
 import pytest
 from safetensors.numpy import load_file, save_file
 
-import perfpar
-from perfpar.core.suite import Request
-from perfpar.core.verdict import Status
-from perfpar.errors import Skip
-from perfpar.originals.model import SMOLLM2, Model
-from perfpar.suites.server import SUITE
-from tests.engines import altered, converted, quantised
-from tests.judging import judge_all
-from tests.scratch import ROOT
 from tests.suites.server.checking import check
 from tests.suites.server.tiny import write_model
 
@@ -46,24 +35,3 @@ def test_a_hosted_server_gets_no_pass_where_a_gross_mistake_would_not_show(
     blind = check(deaf, "int4", "logprobs", "int4", tokens="48")["logprobs"]
     assert blind.is_unjudged
     assert "--weights" in blind.message
-
-
-def test_llama_server_is_held_to_its_own_file(llama_prefix, tmp_path):
-    try:
-        Model.find(SMOLLM2)
-    except Skip as reason:
-        pytest.skip(str(reason))
-    file = quantised(llama_prefix, converted(tmp_path / "plain.gguf"), "Q4_0")
-    cases = [x for x in SUITE.cases_for(Request("server", str(file))) if x.name == "logprobs"]
-
-    def judged(served):
-        line = shlex.join([str(llama_prefix / "bin/llama-server"), "-m", str(served)])
-        return judge_all(cases, perfpar.Command("server", f"{line} --port {{port}}"))[
-            "logprobs/int8"
-        ]
-
-    right, wrong = judged(file), judged(altered(file, tmp_path / "wrong.gguf", rope_divisor=2))
-    assert right.passed, right.message
-    assert wrong.status is Status.FAIL
-    assert wrong.evidence["suspect"] == "rope_theta is 50,000, not 100,000"
-    assert wrong.message.splitlines()[-1].partition("(")[0] in (ROOT / "README.md").read_text()

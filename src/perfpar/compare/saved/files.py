@@ -1,5 +1,6 @@
 """The tensors of a file, and how they pair with another file's."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from perfpar.core.precision import FLOAT_TYPES, Precision
 from perfpar.devices.cpu import free_memory
 from perfpar.errors import UsageError
 from perfpar.parity.outputs import Kind
+from perfpar.system.printed_numbers import HEADING, may_have_heading
 from perfpar.system.tensor_files import (
     UNNAMED,
     RawLayout,
@@ -58,6 +60,20 @@ def named_like(output: SavedOutput, want: SavedOutput) -> SavedOutput:
             output, tensors=dict(zip(want.tensors, output.tensors.values(), strict=True))
         )
     return output
+
+
+def without_heading(output: SavedOutput, other: SavedOutput) -> SavedOutput:
+    """A first line of 0, 1, 2, … is pandas' if the rest has as many values, or rows, as `other`."""
+    values, model = (max(side.tensors.values(), key=np.size) for side in (output, other))
+    if output.rounding is None or not may_have_heading(values) or values.size == model.size:
+        return output
+    if values[1:].size != model.size and len(values) - 1 != math.prod(model.shape[:-1]):
+        return output
+    if values.dtype.kind != "f" or values.shape[1] == 1:  # as likely a leading 0 too many
+        raise UsageError(f"{output.path} has one line too many, and {HEADING}")
+    return replace(
+        output, tensors=dict.fromkeys(output.tensors, values[1:]), rounding=output.rounding[1:]
+    )
 
 
 def shaped_like(output: SavedOutput, other: SavedOutput) -> SavedOutput:

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from perfpar.core.arrays import Array
 from perfpar.errors import Cause, Skip
 from perfpar.originals.hooks import ModuleInputs
 from perfpar.system.files import read_json
-from perfpar.system.hub import model_file
+from perfpar.system.hub import optional_model_file
 
 SEEDS = (0, 1)
 
@@ -28,9 +27,8 @@ Keywords = dict[str, Tensor]
 
 def _settings(name: str | None, file: str) -> dict[str, Any]:
     """Those of a file that a model need not have. `name` is None for a model that code makes."""
-    with suppress(Skip):
-        return read_json(model_file(name, file)) if name else {}
-    return {}
+    path = optional_model_file(name, file) if name else None
+    return read_json(path) if path else {}
 
 
 def _text_length(config: Any) -> int:

@@ -286,6 +286,15 @@ def assert_module_parity(got: Any, want: nn.Module, inputs: Any, *, dtype: Any =
     `inputs` is a tensor, a tuple of arguments or a dict of keywords. `dtype` is the precision that
     `got` claims; by default that of its parameters. It may share no weights with `want`, unless it
     is just `want` compiled.
+
+    >>> import copy, perfpar, torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.LayerNorm(8))
+    >>> changed, x = copy.deepcopy(model), torch.randn(4, 8)
+    >>> perfpar.assert_module_parity(changed, model, x)
+    >>> changed[1].eps = 1e-3
+    >>> perfpar.assert_module_parity(changed, model, x)
+    Traceback (most recent call last):
+    AssertionError: FAIL: ...LayerNorm...
     """
     __tracebackhide__ = True
     _refuse_sharing(sharing.held(got, want))
