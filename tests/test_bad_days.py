@@ -94,6 +94,10 @@ def is_starting_workers(process):
     return any("spawn_main" in " ".join(x.cmdline()) for x in process.children(recursive=True))
 
 
+def is_judging(process):
+    return any(map(has_loaded("libtorch"), process.children()))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux signals")
 @pytest.mark.parametrize(
     ("line", "is_time"),
@@ -101,8 +105,9 @@ def is_starting_workers(process):
         ("bench softmax", has_loaded("_multiarray")),
         ("run --workers 1", has_loaded("msgpack")),
         ("run --workers 1", is_starting_workers),
+        ("check kernels --case attention", is_judging),
     ],
-    ids=["importing numpy", "importing dask", "starting workers"],
+    ids=["importing numpy", "importing dask", "starting workers", "judging"],
 )
 def test_ctrl_c_is_quiet_from_the_start(line, is_time, repo):
     def as_in_a_terminal():
@@ -121,6 +126,19 @@ def test_ctrl_c_is_quiet_from_the_start(line, is_time, repo):
     os.killpg(run.pid, signal.SIGINT)
     assert (run.communicate()[1], run.returncode) == (b"", 130)
     assert all(is_gone(helper.pid) for helper in helpers)
+
+
+@pytest.mark.parametrize("library", ["pass", "raise ImportError('numpy') from None"])
+def test_a_ctrl_c_that_a_library_drops_or_renames_still_ends_the_command(library, repo):
+    (repo / "careless.py").write_text(
+        "import os, signal, time\n"
+        f"try:\n    os.kill(os.getpid(), signal.SIGTERM)\nexcept BaseException:\n    {library}\n"
+        "time.sleep(30)\n"
+    )
+    config = asv_config("scratch") | {"plugins": [".careless"]}
+    (repo / "asv.conf.json").write_text(json.dumps(config))
+    done = perfpar(repo, "run")
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 @pytest.mark.parametrize(("flags", "code"), [("", 0), ("--json", 0), ("--fail", 1)])

@@ -17,7 +17,7 @@ from tests.scratch import IDENTITY, ROOT
 
 DOCS = ROOT / "docs"
 # Hashes, ports, times and the last digits of errors differ between runs and machines.
-VARYING = re.compile(r"\b[0-9a-f]{8}\b|(?<=1:)\d{4}|-?\d[\d.]* [nµm]?s\b|-?\d+\.\d+(e-\d+)?")
+VARYING = re.compile(r"\b[0-9a-f]{8}\b|(?<=1:)\d{4}|\d[\d.]* [nµm]?s\b|[\d,.]+×|-?\d+\.\d+(e-\d+)?")
 
 
 def blocks(page):

@@ -7,13 +7,13 @@ import io
 import os
 import signal
 import sys
-import threading
 from contextlib import suppress
 from typing import Any, TextIO
 
 # Git sets these for a hook. They would turn asv's `git checkout -f` on the user's own repo.
 _OF_GIT_HOOKS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 _INTERRUPTED = 130
+_SECONDS_TO_REPEAT = 0.5
 
 
 class _Pipe(io.FileIO):
@@ -32,25 +32,34 @@ def _forgiving(stream: TextIO) -> TextIO:
     return io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
 
 
-def _watch_for_interrupts() -> threading.Event:
+class _Interrupts:
     """Libraries turn a KeyboardInterrupt into errors of their own, or drop it, as they load."""
-    interrupted = threading.Event()
 
-    def interrupt(*_: object) -> None:
-        interrupted.set()
+    def __init__(self) -> None:
+        self.has_come = False
+        sys.unraisablehook = self._hide_if_dropped
+        for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._interrupt)
+
+    def _interrupt(self, *_: object) -> None:
+        self.has_come = True
+        if os.name == "posix":
+            signal.signal(signal.SIGALRM, self._repeat_if_dropped)
+            signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_REPEAT, _SECONDS_TO_REPEAT)
         raise KeyboardInterrupt
 
-    def try_again(dropped: Any) -> None:
-        if dropped.exc_type is KeyboardInterrupt:
-            threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
-        else:
+    def _repeat_if_dropped(self, *_: object) -> None:
+        if sys.exception() is None:  # or we are cleaning up
+            raise KeyboardInterrupt
+
+    def _hide_if_dropped(self, dropped: Any) -> None:
+        if dropped.exc_type is not KeyboardInterrupt:
             sys.__unraisablehook__(dropped)
 
-    sys.unraisablehook = try_again
-    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, interrupt)
-    return interrupted
+    def stop_repeating(self) -> None:
+        if self.has_come and os.name == "posix":
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def main() -> None:
@@ -60,15 +69,17 @@ def main() -> None:
     for name in _OF_GIT_HOOKS:
         os.environ.pop(name, None)
     sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
-    interrupted = _watch_for_interrupts()
+    interrupts = _Interrupts()
     try:
         from perfpar.cli.app import COMMANDS, build_app
 
         build_app(tuple(name for name in sys.argv[1:2] if name in COMMANDS) or COMMANDS)()
     except (Exception, KeyboardInterrupt) as error:
-        if interrupted.is_set():
+        if interrupts.has_come:
             sys.exit(_INTERRUPTED)
         from perfpar.cli.output import tell_failure
 
         tell_failure(error)
         sys.exit(2)  # Python would exit 1, which says that the user's code is wrong
+    finally:
+        interrupts.stop_repeating()

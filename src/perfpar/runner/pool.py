@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, groupby
@@ -24,6 +24,7 @@ _VARIABLES = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
     "MALLOC_TOP_PAD_": str(1 << 26),
 }
+_SECONDS_BETWEEN_LOOKS = 0.2
 OnVerdict = Callable[[VariantName, Record], None]
 
 
@@ -40,6 +41,7 @@ class _Pool:
     records: dict[int, Record] = field(default_factory=dict)
     hangs: Hangs = field(default_factory=Hangs)
     given_up: bool = False
+    is_ended: bool = False
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
@@ -79,6 +81,8 @@ class _Pool:
         if worker.lost:
             worker.close()  # it may hold much of a GPU's memory
         with self._lock:
+            if self.is_ended:  # we killed it ourselves, as after Ctrl-C
+                return
             self.records[number], self._shares[number] = record, 1.0
             if len(self.listed) > 1:
                 self.on_verdict(name, record)
@@ -88,7 +92,7 @@ class _Pool:
 
     def end(self) -> None:
         with self._lock:
-            self.given_up = True
+            self.given_up = self.is_ended = True
             for worker in self.workers:
                 worker.process.kill()
 
@@ -110,8 +114,11 @@ def judge_in_workers(
         pool = _Pool(selection, listener, timeout, [first], listed, on_verdict)
         workers = [first, *[None] * (min(jobs, len(pool.cases)) - 1)]
         try:
-            for thread in as_completed([threads.submit(pool.work, each) for each in workers]):
-                thread.result()
+            running = {threads.submit(pool.work, each) for each in workers}
+            while running:  # a wait with no limit misses a Ctrl-C that comes just before it
+                done, running = wait(running, _SECONDS_BETWEEN_LOOKS)
+                for thread in done:
+                    thread.result()
         finally:
             pool.end()
     message = f"not tried: the first {pool.hangs.most} cases hung"
