@@ -18,8 +18,11 @@ def _matrix(raws: Raws, layer: str, settings: Settings, is_v1: bool) -> StoredTe
     # A layer may have settings of its own, so they are taken from its shapes.
     rows, groups = words.shape[1], zeros.shape[0]
     bits = zeros.shape[1] * 32 // rows
-    if bits not in (2, 3, 4, 8) or (bits != settings["bits"] and not settings.get("dynamic")):
-        raise ValueError(f"the shapes of {layer} mean {bits} bits, which is not read or declared")
+    shown = f"the shapes of {layer} mean {bits} bits"
+    if bits not in (2, 3, 4, 8):
+        raise ValueError(f"{shown}, and only 2, 3, 4 and 8 are read")
+    if bits != settings["bits"] and not settings.get("dynamic"):
+        raise ValueError(f"{shown}, but its setting `bits` is {settings['bits']!r}")
     length, group = words.shape[0] * 32 // bits, settings.get("group_size", -1)
     if group < 1 or parts(length, group) != groups:
         group = parts(length, groups)
