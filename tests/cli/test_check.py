@@ -224,7 +224,11 @@ def test_help_loads_nothing_heavy():
     [
         ("check", "--impl --cmd --dtype", "--model --url --epsilon --goldens --shape"),
         ("check softmax", "--epsilon --backend", "--model --weights --goldens --shape"),
-        ("check --dtype float16 server", "--url --weights api_key_env", "--epsilon --shape"),
+        (
+            "check --dtype float16 server",
+            "--url --weights api_key_env",
+            "--epsilon --impl --device",
+        ),
         ("check module", "--model inputs", "--cmd --backend --weights"),
         ("check absent.py:case", "--shape strides seed", "--model --backend --url"),
         ("bench decoder", "--model weights --output", "--weights --url"),

@@ -40,6 +40,21 @@ def test_variance_in_one_pass_fails_and_in_two_passes(dtype):
     assert in_catalogue("layer_norm", two_passes, dtype, rows=2, size=4099).passed
 
 
+def test_a_bfloat16_kernel_that_goes_through_float16_fails_unless_it_says_so():
+    def through(narrow):
+        def kernel(x, weight, eps):
+            wide = x.astype(narrow).astype(F32)
+            return references.rms_norm(wide, weight.astype(F32), eps).astype(x.dtype)
+
+        return kernel
+
+    shape = {"rows": 2, "size": 64}
+    assert fails(in_catalogue("rms_norm", through(np.float16), "bfloat16", **shape), "131,072")
+    assert in_catalogue("rms_norm", through(F32), "bfloat16", **shape).passed
+    declared = {"arithmetic": "float16"}
+    assert in_catalogue("rms_norm", through(np.float16), "bfloat16", declared, **shape).passed
+
+
 @pytest.mark.parametrize("shape", [(2,), (7,), (3, 64), (1, 4, 5), (2, 1, 1001)])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_an_offset_is_exact_and_so_is_its_mean_along_each_axis(shape, dtype):

@@ -4,6 +4,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from perfpar.core.protocol import Launcher
 from perfpar.core.suite import Suite
 from perfpar.suites import NAMES
 
@@ -21,12 +22,16 @@ def _suite(name: str) -> Suite:
 
 def _flags_left_out(suite: Suite | None) -> set[str]:
     """With no suite, all that only some of them take."""
+    runs_apart = suite and isinstance(suite.adapter, Launcher)  # a server, on a device of its own
     takes = {
+        "--impl": not runs_apart,
+        "--device": not runs_apart,
         "--model": suite and suite.takes_model,
         "--shape": suite and suite.takes_shape,
         "--option": suite and suite.options,
         "--cmd": not suite or suite.adapter,
-        "--backend": not suite or suite.implementations is not Suite.implementations,
+        "--backend": not suite
+        or not (runs_apart or suite.implementations is Suite.implementations),
         **{f"--{key.replace('_', '-')}": suite and key in suite.options for key in _SHORT_FORMS},
     }
     return {flag for flag, is_taken in takes.items() if not is_taken}

@@ -12,10 +12,18 @@ from perfpar.core.verdict import Verdict
 from perfpar.errors import Cause
 from perfpar.parity.outputs import Kind, Outputs
 
-PROBES = (
-    *("shapes", "magnitudes", "patterns", "guards", "refill", "repeats", "lean"),
-    *("strides", "signs", "huge"),
-)
+PROBES = {
+    "shapes": "other sizes of each axis",
+    "magnitudes": "much larger and smaller inputs",
+    "patterns": "zeros, masks, outliers and the like",
+    "guards": "NaN around the arguments",
+    "refill": "new values in the same buffers",
+    "repeats": "several calls on the same inputs",
+    "lean": "many inputs, to find a small steady error",
+    "strides": "arguments with gaps between their rows",
+    "signs": "inputs centred on zero",
+    "huge": "more than 2³¹ elements",
+}
 USUAL_PROBES = frozenset(PROBES) - {"strides", "signs"}
 INT8 = "int8"
 ARITHMETICS = ("tf32", "float16", "bfloat16", INT8)  # from the finest

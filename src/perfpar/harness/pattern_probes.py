@@ -117,8 +117,9 @@ class PatternProbes:
         return verdict
 
     def of_values(self, patterns: Sequence[Pattern] = PATTERNS) -> Iterator[KernelProbe]:
+        dtype = None if self._probes.kernel.arithmetic else self._probes.context.dtype
         for pattern in patterns:
-            if pattern.enlarges and not self._may_enlarge:
+            if (pattern.enlarges and not self._may_enlarge) or pattern.only_in not in (None, dtype):
                 continue
             if pattern.all_at_once and self._inputs:
                 names = self._probes.drawer.scalable

@@ -14,6 +14,7 @@ _OFFSET, _SPREAD = 1024.0, 0.2
 _FEWEST_TO_THIN = 8
 _FAR_BELOW = 256.0
 _OUTLIER = 2048.0
+_BEYOND_FLOAT16 = 2.0**17
 
 
 def _corner(values: Array, first: int, last: int) -> tuple[slice, ...]:
@@ -103,6 +104,13 @@ def outliers(values: Array, _: Precision) -> Array:
     return loud.reshape(values.shape)
 
 
+def beyond_float16(values: Array, _: Precision) -> Array:
+    """In place of the largest element, as in the residual stream of some models."""
+    sizes = np.abs(np.where(np.isfinite(values), values, 0))
+    is_largest = np.arange(values.size).reshape(values.shape) == (values.size and sizes.argmax())
+    return np.where(is_largest & (sizes > 0), np.copysign(_BEYOND_FLOAT16, values), values)
+
+
 def emptied(values: Array, _: Precision) -> Array:
     """A length of 0, or a row of a mask that lets nothing through."""
     empty = values.copy()
@@ -134,6 +142,7 @@ class Pattern:
     makes_zeros: bool = False
     masks: bool = False
     enlarges: bool = False  # so it is left out with the probe of magnitudes
+    only_in: str | None = None  # a precision, with no other arithmetic declared
 
     def on(self, *names: str) -> Stress:
         return Stress(
@@ -161,5 +170,12 @@ PATTERNS = (
     Pattern(masked_middle, "-inf over the middle of {}", needs_length=True, masks=True),
     Pattern(masked_end, "-inf over the end of {}", masks=True),
     Pattern(outliers, "a few channels × 2,048 in {}", has_like_terms=True, enlarges=True),
+    Pattern(
+        beyond_float16,
+        "one value of 131,072, which float16 cannot hold, in {}",
+        has_like_terms=True,
+        enlarges=True,
+        only_in="bfloat16",
+    ),
 )
 LONG_PATTERNS = [each for each in PATTERNS if each.needs_length]

@@ -17,7 +17,7 @@ from perfpar.harness.kernel import ARITHMETICS, PROBES, Kernel
 from perfpar.harness.served import ADAPTER
 
 OPTIONS = {
-    **{probe: f"on or off: the probe of {probe}" for probe in PROBES},
+    **{probe: f"on or off: try {tried}" for probe, tried in PROBES.items()},
     "seed": "a whole number, for other inputs and other mixtures of sizes",
     "arithmetic": f"{', '.join(ARITHMETICS)}: a narrower precision that the kernel computes in",
     "arrays": "numpy or torch: the kind of array that the kernel gets",

@@ -249,7 +249,9 @@ def with_suspects(
     if verdict.passed and not accused:
         return _reach(verdict, [*acquitted, *screened])
     if verdict.passed:
-        message = f"the error is {number(verdict.error_ratio or 0)}× the tolerance, but is no noise"
+        message = (
+            f"the error is {number(verdict.error_ratio or 0)}× the tolerance, but is not noise"
+        )
         verdict = replace(verdict, status=Status.FAIL, message=message, error_ratio=None)
         found = culprit(errors, fits) or min(accused, key=lambda pair: pair[1].left)
     elif not (found := culprit(errors, fits)):

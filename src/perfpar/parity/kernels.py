@@ -259,7 +259,7 @@ class RealOutput:
             if row_lean > scatter:
                 slopes = self._row_leans(self._errors)[0]
                 row = int(np.abs(np.abs(slopes) - found.row_lean).argmin())
-                what = f"an error as if row {row:,} were × {1 + slopes[row]:z.3f}"
+                what = f"row {row:,} is the true row × {1 + slopes[row]:z.3f}, which"
             message = f"{what} is {number(ratio)}× the tolerance; {describe(first)}"
             verdict = Verdict(Status.FAIL, message, ratio, first, metrics)
         return located(verdict, ratios)

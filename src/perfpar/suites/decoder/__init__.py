@@ -24,7 +24,7 @@ from perfpar.suites.decoder.protocol import ADAPTER
 from perfpar.suites.decoder.settings import DecoderSettings
 
 _OPTIONS = {
-    "kernel": "judge one kernel: int4_matmul or attention",
+    "kernel": "int4_matmul or attention, to judge that kernel; --shape and the probes need it",
     "context": "how many tokens are fed, in place of enough to pass the model's windows",
     **weights_case.OPTION,
     "goldens": "judge against the reference in this folder, with no torch",
