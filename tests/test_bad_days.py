@@ -128,17 +128,18 @@ def test_ctrl_c_is_quiet_from_the_start(line, is_time, repo):
     assert all(is_gone(helper.pid) for helper in helpers)
 
 
-@pytest.mark.parametrize("library", ["pass", "raise ImportError('numpy') from None"])
+@pytest.mark.parametrize("library", ["pass", "raise ImportError('numpy')", "raise"])
 def test_a_ctrl_c_that_a_library_drops_or_renames_still_ends_the_command(library, repo):
     (repo / "careless.py").write_text(
         "import os, signal, time\n"
-        f"try:\n    os.kill(os.getpid(), signal.SIGTERM)\nexcept BaseException:\n    {library}\n"
+        "try: exec('os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)')\n"
+        f"except BaseException: {library}\n"
         "time.sleep(30)\n"
     )
     config = asv_config("scratch") | {"plugins": [".careless"]}
     (repo / "asv.conf.json").write_text(json.dumps(config))
-    done = perfpar(repo, "run")
-    assert (done.returncode, done.stderr) == (130, "")
+    done = subprocess.run([*COMMAND, "run"], cwd=repo, capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
 
 
 @pytest.mark.parametrize(("flags", "code"), [("", 0), ("--json", 0), ("--fail", 1)])

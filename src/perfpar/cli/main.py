@@ -32,7 +32,11 @@ def _forgiving(stream: TextIO) -> TextIO:
     return io.TextIOWrapper(pipe, stream.encoding, "backslashreplace", line_buffering=True)
 
 
-class _Interrupts:
+class _Interrupt(KeyboardInterrupt):
+    """If the base class ever passes through an `exec`, Python ends by the signal, not with 130."""
+
+
+class _InterruptWatch:
     """Libraries turn a KeyboardInterrupt into errors of their own, or drop it, as they load."""
 
     def __init__(self) -> None:
@@ -47,14 +51,14 @@ class _Interrupts:
         if os.name == "posix":
             signal.signal(signal.SIGALRM, self._repeat_if_dropped)
             signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_REPEAT, _SECONDS_TO_REPEAT)
-        raise KeyboardInterrupt
+        raise _Interrupt
 
     def _repeat_if_dropped(self, *_: object) -> None:
         if sys.exception() is None:  # or we are cleaning up
-            raise KeyboardInterrupt
+            raise _Interrupt
 
     def _hide_if_dropped(self, dropped: Any) -> None:
-        if dropped.exc_type is not KeyboardInterrupt:
+        if dropped.exc_type is not _Interrupt:
             sys.__unraisablehook__(dropped)
 
     def stop_repeating(self) -> None:
@@ -69,7 +73,7 @@ def main() -> None:
     for name in _OF_GIT_HOOKS:
         os.environ.pop(name, None)
     sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
-    interrupts = _Interrupts()
+    interrupts = _InterruptWatch()
     try:
         from perfpar.cli.app import COMMANDS, build_app
 
