@@ -156,7 +156,10 @@ def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
 
     said = {}
     for line, view in commands.items():
-        done = run_perfpar(elsewhere, *shlex.split(line)[1:], PERFPAR_MAX_PAIRS="6")
+        words = shlex.split(line)[1:]
+        if "--run" in words and "--bench" not in words:  # or all of the demo is measured in pairs
+            words += ["--bench", "decoder"]
+        done = run_perfpar(elsewhere, *words, PERFPAR_MAX_PAIRS="6")
         assert done.returncode in (0, 1), f"{line}\n{done.stderr}"
         said[view.partition("?")[0], line.split()[1]] = done.stdout
     assert "rope_theta" in said["parity", "run"]
