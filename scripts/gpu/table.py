@@ -1,4 +1,4 @@
-"""Run the CUDA paths on a GPU, and print a table for docs/devices.md, a row at a time.
+"""Run the CUDA paths on a GPU, and print a table for docs/limits.md, a row at a time.
 
 It needs no network. It exits 1 if a row is wrong, and 2 if time ran out or torch has no GPU.
 """
