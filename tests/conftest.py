@@ -49,8 +49,11 @@ def pytest_unconfigure():
 
 
 def pytest_collection_modifyitems(items):
-    """The first worker gets all that need the demo, so that no other waits while it is measured."""
-    items.sort(key=lambda item: "demo_project" not in item.fixturenames)
+    """The first worker gets all that need the demo, so that no other waits while it is measured.
+
+    The tutorials come next: one takes minutes, and the other workers would idle if it came last.
+    """
+    items.sort(key=lambda x: ("demo_project" not in x.fixturenames, "tutorials" not in x.path.name))
 
 
 @pytest.fixture(scope="session")
