@@ -60,7 +60,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Judge two saved outputs: .npy, .npz, .safetensors, ONNX .pb, text or raw dumps."""
-    from perfpar.compare.saved.files import DiffRequest, read_output, without_heading
+    from perfpar.compare.saved.files import DiffRequest, read_output
     from perfpar.compare.saved.judging import diff
     from perfpar.core.precision import FLOAT_TYPES, checked_precision
     from perfpar.parity.outputs import usual_depth
@@ -79,8 +79,6 @@ def command(
         wanted = read_output(want, _layout(want_dtype or dtype, shape))
         found = read_output(got, layout)
         plain = read_output(baseline, layout) if baseline else None
-        found, plain = without_heading(found, wanted), plain and without_heading(plain, wanted)
-        wanted = without_heading(wanted, found)
         depth = depth or usual_depth(kind)
         judged = diff(DiffRequest(wanted, found, plain, kind, precision, top_k, depth), update)
     tell("warning", *judged.warnings)

@@ -62,10 +62,12 @@ def named_like(output: SavedOutput, want: SavedOutput) -> SavedOutput:
     return output
 
 
-def without_heading(output: SavedOutput, other: SavedOutput) -> SavedOutput:
+def _without_heading(output: SavedOutput, other: SavedOutput) -> SavedOutput:
     """A first line of 0, 1, 2, … is pandas' if the rest has as many values, or rows, as `other`."""
+    if output.rounding is None:
+        return output
     values, model = (max(side.tensors.values(), key=np.size) for side in (output, other))
-    if output.rounding is None or not may_have_heading(values) or values.size == model.size:
+    if not may_have_heading(values) or values.size == model.size:
         return output
     if values[1:].size != model.size and len(values) - 1 != math.prod(model.shape[:-1]):
         return output
@@ -74,6 +76,12 @@ def without_heading(output: SavedOutput, other: SavedOutput) -> SavedOutput:
     return replace(
         output, tensors=dict.fromkeys(output.tensors, values[1:]), rounding=output.rounding[1:]
     )
+
+
+def without_headings(request: DiffRequest) -> DiffRequest:
+    got = _without_heading(request.got, request.want)
+    baseline = request.baseline and _without_heading(request.baseline, request.want)
+    return replace(request, want=_without_heading(request.want, got), got=got, baseline=baseline)
 
 
 def shaped_like(output: SavedOutput, other: SavedOutput) -> SavedOutput:

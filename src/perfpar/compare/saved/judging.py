@@ -13,6 +13,7 @@ from perfpar.compare.saved.files import (
     is_text,
     named_like,
     shaped_like,
+    without_headings,
 )
 from perfpar.compare.saved.top_k import ids_name, judge_listed
 from perfpar.core.arrays import Array, is_floating
@@ -55,6 +56,7 @@ class Diff:
 
 def diff(request: DiffRequest, progress: StatusLine) -> Diff:
     """Without a baseline, the failures name one depth at which every tensor passes."""
+    request = without_headings(request)
 
     def worst_at(depth: int) -> Verdict:
         return _diff(replace(request, depth=depth), progress).worst
