@@ -2,12 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 from perfpar.project.scaffold import asv_config
+from perfpar.system.process import kill_tree
 from tests.warm import run_module
 
 ROOT = Path(__file__).parents[1]
@@ -73,6 +77,31 @@ def perfpar_json(folder, *arguments, **variables):
     done = perfpar(folder, *arguments, "--json", **variables)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout, parse_constant=refuse)
+
+
+@contextmanager
+def started(command, **options):
+    """A running program. A test that fails beside it kills it, and does not wait for its end."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # if ignored, it stays so
+    process = subprocess.Popen(command, **pipes | options)
+    signal.signal(signal.SIGINT, previous)
+    with process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                kill_tree(process.pid)
+
+
+def wait_for(condition, process):
+    """Until the condition holds, which it must while `process` runs."""
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 def is_gone(pid):

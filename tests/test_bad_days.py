@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import psutil
@@ -14,7 +13,16 @@ import pytest
 
 from perfpar.originals.small import small_model
 from perfpar.project.scaffold import asv_config
-from tests.scratch import ROOT, commit, is_gone, perfpar, perfpar_json, project_files
+from tests.scratch import (
+    ROOT,
+    commit,
+    is_gone,
+    perfpar,
+    perfpar_json,
+    project_files,
+    started,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -110,21 +118,15 @@ def is_judging(process):
     ids=["importing numpy", "importing dask", "starting workers", "judging"],
 )
 def test_ctrl_c_is_quiet_from_the_start(line, is_time, repo):
-    def as_in_a_terminal():
-        os.setsid()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    run = psutil.Popen(
-        [*COMMAND, *line.split()], cwd=repo, stderr=subprocess.PIPE, preexec_fn=as_in_a_terminal
-    )
-    while run.poll() is None:
+    def has_come():
         with suppress(psutil.Error):
-            if is_time(run):
-                break
-        time.sleep(0.01)
-    helpers = run.children(recursive=True)
-    os.killpg(run.pid, signal.SIGINT)
-    assert (run.communicate()[1], run.returncode) == (b"", 130)
+            return is_time(psutil.Process(run.pid))
+
+    with started([*COMMAND, *line.split()], cwd=repo, start_new_session=True) as run:
+        wait_for(has_come, run)
+        helpers = psutil.Process(run.pid).children(recursive=True)
+        os.killpg(run.pid, signal.SIGINT)  # as a terminal does
+        assert (run.communicate()[1], run.returncode) == ("", 130)
     assert all(is_gone(helper.pid) for helper in helpers)
 
 

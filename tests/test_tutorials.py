@@ -12,8 +12,7 @@ import pytest
 from perfpar.errors import Skip
 from perfpar.history import load
 from perfpar.originals.model import SMOLLM2, Model
-from perfpar.system.process import kill_tree
-from tests.scratch import IDENTITY, ROOT
+from tests.scratch import IDENTITY, ROOT, started
 
 DOCS = ROOT / "docs"
 # Hashes, ports, times and the last digits of errors differ between runs and machines.
@@ -32,18 +31,14 @@ def shows(shown, printed):
 
 def run_line(line, folder, variables):
     """The exit code and the output. A dashboard is stopped once it has answered."""
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(["bash", "-c", line], cwd=folder, env=variables, **streams) as process:
+    with started(["bash", "-c", line], cwd=folder, env=variables, stderr=subprocess.STDOUT) as run:
         if line != "perfpar dashboard":
-            printed = process.stdout.read()
-            return process.wait(), printed
-        try:
-            printed = next(each for each in process.stdout if "http://127" in each)
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with direct.open(re.search(r"http://127[\d.:]+", printed)[0]) as reply:
-                return int(reply.status != 200), printed
-        finally:
-            kill_tree(process.pid)
+            printed = run.stdout.read()
+            return run.wait(), printed
+        printed = next(each for each in run.stdout if "http://127" in each)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(re.search(r"http://127[\d.:]+", printed)[0]) as reply:
+            return int(reply.status != 200), printed
 
 
 def follow(page, folder, *programs, **variables):

@@ -5,10 +5,8 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +16,17 @@ import pytest
 from perfpar.asv.companion import Companion
 from perfpar.errors import Cause
 from perfpar.project.scaffold import asv_config
-from tests.scratch import ROOT, commit, git, is_gone, perfpar, perfpar_json, run_module
+from tests.scratch import (
+    ROOT,
+    commit,
+    git,
+    is_gone,
+    perfpar,
+    perfpar_json,
+    run_module,
+    started,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -152,15 +160,7 @@ def test_a_crash_a_hang_and_a_failed_build_keep_their_reasons(tmp_path):
 
 def start_run(folder, **variables):
     command = [sys.executable, "-c", SAVING_AT_ONCE, "run"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    return started(command, cwd=folder, env=os.environ | variables)
 
 
 def gated_project(tmp_path):
@@ -187,11 +187,11 @@ def b(x):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_results_whole_and_the_next_carries_on(tmp_path, stop):
     repo = gated_project(tmp_path)
-    run = start_run(repo)
-    wait_for(lambda: (tmp_path / "waiting").exists())
-    helpers = psutil.Process(run.pid).children(recursive=True)
-    os.kill(run.pid, stop)
-    assert b"Traceback" not in run.communicate()[1]
+    with start_run(repo) as run:
+        wait_for((tmp_path / "waiting").exists, run)
+        helpers = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(stop)
+        assert "Traceback" not in run.communicate()[1]
     assert run.returncode not in (0, 1)
     assert all(is_gone(helper.pid) for helper in helpers)
     assert git(repo, "status", "--porcelain") == ""
@@ -210,16 +210,17 @@ def test_a_run_that_is_stopped_as_its_fork_server_starts_leaves_nothing(tmp_path
     pause = "import sys, time; 'run_server' in sys.orig_argv and time.sleep(600)"
     (tmp_path / "sitecustomize.py").write_text(pause)
     project(tmp_path / "repo", "a = lambda x: 2 * x")
-    with tempfile.TemporaryDirectory() as temporary:  # short enough for a socket's path
-        run = start_run(tmp_path / "repo", TMPDIR=temporary, ASV_PYTHONPATH=str(tmp_path))
 
-        def servers():
-            with suppress(psutil.Error):
-                children = psutil.Process(run.pid).children()
-                return [child for child in children if "run_server" in child.cmdline()]
+    def servers():
+        with suppress(psutil.Error):
+            children = psutil.Process(run.pid).children()
+            return [child for child in children if "run_server" in child.cmdline()]
 
-        wait_for(servers)
-        (server,) = servers()
+    with (
+        tempfile.TemporaryDirectory() as temporary,  # short enough for a socket's path
+        start_run(tmp_path / "repo", TMPDIR=temporary, ASV_PYTHONPATH=str(tmp_path)) as run,
+    ):
+        (server,) = wait_for(servers, run)
         run.send_signal(signal.Signals[stop])
         assert is_gone(server.pid)
         run.communicate()
@@ -228,12 +229,12 @@ def test_a_run_that_is_stopped_as_its_fork_server_starts_leaves_nothing(tmp_path
 
 def test_a_second_run_waits_for_the_first(tmp_path):
     repo = gated_project(tmp_path)
-    first = start_run(repo)
-    wait_for(lambda: list(tmp_path.glob("a[0-9]*")))
-    second = start_run(repo)
-    assert b"Waiting for another run" in second.stderr.readline()
-    (tmp_path / "go").touch()
-    assert [b"2 PASS" in run.communicate()[0] for run in (first, second)] == [True, True]
+    with start_run(repo) as first:
+        wait_for(lambda: list(tmp_path.glob("a[0-9]*")), first)
+        with start_run(repo) as second:
+            assert "Waiting for another run" in second.stderr.readline()
+            (tmp_path / "go").touch()
+            assert ["2 PASS" in run.communicate()[0] for run in (first, second)] == [True, True]
 
 
 def test_a_partial_run_drops_nothing_and_a_new_judge_judges_again(tmp_path):

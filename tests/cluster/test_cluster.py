@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,7 @@ from perfpar.errors import UsageError
 from perfpar.history import load
 from perfpar.system.checkouts import check_out
 from tests.compare.plain_project import CONFIG, PlainProject
-from tests.scratch import commit, git, is_gone, perfpar
+from tests.scratch import commit, git, is_gone, perfpar, wait_for
 
 distributed = pytest.importorskip("distributed")
 
@@ -62,6 +62,12 @@ needs_two_cores = pytest.mark.skipif(
 )
 
 
+def listening_addresses(process):
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):  # the other worker starts and ends programs meanwhile
+            yield from (c.laddr.ip for c in member.net_connections() if c.status == "LISTEN")
+
+
 def one_worker_here(tmp_path):
     on_loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     return distributed.LocalCluster(
@@ -82,13 +88,8 @@ def test_every_commit_is_measured_though_a_worker_is_killed(tmp_path, monkeypatc
     arguments = ("run", "--last", "3", "--workers", "2", "--json")
 
     with project.start(*arguments) as run:
-        while not (tmp_path / "stuck").exists():
-            assert run.poll() is None, run.stderr.read()
-            time.sleep(0.1)
-        family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
-        listening = {
-            c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"
-        }
+        wait_for((tmp_path / "stuck").exists, run)
+        listening = set(listening_addresses(psutil.Process(run.pid)))
         build = psutil.Process(int((tmp_path / "stuck").read_text()))
         worker = next(each for each in build.parents() if "spawn_main" in str(each.cmdline()))
         worker.kill()
@@ -149,9 +150,7 @@ def test_a_stopped_run_leaves_no_worker_and_no_temporary_file(tmp_path, monkeypa
     with tempfile.TemporaryDirectory() as temporary:  # short enough for a socket's path
         monkeypatch.setenv("TMPDIR", temporary)
         with project.start("run", "--workers", "1") as run:
-            while not (tmp_path / "busy").exists():
-                assert run.poll() is None, run.stderr.read()
-                time.sleep(0.1)
+            wait_for((tmp_path / "busy").exists, run)
             family = psutil.Process(run.pid).children(recursive=True)
             run.terminate()
             assert "Traceback" not in run.communicate()[1]

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.scratch import perfpar
+from tests.scratch import perfpar, started
 
 HEADER = """\
 import os, sys
@@ -68,9 +68,7 @@ class PlainProject:
         return self.git("rev-parse", "HEAD")
 
     def start(self, *arguments):
-        command = [sys.executable, "-m", "perfpar", *arguments]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
+        return started([sys.executable, "-m", "perfpar", *arguments], cwd=self.folder)
 
     def perfpar(self, *arguments):
         done = perfpar(self.folder, *arguments)

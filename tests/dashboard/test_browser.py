@@ -5,7 +5,6 @@ import shlex
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ import perfpar.history
 from tests.dashboard import histories as made
 from tests.history.folders import commit_hash, write_judged, write_result
 from tests.scratch import perfpar as run_perfpar
+from tests.scratch import started
 
 pytestmark = pytest.mark.slow
 
@@ -29,14 +29,11 @@ PATIENCE_MS = 90_000
 def served(folder):
     """Yields the URL and the process. Ctrl-C must end it cleanly."""
     command = [*DASHBOARD, folder, "--port", "0"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            lines = (re.search(r"http://\S+", line) for line in server.stdout)
-            yield next(filter(None, lines))[0], server
-            server.send_signal(signal.SIGINT)
-            assert server.wait(60) == 0
-        finally:
-            server.kill()
+    with started(command, cwd=folder, stderr=None) as server:
+        lines = (re.search(r"http://\S+", line) for line in server.stdout)
+        yield next(filter(None, lines))[0], server
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 import json
-import os
 import signal
 import sys
-import time
 from xml.etree import ElementTree
 
 import psutil
@@ -10,6 +8,7 @@ import pytest
 
 from perfpar.compare.paired.store import load_comparisons
 from tests.compare.plain_project import CONFIG, PlainProject
+from tests.scratch import is_gone, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -198,20 +197,6 @@ def time_work():
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends workers after a SIGKILL")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_behind_and_the_next_one_waits(tmp_path, number):
@@ -221,25 +206,17 @@ def test_an_interrupted_run_leaves_nothing_behind_and_the_next_one_waits(tmp_pat
     project = PlainProject.create(tmp_path / "project", WAITS_WHILE_TOLD)
     commit = project.commit(f"LOG, HOLD = {str(log)!r}, {str(hold)!r}")
     files = project.git_files()
-    previous = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # an ignored one is inherited
-    first = project.start("compare", commit, commit, "--run")
-    signal.signal(signal.SIGINT, previous)
-    with first:
-        try:
-            wait_for(lambda: len(set(log.read_text().split())) == 2)
-            workers = psutil.Process(first.pid).children(recursive=True)
-            assert psutil.STATUS_STOPPED in {worker.status() for worker in workers}
-            second = project.start("compare", commit, commit, "--run", "--bench", "absent")
+    with project.start("compare", commit, commit, "--run") as first:
+        wait_for(lambda: len(set(log.read_text().split())) == 2, first)
+        workers = psutil.Process(first.pid).children(recursive=True)
+        assert psutil.STATUS_STOPPED in {worker.status() for worker in workers}
+        with project.start("compare", commit, commit, "--run", "--bench", "absent") as second:
             assert "Waiting for another run" in second.stderr.readline()
-        finally:
-            os.kill(first.pid, number)
-        assert first.wait() not in (0, 1)
-        assert "Traceback" not in first.stderr.read()
-    with second:
-        assert "no benchmark matches" in second.stderr.read()
-    wait_for(lambda: all(map(is_gone, workers)))
+            first.send_signal(number)
+            assert first.wait() not in (0, 1)
+            assert "Traceback" not in first.stderr.read()
+            assert "no benchmark matches" in second.communicate()[1]
+    assert all(is_gone(worker.pid) for worker in workers)
     assert project.git_files() == files
     assert load_comparisons([project.folder / "results"]) == ([], [])
 
