@@ -2,7 +2,7 @@
 
     python scripts/measure_history_load.py RESULTS [--times 10] [--repeats 3] [--cpu]
 
-RESULTS is an asv results folder, or an archive that holds one. It is only read: the measurements
+RESULTS is an asv results folder, or a tar file that holds one. It is only read: the measurements
 use a copy, and a second one that is `--times` as long. Each load runs in a fresh process, with the
 files in the operating system's cache. A filter change is a whole run of the page in Streamlit's
 test harness, on a choice that it has not seen.
@@ -165,7 +165,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch, source = Path(name), options.results
         if source.is_file():
-            shutil.unpack_archive(source, scratch / "unpacked", filter="data")
+            subprocess.run(["tar", "-xf", source, "-C", scratch], check=True)
             source = next(scratch.rglob("benchmarks.json")).parent
         for times in sorted({1, options.times}):
             folder = scratch / f"times-{times}"

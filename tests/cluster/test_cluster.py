@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from perfpar.asv.project import Project
-from perfpar.cluster.parcels import _packs, pack_project, unpack_commit
+from perfpar.cluster.parcels import _packs, pack_project, unpack_commit, unpack_project
 from perfpar.cluster.seats import Seating
 from perfpar.cluster.task import Host
 from perfpar.errors import UsageError
@@ -213,7 +213,15 @@ def test_a_needed_file_that_git_does_not_track_is_named(with_secrets, name, cont
     with pytest.raises(UsageError, match=f"git add.*benchmarks/{name}"):
         pack_project(*arguments)
     with_secrets.git("add", "--force", f"benchmarks/{name}")
-    assert f"benchmarks/{name}".encode() in pack_project(*arguments).files
+    assert f"benchmarks/{name}" in pack_project(*arguments).files
+
+
+def test_a_script_arrives_executable_and_a_link_as_a_link(with_secrets, tmp_path):
+    (with_secrets.folder / "lib.py").chmod(0o700)
+    unpack_project(pack_project(Project.load(with_secrets.folder), [], print), tmp_path / "worker")
+    tree = tmp_path / "worker/tree"
+    assert [os.access(tree / name, os.X_OK) for name in ("lib.py", "data/answer")] == [True, False]
+    assert (tree / "benchmarks/data").resolve() == tree / "data"
 
 
 def test_a_commit_travels_with_its_submodules(tmp_path):

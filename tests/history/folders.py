@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import tarfile
+import subprocess
 
 from perfpar.asv.companion import Companion
 from perfpar.core.record import Record
@@ -63,6 +63,7 @@ def unpack(outside_data, tmp_path_factory, name):
     """The results folder of a public project's history, unpacked once for each test process."""
     folder = tmp_path_factory.getbasetemp() / "real-histories"
     if not (folder / name).exists():
-        with tarfile.open(outside_data / "asv-results" / f"{name}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
+        folder.mkdir(exist_ok=True)
+        archive = outside_data / "asv-results" / f"{name}.tar.xz"
+        subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     return folder / name / "results"

@@ -1,6 +1,6 @@
 import json
+import subprocess
 import sys
-import tarfile
 
 import pytest
 import torch
@@ -217,7 +217,7 @@ def test_a_bad_file_is_named(folder, name, text, says):
 def test_a_public_problem_passes_itself_and_fails_when_off(
     outside_data, tmp_path, archive, pattern
 ):
-    with tarfile.open(outside_data / f"kernels/{archive}.tar.xz") as tar:
-        tar.extractall(tmp_path, filter="data")
+    packed = outside_data / f"kernels/{archive}.tar.xz"
+    subprocess.run(["tar", "-xf", packed, "-C", tmp_path], check=True)
     [path] = tmp_path.rglob(pattern)
     assert [verdict.status for verdict in outcomes(path)] == [Status.PASS, Status.FAIL]

@@ -1,9 +1,7 @@
 """What a worker is sent, so that it needs no shared disk and no network."""
 
-import io
 import json
 import os
-import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +25,10 @@ class Pack(NamedTuple):
 
 
 class ProjectParcel(NamedTuple):
-    files: bytes  # of the working tree, as a tar file: benchmarks come from it, as on one machine
+    """The working tree, from which the benchmarks come, as they do on one machine."""
+
+    files: dict[str, tuple[bytes, int]]  # content and permissions
+    links: dict[str, str]  # what each leads to, which travels under its own name
     root: str  # of the project, within those files
     settings: dict[str, object]  # of asv.conf.json
     fallbacks: list[list[Pack]]  # in which to find the benchmarks, if a commit does not build
@@ -74,30 +75,36 @@ def pack_project(
             f"{top} holds {size / 2**30:.1f} GiB that git tracks, past the limit of "
             f"{_LARGEST_TREE // 2**30} GiB for what each worker is sent"
         )
-    sink = io.BytesIO()
-    with tarfile.open(fileobj=sink, mode="w") as archive:
-        for path in paths:
-            entry = archive.gettarinfo(path, path.relative_to(top).as_posix())
-            if entry.issym():  # what it leads to travels under its own name
-                entry.linkname = os.path.relpath(path.resolve(), path.parent)
-            archive.addfile(entry, io.BytesIO(path.read_bytes()) if entry.isfile() else None)
+    files, links = {}, {}
+    for path in paths:
+        name = path.relative_to(top).as_posix()
+        if path.is_symlink():
+            links[name] = os.path.relpath(path.resolve(), path.parent)
+        else:
+            files[name] = path.read_bytes(), 0o755 if path.stat().st_mode & 0o100 else 0o644
     settings = {**read_config(project.config_file)}
     settings.pop("repo", None)  # an address may hold a token, and workers have their own repo
     settings["benchmark_dir"] = os.path.relpath(benchmarks, root)
     packs = [pack_commit(project, commit) for commit in dict.fromkeys(fallbacks)]
-    return ProjectParcel(sink.getvalue(), str(root.relative_to(top)), settings, packs)
+    return ProjectParcel(files, links, str(root.relative_to(top)), settings, packs)
 
 
 def unpack_project(parcel: ProjectParcel, home: Path) -> None:
     """Lay out `home`: the project, and beside it "repo", "env" and "results"."""
-    with tarfile.open(fileobj=io.BytesIO(parcel.files)) as archive:
-        archive.extractall(home / "tree", filter="data")
+    tree = home / "tree"
+    for name in (*parcel.files, *parcel.links):
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, (content, permissions) in parcel.files.items():
+        (tree / name).write_bytes(content)
+        (tree / name).chmod(permissions)
+    for name, target in parcel.links.items():
+        (tree / name).symlink_to(target)
     branches = [f"fallback-{number}" for number in range(len(parcel.fallbacks))]
     for branch, packs in zip(branches, parcel.fallbacks, strict=True):
         unpack_commit(packs, home / "repo")
         git.run(home / "repo", "update-ref", f"refs/heads/{branch}", packs[0].commit)
     places = {"repo": home / "repo", "env_dir": home / "env", "results_dir": home / "results"}
     settings = parcel.settings | {key: str(path) for key, path in places.items()}
-    config = home / "tree" / parcel.root / "asv.conf.json"
+    config = tree / parcel.root / "asv.conf.json"
     config.parent.mkdir(parents=True, exist_ok=True)
     config.write_text(json.dumps(settings | {"branches": branches}))
