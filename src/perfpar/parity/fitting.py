@@ -140,20 +140,21 @@ class ValueErrors:
         if not (0 < (size := self._size_of(effect)) < math.inf and self.size):
             return replace(_NO_FIT, uncertainty=0.0) if 0 < size < math.inf else _NO_FIT
         # Selecting shrinks the effect and the reference's own values alike, so their ratio holds.
-        terms = np.stack([effect, self.centred(self.want)][: 1 + self.is_selected], axis=-1)
-        inverse = np.linalg.pinv(np.einsum("ptj,ptk->jk", terms, terms))
-        shares = inverse @ np.einsum("ptj,pt->j", terms, error)
-        pulls = _by_stretch(np.einsum("ptj,pt->pj", terms, error - terms @ shares)) @ inverse
+        terms = np.stack([effect, self.centred(self.want)] if self.is_selected else [effect])
+        inverse = np.linalg.pinv(np.einsum("jpt,kpt->jk", terms, terms))
+        shares = inverse @ np.einsum("jpt,pt->j", terms, error)
+        residual = error - np.einsum("j,jpt->pt", shares, terms)
+        pulls = _by_stretch(np.einsum("jpt,pt->pj", terms, residual)) @ inverse
         shrunk = 1 + shares[1:].sum()
         if shrunk <= 0:
             return _NO_FIT
         share = shares[0] / shrunk
         spread = np.linalg.norm(pulls[:, 0] - share * pulls[:, 1:].sum(axis=1)) / shrunk
         # An effect at a few positions has too few pulls to show the noise, so allow for all of it.
-        least = self._size_of(error - terms @ shares) / size / math.sqrt(self.seen.sum())
+        least = self._size_of(residual) / size / math.sqrt(self.seen.sum())
         left = self._size_of(error - effect)
         if self.is_selected:
-            effect, error = (_without(x, terms[..., 1]) for x in (effect, error))
+            effect, error = (_without(x, terms[1]) for x in (effect, error))
         cosine = (effect * error).sum() / max(
             np.linalg.norm(effect) * np.linalg.norm(error), 1e-300
         )

@@ -99,7 +99,7 @@ def column_blocks(rows: Array) -> Iterator[slice]:
 def distance(values: Array, want: Array) -> Array:
     """|values - want| in float64, and 0 where either is not finite."""
     with np.errstate(invalid="ignore", over="ignore"):
-        gap: Array = np.abs(values.astype(np.float64) - want)
+        gap: Array = np.abs(values.astype(np.float64, copy=False) - want)
     if not np.isfinite(gap).all():
         gap[~(np.isfinite(values) & np.isfinite(want))] = 0.0
     return gap
