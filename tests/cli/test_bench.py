@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.scratch import perfpar, perfpar_json
+from tests.suites.onnx.graphs import graph, save
 
 pytestmark = pytest.mark.slow
 
@@ -145,6 +146,19 @@ def test_a_suites_own_implementations_join_in(folder):
         ("softmax", "wall clock"),
         ("numpy", "wall clock"),
     }
+
+
+def test_the_model_that_is_given_is_timed(tmp_path):
+    save(graph("(float[8] x) => (float[8] y) { y = Neg(x) }"), tmp_path / "negate.onnx")
+    (tmp_path / "mine.py").write_text(
+        "class Mine:\n"
+        "    def __init__(self, path): assert str(path).endswith('negate.onnx')\n"
+        "    def run(self, inputs): return {'y': -inputs['x']}\n"
+    )
+    arguments = "bench", "onnx", "--model", "negate.onnx", "--impl", "mine.py:Mine"
+    code, report = perfpar_json(tmp_path, *arguments)
+    (row,) = (row for row in report["rows"] if row["backend"] == "Mine")
+    assert (code, row["status"], row["seconds"] > 0) == (0, "PASS", True)
 
 
 @pytest.mark.parametrize(

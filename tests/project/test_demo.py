@@ -1,15 +1,17 @@
+import shutil
+
 import pytest
 
 from perfpar.errors import UsageError
+from perfpar.history import load
 from perfpar.history.changes import find_changes
 from perfpar.history.loading import open_history
 from perfpar.project.demo import HISTORY, make_repo
+from tests.scratch import perfpar
 
 
 @pytest.mark.slow
 def test_only_the_estimate_the_norms_tail_and_the_rope_fail(demo_project):
-    from perfpar.history import load
-
     table = load(demo_project)
     assert set(table.subject) == set(HISTORY)
     failing = table[table.status == "FAIL"]
@@ -30,6 +32,14 @@ def test_only_the_estimate_the_norms_tail_and_the_rope_fail(demo_project):
     changes = find_changes(open_history(demo_project))
     traded = changes[(changes.subject == exp2) & (changes.kind == "less accurate")]
     assert len(traded) == 2 and traded.ratio.min() > 10
+
+
+@pytest.mark.slow
+def test_the_demo_measures_nothing_twice(demo_project, tmp_path):
+    demo = shutil.copytree(demo_project, tmp_path / "demo", ignore=shutil.ignore_patterns(".asv"))
+    assert perfpar(tmp_path, "demo", demo, "--no-dashboard").returncode == 0
+    before, after = (load(each).query("kind == 'time'").value for each in (demo_project, demo))
+    assert before.count() > len(HISTORY) and list(after.dropna()) == list(before.dropna())
 
 
 def test_the_demo_leaves_a_used_folder_alone(tmp_path):

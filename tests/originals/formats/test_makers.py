@@ -146,7 +146,7 @@ def test_levels_with_no_settings_are_not_taken_for_weights(tmp_path, name):
         ("gptq-4bit-64", {"checkpoint_format": "marlin"}, "layout marlin is not read"),
         ("gptq-4bit-64", {"is_marlin_format": True}, "layout marlin is not read"),
         ("gptq-4bit-64", {"rotation": "hadamard"}, "with a rotation"),
-        ("gptq-4bit-64", {"bits": 8}, "the shapes of a mean 4 bits"),
+        ("gptq-4bit-64", {"bits": 8}, "a mean 4 bits, but its setting `bits` is 8"),
         ("awq-32", {"version": "GEMV"}, "layout gemv is not read"),
         ("awq-32", {"backend": "llm-awq"}, "layout llm-awq is not read"),
         ("awq-32", {"bits": 3}, "AWQ in 3 bits"),
@@ -161,6 +161,13 @@ def test_other_layouts_are_refused_by_name(tmp_path, name, declared, message):
     tensors, settings = fixture(name)
     with pytest.raises(Skip, match=message):
         opened(tmp_path, tensors, settings | declared)
+
+
+def test_gptq_in_bits_that_it_never_has_is_refused(tmp_path):
+    tensors, settings = fixture("gptq-8bit-32")
+    tensors["a.qzeros"] = np.tile(tensors["a.qzeros"], 2)
+    with pytest.raises(Skip, match="16 bits, and only 2, 3, 4 and 8 are read"):
+        opened(tmp_path, tensors, settings | {"bits": 16})
 
 
 @pytest.mark.parametrize(("method", "words"), [("gptq", (256, 4096)), ("awq", (2048, 512))])
