@@ -13,8 +13,8 @@ from pathlib import Path
 
 # perfpar.cli is left out, since it looks at the streams as it loads.
 _LOADED = """
-    json5 pandas plotly.offline pyarrow.parquet pydantic.type_adapter rich.progress scipy.special typer
-    perfpar.asv.running perfpar.compare.bisection perfpar.compare.gates perfpar.compare.known
+    json5 pandas plotly.offline pyarrow.parquet pydantic.type_adapter rich.progress scipy.special
+    typer perfpar.asv.running perfpar.compare.bisection perfpar.compare.gates perfpar.compare.known
     perfpar.report.changes perfpar.report.terminal.comparison perfpar.runner.pool
 """
 _READ_AS_PYTHON_STARTS = re.compile(r"PYTHON.*|LD_.*|LANG|LC_.*|TZ|.*_THREADS")
