@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import psutil
@@ -67,7 +68,7 @@ def outside_data():
 
 @pytest.fixture(scope="session")
 def demo_project(tmp_path_factory):
-    """The measured demo, made once for all xdist workers. Copy it before you change it."""
+    """The measured demo, made once for all xdist workers. To change it, use `demo_copy`."""
     from tests.scratch import perfpar  # only now, since it notes the variables set above
 
     base = tmp_path_factory.getbasetemp()
@@ -79,3 +80,10 @@ def demo_project(tmp_path_factory):
             assert done.returncode == 0, done.stderr
             measured.touch()
     return folder
+
+
+@pytest.fixture
+def demo_copy(demo_project, tmp_path):
+    """Without its environments, whose paths lead to the original."""
+    ignore = shutil.ignore_patterns(".asv")
+    return shutil.copytree(demo_project, tmp_path / "the demo", ignore=ignore)

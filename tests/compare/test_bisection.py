@@ -1,6 +1,5 @@
 import json
 import math
-import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -89,9 +88,8 @@ def test_a_crash_is_followed_into_a_merged_branch_and_doubt_is_owned_up_to(tmp_p
 
 
 @pytest.mark.slow
-def test_the_demos_wrong_commit_is_found(demo_project, tmp_path):
-    ignore = shutil.ignore_patterns(".asv")
-    project = PlainProject(shutil.copytree(demo_project, tmp_path / "demo", ignore=ignore))
+def test_the_demos_wrong_commit_is_found(demo_copy):
+    project = PlainProject(demo_copy)
     changes = json.loads(project.perfpar("changes", "--json").stdout)["changes"]
     (wrong,) = {c["commit"] for c in changes if c["kind"] == "broke" and not c["still_so"]}
     selection = ["--bench", "main/numpy/float32", "--only", "parity"]

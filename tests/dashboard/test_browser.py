@@ -131,12 +131,10 @@ def offered(page):
 
 
 def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
-    page, demo_project, tmp_path
+    page, demo_copy, tmp_path
 ):
-    ignore = shutil.ignore_patterns(".asv")
-    demo = shutil.copytree(demo_project, tmp_path / "the demo", ignore=ignore)
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    table = perfpar.history.load(demo)
+    table = perfpar.history.load(demo_copy)
     exp2 = table[table.subject.str.contains("exp2")].commit.iloc[0]
     cut = Path(table[table.order == 0].file.iloc[0])
     cut.write_bytes(cut.read_bytes()[:-99])
@@ -145,7 +143,7 @@ def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
     views += [f"compare?across={kind}" for kind in ("backend", "dtype", "device", "paired")]
     views += [f"trends?benchmark={main}&commit={exp2}"]
     commands = {}
-    with served(demo) as (url, _):
+    with served(demo_copy) as (url, _):
         for view in views:
             page.goto(f"{url}/{view}")
             commands = dict.fromkeys(offered(page), view) | commands
@@ -162,7 +160,7 @@ def test_every_command_that_the_demos_pages_offer_works_in_another_folder(
     assert "rope_theta" in said["parity", "run"]
     assert f"The first wrong commit:\n  {table.commit.iloc[-1]}" in said["parity", "bisect"]
     assert f"The first less accurate commit:\n  {exp2}" in said["trends", "bisect"]
-    assert set(perfpar.history.load(demo).commit) == set(table.commit)  # the cut one too
+    assert set(perfpar.history.load(demo_copy).commit) == set(table.commit)  # the cut one too
     assert not any(elsewhere.iterdir())
 
 

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from perfpar.errors import UsageError
@@ -35,10 +33,9 @@ def test_only_the_estimate_the_norms_tail_and_the_rope_fail(demo_project):
 
 
 @pytest.mark.slow
-def test_the_demo_measures_nothing_twice(demo_project, tmp_path):
-    demo = shutil.copytree(demo_project, tmp_path / "demo", ignore=shutil.ignore_patterns(".asv"))
-    assert perfpar(tmp_path, "demo", demo, "--no-dashboard").returncode == 0
-    before, after = (load(each).query("kind == 'time'").value for each in (demo_project, demo))
+def test_the_demo_measures_nothing_twice(demo_project, demo_copy, tmp_path):
+    assert perfpar(tmp_path, "demo", demo_copy, "--no-dashboard").returncode == 0
+    before, after = (load(x).query("kind == 'time'").value for x in (demo_project, demo_copy))
     assert before.count() > len(HISTORY) and list(after.dropna()) == list(before.dropna())
 
 
